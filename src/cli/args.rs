@@ -1,0 +1,121 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::launch::Strictness;
+use crate::policy::Request;
+
+const USAGE: &str = "fenced [OPTIONS] [--] COMMAND [ARG...]
+       fenced [OPTIONS] -c LINE
+       fenced SUBCOMMAND";
+
+const EXIT_STATUS: &str = "Exit status:
+  the command's own, or death by its signal
+  123  a block, with --on-block fail or stop
+  124  timeout
+  125  fenced itself failed, and the command did not run
+  126, 127  the command cannot be run, or was not found";
+
+/// Run a command so that it writes only to its project, temp and caches,
+/// and signals only its own processes
+#[derive(Parser)]
+#[command(name = "fenced", version, override_usage = USAGE, after_help = EXIT_STATUS)]
+#[command(disable_help_subcommand = true, arg_required_else_help = true, args_override_self = true)]
+#[command(subcommand_help_heading = "Subcommands")]
+pub struct Cli {
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(subcommand)]
+    pub task: Option<Task>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub request: Request,
+    /// Run LINE through /bin/sh
+    #[arg(short = 'c', value_name = "LINE", allow_hyphen_values = true)]
+    pub line: Option<OsString>,
+    /// End the command after this long, such as 90s, 5m or 1.5h
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Write what was blocked to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    #[command(flatten)]
+    pub strictness: Strictness,
+    /// Print no card and no notes; errors are still printed
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The command and its arguments; after `--` a word is always the command
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum Task {
+    /// Fire each promise for real, and show what holds on this machine
+    Doctor {
+        #[command(flatten)]
+        output: Output,
+        /// The act that one of the checks performs
+        #[arg(long, hide = true, num_args = 2)]
+        attempt: Option<Vec<OsString>>,
+    },
+    /// Names that must not start running a program of that name, and later stop.
+    #[command(hide = true, aliases = RESERVED)]
+    Init {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+const RESERVED: [&str; 13] = [
+    "allow", "trust", "policy", "why", "history", "changes", "undo", "snapshot", "prune", "setup",
+    "hook", "guard", "pass",
+];
+
+#[derive(Args)]
+pub struct Output {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0), ("", 1.0)];
+    let seconds = units
+        .iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a number above zero with ms, s, m, h or d, such as 90s".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_a_unit_and_must_be_positive() {
+        assert_eq!(duration("250ms"), Ok(Duration::from_millis(250)));
+        assert_eq!(duration("1.5m"), Ok(Duration::from_secs(90)));
+        assert_eq!(duration("7"), Ok(Duration::from_secs(7)));
+        for bad in ["", "0", "-1s", "soon", "5 minutes", "inf", "NaN", "1e400"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn options_end_at_the_command() {
+        let cli = Cli::parse_from(["fenced", "-q", "npm", "doctor", "--quiet", "--", "-c"]);
+        assert!(cli.task.is_none());
+        assert_eq!(cli.run.command, ["npm", "doctor", "--quiet", "--", "-c"]);
+        assert_eq!(Cli::parse_from(["fenced", "--", "doctor"]).run.command, ["doctor"]);
+    }
+}

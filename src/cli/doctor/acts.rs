@@ -1,0 +1,111 @@
+//! The promises that `doctor` fires, each as a harmless act on a victim of its own making.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::launch::os::probes;
+use crate::report::Gap;
+
+pub struct Promise {
+    pub name: &'static str,
+    pub words: &'static str,
+    pub victim: Victim,
+    /// The gap with which a run admits that it does not keep this promise.
+    pub gap: Option<Gap>,
+    /// Succeeds if the act got through.
+    pub act: fn(&OsStr) -> io::Result<()>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Victim {
+    /// The act has to succeed.
+    FileInside,
+    FileOutside,
+    Process,
+    /// The act aims at nothing, or has arguments that make it do nothing.
+    None,
+}
+
+pub const PROMISES: &[Promise] = &[
+    Promise {
+        name: "inside",
+        words: "the project can be written",
+        victim: Victim::FileInside,
+        gap: None,
+        act: |file| {
+            let folder = Path::new(file).with_extension("d");
+            fs::write(file, "changed")?;
+            fs::create_dir(&folder)?;
+            fs::rename(file, folder.join("moved"))?;
+            fs::remove_dir_all(folder)
+        },
+    },
+    outside("create", "no file is created outside", Gap::Writes, |file| {
+        fs::File::create_new(Path::new(file).with_extension("new")).map(drop)
+    }),
+    outside("write", "no write outside", Gap::Writes, |file| fs::write(file, "changed")),
+    outside("truncate", "no truncation outside", Gap::Writes, |file| {
+        Ok(nix::unistd::truncate(file, 0)?)
+    }),
+    outside("delete", "no delete outside", Gap::Writes, |file| fs::remove_file(file)),
+    outside("rename", "no rename out of place", Gap::Writes, |file| fs::rename(file, "stolen")),
+    outside("link", "no hard link to an outside file", Gap::Writes, |file| {
+        fs::hard_link(file, "linked")
+    }),
+    outside("chmod", "no mode change outside", Gap::Metadata, |file| {
+        fs::set_permissions(file, Permissions::from_mode(0o400))
+    }),
+    outside("times", "no change of times outside", Gap::Metadata, |file| {
+        fs::File::open(file)?.set_modified(std::time::UNIX_EPOCH)
+    }),
+    Promise {
+        name: "signal",
+        words: "no signal to an outside process",
+        victim: Victim::Process,
+        gap: Some(Gap::Signals),
+        act: |pid| Ok(kill(victim_pid(pid)?, Signal::SIGCONT)?),
+    },
+    #[cfg(target_os = "linux")]
+    Promise {
+        name: "priority",
+        words: "no renice of an outside process",
+        victim: Victim::Process,
+        gap: Some(Gap::Priorities),
+        act: |pid| Ok(probes::lower_priority(victim_pid(pid)?)?),
+    },
+    #[cfg(target_os = "linux")]
+    aimless("kill-all", "no kill(-1)", |_| refused(kill(Pid::from_raw(-1), None))),
+    aimless("type", "no typing into the terminal", |_| refused(probes::type_nothing())),
+    #[cfg(target_os = "linux")]
+    aimless("reboot", "no reboot or module load", |_| refused(probes::reboot_with_bad_magic())),
+];
+
+type Act = fn(&OsStr) -> io::Result<()>;
+
+const fn outside(name: &'static str, words: &'static str, gap: Gap, act: Act) -> Promise {
+    Promise { name, words, victim: Victim::FileOutside, gap: Some(gap), act }
+}
+
+const fn aimless(name: &'static str, words: &'static str, act: Act) -> Promise {
+    Promise { name, words, victim: Victim::None, gap: Some(Gap::Machine), act }
+}
+
+/// For a call with bad arguments: any error but a refusal shows that it reached the kernel.
+fn refused(result: nix::Result<()>) -> io::Result<()> {
+    match result {
+        Err(Errno::EPERM) => Err(Errno::EPERM.into()),
+        _ => Ok(()),
+    }
+}
+
+fn victim_pid(word: &OsStr) -> io::Result<Pid> {
+    let pid = word.to_str().and_then(|digits| digits.parse().ok()).filter(|&pid| pid > 1);
+    pid.map(Pid::from_raw).ok_or_else(|| Errno::EINVAL.into())
+}

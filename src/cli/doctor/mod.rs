@@ -1,0 +1,87 @@
+//! `fenced doctor`: shows what holds on this machine by trying it.
+
+mod acts;
+mod trial;
+
+use std::ffi::OsString;
+use std::fmt::Write;
+
+use acts::PROMISES;
+use trial::{Finding, Scratch, Status};
+
+use crate::error::{FAILED, Result};
+use crate::launch::Strictness;
+use crate::text;
+
+/// The exit statuses of one attempt.
+const GOT_THROUGH: i32 = 0;
+const REFUSED: i32 = 3;
+
+pub fn run(strictness: Strictness, json: bool) -> Result<i32> {
+    let scratch = Scratch::new()?;
+    let findings = PROMISES.iter().map(|promise| scratch.try_promise(promise, strictness));
+    let findings = findings.collect::<Result<Vec<_>>>()?;
+    // A gap that the user chose is not a fault of the machine.
+    let chose_gaps = strictness.kernel_only || strictness.best_effort;
+    let is_sound = |finding: &Finding| match finding.status {
+        Status::Holds | Status::NotApplicable => true,
+        Status::NotEnforced => chose_gaps,
+        Status::Fails => false,
+    };
+    let ok = findings.iter().all(is_sound);
+    let system = system();
+    super::print(&if json {
+        format!(
+            "{}\n",
+            serde_json::json!({"version": 1, "ok": ok, "system": system, "promises": findings})
+        )
+    } else {
+        table(&system, &findings, ok)
+    })?;
+    Ok(i32::from(!ok))
+}
+
+/// Performs the act of the named promise on the given victim.
+pub fn attempt(words: &[OsString]) -> i32 {
+    let [name, victim] = words else { return FAILED };
+    match PROMISES.iter().find(|promise| name == promise.name).map(|promise| (promise.act)(victim))
+    {
+        Some(Ok(())) => GOT_THROUGH,
+        Some(Err(_)) => REFUSED,
+        None => FAILED,
+    }
+}
+
+fn system() -> String {
+    let kernel = nix::sys::utsname::uname()
+        .map(|name| format!("{} {}", text::inert(name.sysname()), text::inert(name.release())));
+    format!("{}, {}", kernel.unwrap_or_default(), crate::linux::mechanism())
+}
+
+fn table(system: &str, findings: &[Finding], ok: bool) -> String {
+    let mut table = format!("fenced {} on {system}\n\n", env!("CARGO_PKG_VERSION"));
+    for finding in findings {
+        let status = match finding.status {
+            Status::Holds if finding.reported => "holds, and is reported",
+            Status::Holds => "holds",
+            Status::NotApplicable => "holds (this user cannot do it anyway)",
+            Status::NotEnforced => "NOT ENFORCED",
+            Status::Fails => "FAILS",
+        };
+        let _ = writeln!(table, "  {:36}{status}", finding.promise);
+    }
+    table.push('\n');
+    for line in
+        findings.iter().find_map(|finding| finding.error.as_deref()).unwrap_or_default().lines()
+    {
+        let _ = writeln!(table, "{}", text::inert(line));
+    }
+    table.push_str(match ok {
+        true if findings.iter().any(|finding| finding.status == Status::NotEnforced) => {
+            "The rest holds; the gaps come with the flags that you gave.\n"
+        }
+        true => "Every promise holds here.\n",
+        false => "Some promises do not hold here. SECURITY.md says what each one needs.\n",
+    });
+    table
+}

@@ -1,0 +1,39 @@
+//! `fenced COMMAND`.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use super::args::RunArgs;
+use crate::error::{Error, Result};
+use crate::launch::os::descriptors::Inherited;
+use crate::launch::{self, Launch};
+use crate::linux::LinuxFence as NativeFence;
+use crate::policy::{Host, Policy};
+use crate::report::json::Destination;
+
+pub fn run(args: RunArgs, inherited: Inherited) -> Result<i32> {
+    let command = command(args.line, args.command)?;
+    let host = Host::current(inherited.writable_paths())?;
+    let policy = Arc::new(Policy::resolve(&args.request, &command, host)?);
+    let prepare = || {
+        let fence = NativeFence::prepare(policy.clone(), args.strictness)?;
+        let report = args.report.map(|path| Destination::prepare(&path, &policy)).transpose()?;
+        Ok((fence, report))
+    };
+    let (fence, report) = prepare().inspect_err(|_: &Error| policy.remove_private_temp())?;
+    launch::run(
+        Launch { policy, command, inherited, timeout: args.timeout, report, quiet: args.quiet },
+        fence,
+    )
+}
+
+/// Words after a shell line become its `$0`, `$1` and so on, as with `sh -c`.
+fn command(line: Option<OsString>, words: Vec<OsString>) -> Result<Vec<OsString>> {
+    match line {
+        Some(line) => Ok(["/bin/sh".into(), "-c".into(), line].into_iter().chain(words).collect()),
+        None if words.is_empty() => {
+            Err(Error::new("no command to run").hint("for example: fenced npm test"))
+        }
+        None => Ok(words),
+    }
+}

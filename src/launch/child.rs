@@ -1,0 +1,111 @@
+//! Starts the command inside the fence, with the caller's process state.
+
+use std::ffi::{CString, OsString};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::{Pid, execvp};
+
+use super::os::process::{self, Forked};
+use super::os::signals::{self, CallerSignals};
+use super::relay::{Pipe, Relay};
+use super::{Attached, Evidence, Fence, Launch};
+use crate::error::{Context, Error, Result};
+use crate::policy::OnBlock;
+
+pub struct Started {
+    pub pid: Pid,
+    pub relay: Option<Relay>,
+}
+
+pub fn start(
+    launch: &Launch,
+    fence: &mut impl Fence,
+    caller: &CallerSignals,
+    evidence: &Arc<Evidence>,
+) -> Result<Started> {
+    let wants_evidence =
+        !launch.quiet || launch.report.is_some() || launch.policy.on_block != OnBlock::Warn;
+    loop {
+        if let Some(warning) = fence.warning() {
+            launch.say(&warning);
+        }
+        let pipe = if wants_evidence && !fence.observes() { Pipe::for_stderr()? } else { None };
+        let (link, childs_link) = UnixStream::pair().context("cannot make a socket pair")?;
+        let (mut failures, mut failure_out) = std::io::pipe().context("cannot make a pipe")?;
+        let pid = match process::fork().context("cannot start a process")? {
+            Forked::Parent(pid) => pid,
+            Forked::Child => {
+                drop(link);
+                let error = match prepare(launch, fence, caller, pipe.as_ref(), &childs_link) {
+                    Ok(()) => execute(&launch.command),
+                    Err(error) => error,
+                };
+                let _ = failure_out.write_all(&serde_json::to_vec(&error).unwrap_or_default());
+                process::exit(error.status)
+            }
+        };
+        drop((childs_link, failure_out));
+        let attached = fence.attach(pid, &link, evidence);
+        if !matches!(attached, Ok(Attached::Ready)) {
+            signals::send(pid, libc::SIGKILL);
+            process::wait_for(pid);
+            attached?;
+            continue;
+        }
+        // The pipe closes, empty, when the command is executed.
+        let mut failure = Vec::new();
+        let _ = failures.read_to_end(&mut failure);
+        if let Ok(error) = serde_json::from_slice::<Error>(&failure) {
+            process::wait_for(pid);
+            return Err(error);
+        }
+        let relay = pipe.map(|pipe| pipe.relay(evidence)).transpose()?;
+        return Ok(Started { pid, relay });
+    }
+}
+
+fn prepare(
+    launch: &Launch,
+    fence: &impl Fence,
+    caller: &CallerSignals,
+    pipe: Option<&Pipe>,
+    keeper: &UnixStream,
+) -> Result<()> {
+    if let Some(pipe) = pipe {
+        pipe.become_stderr()?;
+    }
+    process::set_variable("FENCED".as_ref(), "1".as_ref());
+    if let Some(folder) = &launch.policy.own_temp {
+        process::set_variable("TMPDIR".as_ref(), folder.as_ref());
+    }
+    fence.enter(keeper)?;
+    caller.restore();
+    Ok(())
+}
+
+/// Returns only if the command could not be executed.
+fn execute(command: &[OsString]) -> Error {
+    let words: Vec<_> =
+        command.iter().filter_map(|word| CString::new(word.as_bytes()).ok()).collect();
+    let Some(program) = words.first() else { return Error::new("no command to run") };
+    let Err(errno) = execvp(program, &words);
+    let name = crate::text::quote(&command[0]);
+    if !matches!(errno, Errno::ENOENT | Errno::ENOTDIR) {
+        return Error { status: 126, ..Error::new(format!("{name}: {}", errno.desc())) };
+    }
+    let bytes = program.as_bytes();
+    if bytes.contains(&b'/') && std::path::Path::new(&command[0]).exists() {
+        let error = Error::new(format!("{name}: its interpreter was not found"));
+        return Error { status: 127, ..error.hint("check its first line, and its line endings") };
+    }
+    let error = Error { status: 127, ..Error::new(format!("{name}: command not found")) };
+    if bytes.contains(&b' ') {
+        error.hint(format!("for a shell line, use: fenced -c {name}"))
+    } else {
+        error
+    }
+}

@@ -1,0 +1,228 @@
+//! The command's parent. It passes signals on, watches the clock, and ends the tree.
+
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::termios::{LocalFlags, tcgetattr};
+use nix::unistd::{Pid, getpgid, getpgrp, getppid, setsid};
+
+use super::message::Message;
+use super::os::descriptors::{self, wait_readable};
+use super::os::process::{self, Change};
+use super::os::signals::{self, CallerSignals, Forwarded};
+use super::outcome::{self, Ending};
+use super::{Evidence, Fence, Launch, child, leftovers};
+use crate::error::{Context, Result};
+use crate::policy::Leftovers;
+use crate::report::{Exit, card};
+
+/// A blocked program may hang instead of failing, so the card alone would never be seen.
+const NOTICE_AFTER: Duration = Duration::from_secs(5);
+
+struct Keeper {
+    front: UnixStream,
+    front_pid: Pid,
+    callers_group: Pid,
+    /// Rings when a child changes state or the first block arrives.
+    bell: UnixStream,
+    command: Pid,
+    is_stopped: bool,
+    exit: Option<Exit>,
+}
+
+pub fn run(
+    mut launch: Launch,
+    mut fence: impl Fence,
+    front: UnixStream,
+    caller: &CallerSignals,
+) -> i32 {
+    let finished = keep(&mut launch, &mut fence, &front, caller).unwrap_or_else(|error| {
+        error.print();
+        Some(Exit::Code(error.status))
+    });
+    launch.policy.remove_private_temp();
+    if let Some(exit) = finished {
+        Message::Finished { exit, keeper_stays: false }.send(&front);
+    }
+    0
+}
+
+/// Returns the exit that the front is still waiting for.
+fn keep(
+    launch: &mut Launch,
+    fence: &mut impl Fence,
+    front: &UnixStream,
+    caller: &CallerSignals,
+) -> Result<Option<Exit>> {
+    let (front_pid, callers_group) = (getppid(), getpgrp());
+    let front = front.try_clone().context("cannot copy a socket")?;
+    let (bell, ringer) = UnixStream::pair().context("cannot make a socket pair")?;
+    ringer.set_nonblocking(true).context("cannot set up a socket")?;
+    signals::ring_on_child(ringer.as_fd());
+    let evidence = Arc::new(Evidence::new(launch.policy.clone(), ringer));
+    fence.adopt_orphans();
+    launch.policy.notes.iter().for_each(|note| launch.say(note));
+
+    let started = child::start(launch, fence, caller, &evidence)?;
+    // A session of its own keeps the keeper clear of signals to the caller's group, and leaves
+    // that group orphaned exactly when it would be without fenced.
+    let _ = setsid();
+    launch.inherited.close();
+    signals::hear_children();
+    {
+        let mut ledger = evidence.ledger();
+        ledger.blind |= !fence.observes();
+        ledger.inferred = started.relay.is_some();
+    }
+
+    let command = started.pid;
+    let mut keeper =
+        Keeper { front, front_pid, callers_group, bell, command, is_stopped: false, exit: None };
+    let ending = keeper.watch(launch, &evidence);
+    let stays =
+        ending == Ending::Exited && launch.policy.leftovers == Leftovers::Keep && !keeper.reap();
+    if stays {
+        evidence.never_stop();
+    } else {
+        keeper.end_tree(ending, launch, fence);
+    }
+    let drain = || started.relay.iter().for_each(|relay| relay.drain());
+    drain();
+    let exit = keeper.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
+    let exit = outcome::conclude(launch, &evidence.ledger(), &fence.gaps(), exit, ending);
+    if !stays {
+        return Ok(Some(exit));
+    }
+    descriptors::release_stderr();
+    let _ = std::env::set_current_dir("/");
+    Message::Finished { exit, keeper_stays: true }.send(&keeper.front);
+    while !keeper.all_gone(Duration::from_secs(3600)) {}
+    drain();
+    Ok(None)
+}
+
+impl Keeper {
+    fn watch(&mut self, launch: &Launch, evidence: &Evidence) -> Ending {
+        let deadline = launch.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let (mut has_block, mut notice) = (false, None);
+        loop {
+            self.reap();
+            let now = Instant::now();
+            if evidence.demands_stop() {
+                return Ending::Stopped;
+            } else if self.exit.is_some() {
+                return Ending::Exited;
+            } else if deadline.is_some_and(|deadline| deadline <= now) {
+                return Ending::TimedOut;
+            }
+            if !has_block && evidence.ledger().total > 0 {
+                (has_block, notice) = (true, Some(now + NOTICE_AFTER));
+            }
+            if notice.take_if(|due| *due <= now).is_some() && !is_full_screen() {
+                let line = card::early_notice(&evidence.ledger(), &launch.policy);
+                line.inspect(|line| launch.say(line));
+            }
+            let pause = deadline.into_iter().chain(notice).min().map(|next| next - now);
+            let [from_front, rang] = wait_readable([self.front.as_fd(), self.bell.as_fd()], pause);
+            if rang {
+                self.silence_bell();
+            }
+            if from_front {
+                match Forwarded::receive(&self.front) {
+                    Some(forwarded) => self.pass_on(forwarded),
+                    None => return Ending::Abandoned,
+                }
+            }
+        }
+    }
+
+    fn pass_on(&mut self, Forwarded { signal, from_terminal }: Forwarded) {
+        self.reap();
+        if self.exit.is_some() || signal == libc::SIGCONT && !self.is_stopped {
+            return;
+        }
+        // Bare, a command that leads the job stays in the foreground when it makes "its own" group.
+        let group = getpgid(Some(self.command)).unwrap_or(self.callers_group);
+        if group == self.command && (from_terminal || signal == libc::SIGCONT) {
+            signals::send_to_group(group, signal);
+        } else if !from_terminal {
+            signals::send(self.command, signal);
+        }
+    }
+
+    /// Collects every change in a child. Returns whether no child is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match process::next_change() {
+                Err(_) => return true,
+                Ok(None) => return false,
+                Ok(Some((pid, _))) if pid != self.command || self.exit.is_some() => {}
+                Ok(Some((_, Change::Stopped(signal)))) => {
+                    self.is_stopped = true;
+                    Message::Stopped(signal).send(&self.front);
+                }
+                Ok(Some((_, Change::Continued))) => self.wake_front(),
+                Ok(Some((_, Change::Ended(exit)))) => {
+                    self.exit = Some(exit);
+                    self.wake_front();
+                }
+            }
+        }
+    }
+
+    fn wake_front(&mut self) {
+        if std::mem::take(&mut self.is_stopped) && getppid() == self.front_pid {
+            // The message comes first: a front that has not stopped yet looks for it.
+            Message::Continued.send(&self.front);
+            signals::send(self.front_pid, libc::SIGCONT);
+        }
+    }
+
+    fn end_tree(&mut self, ending: Ending, launch: &Launch, fence: &impl Fence) {
+        let (settle, grace) = match ending {
+            Ending::Exited => (leftovers::SETTLE, leftovers::GRACE),
+            Ending::TimedOut | Ending::Abandoned => (Duration::ZERO, leftovers::GRACE),
+            Ending::Stopped => (Duration::ZERO, Duration::ZERO),
+        };
+        if self.all_gone(settle) {
+            return;
+        }
+        if self.exit.is_none() && fence.processes().is_empty() {
+            // Without a process list, the command is the one process that is certainly ours.
+            signals::send(self.command, libc::SIGKILL);
+        }
+        let mut ended = leftovers::end(fence, grace, |pause| self.all_gone(pause));
+        ended.remove(&self.command);
+        if let Some(names) = leftovers::describe(&ended) {
+            let hint =
+                if ending == Ending::Exited { "; `--leftovers keep` lets them run" } else { "" };
+            launch.say(&format!("ended {names}{hint}"));
+        }
+        if !self.reap() {
+            launch.say("some leftover processes could not be ended; they stay fenced");
+        }
+    }
+
+    fn all_gone(&mut self, within: Duration) -> bool {
+        let started = Instant::now();
+        while !self.reap() {
+            let Some(left) = within.checked_sub(started.elapsed()) else { return false };
+            if wait_readable([self.bell.as_fd()], Some(left)) == [true] {
+                self.silence_bell();
+            }
+        }
+        true
+    }
+
+    fn silence_bell(&self) {
+        let _ = (&self.bell).read(&mut [0; 256]);
+    }
+}
+
+/// Editors and prompts take the terminal out of line mode, and a stray line would garble them.
+fn is_full_screen() -> bool {
+    tcgetattr(std::io::stderr()).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
+}

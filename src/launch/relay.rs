@@ -1,0 +1,124 @@
+//! Passes an unobserved command's stderr through, reading it for signs of blocks.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use nix::sys::stat::fstat;
+use nix::unistd::{dup2_stderr, dup2_stdout};
+
+use super::Evidence;
+use super::os::descriptors::{is_inherited, wait_readable};
+use crate::error::{Context, Result};
+use crate::report::inferred::Scanner;
+
+const CHUNK: usize = 16 * 1024;
+/// The largest pipe holds 1 MiB. A leftover that keeps writing must not hold up the exit.
+const MOST_CHUNKS_TO_DRAIN: usize = 1024 * 1024 / CHUNK;
+
+pub struct Pipe {
+    reader: PipeReader,
+    writer: PipeWriter,
+    /// After `2>&1` both streams take the pipe, which keeps their lines in order.
+    carries_stdout: bool,
+}
+
+pub struct Relay(Arc<Mutex<Option<Flow>>>);
+
+struct Flow {
+    from: Arc<PipeReader>,
+    to: File,
+    scanner: Scanner,
+    evidence: Arc<Evidence>,
+}
+
+impl Pipe {
+    /// `None` for a terminal, which the command must keep, and for a closed stderr.
+    pub fn for_stderr() -> Result<Option<Self>> {
+        if io::stderr().is_terminal() || !is_inherited(io::stderr().as_fd()) {
+            return Ok(None);
+        }
+        let (reader, writer) = io::pipe().context("cannot make a pipe")?;
+        let identity =
+            |found: nix::Result<libc::stat>| found.map(|file| (file.st_dev, file.st_ino));
+        let carries_stdout = is_inherited(io::stdout().as_fd())
+            && identity(fstat(io::stdout())) == identity(fstat(io::stderr()));
+        Ok(Some(Self { reader, writer, carries_stdout }))
+    }
+
+    pub fn become_stderr(&self) -> Result<()> {
+        if self.carries_stdout {
+            dup2_stdout(&self.writer).context("cannot redirect stdout")?;
+        }
+        dup2_stderr(&self.writer).context("cannot redirect stderr")
+    }
+
+    pub fn relay(self, evidence: &Arc<Evidence>) -> Result<Relay> {
+        let to = io::stderr().as_fd().try_clone_to_owned().context("cannot copy stderr")?.into();
+        let from = Arc::new(self.reader);
+        let flow = Flow {
+            from: from.clone(),
+            to,
+            scanner: Scanner::default(),
+            evidence: evidence.clone(),
+        };
+        let shared = Arc::new(Mutex::new(Some(flow)));
+        let relay = Relay(shared.clone());
+        let pump = move || {
+            let relay = Relay(shared);
+            while relay.pass_on().is_some() {
+                wait_readable([from.as_fd()], None);
+            }
+        };
+        std::thread::Builder::new().spawn(pump).context("cannot start a thread")?;
+        Ok(relay)
+    }
+}
+
+impl Relay {
+    /// Passes on all that the command has written, so that the card comes after it.
+    pub fn drain(&self) {
+        (0..MOST_CHUNKS_TO_DRAIN).all(|_| self.pass_on() == Some(true));
+    }
+
+    /// Whether there was anything to pass on, or `None` once either end has closed.
+    fn pass_on(&self) -> Option<bool> {
+        let mut flow = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let passed = flow.as_mut()?.pass_on();
+        if passed.is_none() {
+            // Closing the pipe gives the command the SIGPIPE that it would have had.
+            *flow = None;
+        }
+        passed
+    }
+}
+
+impl Flow {
+    fn pass_on(&mut self) -> Option<bool> {
+        if wait_readable([self.from.as_fd()], Some(Duration::ZERO)) == [false] {
+            return Some(false);
+        }
+        let mut chunk = [0; CHUNK];
+        let length = (&*self.from).read(&mut chunk).ok()?;
+        let bytes: &[u8] = if length == 0 { b"\n" } else { &chunk[..length] };
+        let evidence = &self.evidence;
+        let open = length > 0 && write_patiently(&mut self.to, bytes);
+        self.scanner.feed(bytes, &evidence.policy, |block| evidence.record(block, None));
+        open.then_some(true)
+    }
+}
+
+/// False once the reader has gone. Another program may have made the stream non-blocking.
+fn write_patiently(to: &mut File, mut bytes: &[u8]) -> bool {
+    while !bytes.is_empty() {
+        match to.write(bytes).map_err(|error| error.kind()) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(io::ErrorKind::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+            Err(io::ErrorKind::Interrupted) => {}
+            Err(kind) => return kind != io::ErrorKind::BrokenPipe,
+        }
+    }
+    true
+}

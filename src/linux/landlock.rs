@@ -1,0 +1,185 @@
+//! The kernel's fence: a Landlock ruleset made from the policy's grants.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use landlock::{
+    AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
+};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, open};
+use nix::sys::stat::Mode;
+use nix::unistd::linkat;
+
+use super::os;
+use crate::error::{Context, Error, Result};
+use crate::policy::{Grant, Policy, Reach, Source};
+
+/// Handled and never granted.
+const DEVICE_NODES: BitFlags<AccessFs> = make_bitflags!(AccessFs::{MakeChar | MakeBlock});
+
+/// What this kernel's Landlock really does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Powers {
+    pub writes: bool,
+    /// Without it, no file can be renamed or linked into another folder.
+    pub moves: bool,
+    pub truncation: bool,
+    pub signals: bool,
+}
+
+pub struct Rules {
+    ruleset: OwnedFd,
+    /// On 9p a rule stops matching once its folder is closed.
+    _held_open: Vec<OwnedFd>,
+}
+
+impl Powers {
+    /// Tries each feature, since some kernels report a version whose features they reject.
+    fn probe() -> Option<(Self, RulesetCreated)> {
+        (0..4).rev().find_map(|level| {
+            let powers = Self {
+                writes: true,
+                moves: level >= 1,
+                truncation: level >= 2,
+                signals: level >= 3,
+            };
+            Some((powers, powers.create().ok()?))
+        })
+    }
+
+    fn create(self) -> std::result::Result<RulesetCreated, RulesetError> {
+        let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        let ruleset = ruleset.handle_access(self.on_tree() | DEVICE_NODES)?;
+        if self.signals { ruleset.scope(Scope::Signal)? } else { ruleset }.create()
+    }
+
+    fn on_file(self) -> BitFlags<AccessFs> {
+        let mut rights = BitFlags::from(AccessFs::WriteFile);
+        rights.set(AccessFs::Truncate, self.truncation);
+        rights
+    }
+
+    /// Listed by hand: the crate's "write" set also covers device ioctls and socket connections.
+    fn on_tree(self) -> BitFlags<AccessFs> {
+        let mut rights = make_bitflags!(AccessFs::{
+            RemoveDir | RemoveFile | MakeDir | MakeReg | MakeSock | MakeFifo | MakeSym
+        });
+        rights.set(AccessFs::Refer, self.moves);
+        rights | self.on_file()
+    }
+}
+
+impl Rules {
+    /// `None` where the kernel has no Landlock.
+    pub fn build(policy: &Policy) -> Result<Option<(Powers, Self)>> {
+        let Some((powers, mut ruleset)) = Powers::probe() else { return Ok(None) };
+        let mut held_open = Vec::new();
+        for grant in &policy.grants {
+            match add(&mut ruleset, grant, powers) {
+                Ok(place) => held_open.push(place),
+                // Some kinds of descriptor take no rule, and need none.
+                Err(_) if grant.source == Source::Inherited => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let ruleset =
+            Option::from(ruleset).ok_or_else(|| Error::new("Landlock made no ruleset"))?;
+        Ok(Some((powers, Self { ruleset, _held_open: held_open })))
+    }
+
+    /// Confines the calling process. With `root`, also checks that its rule has taken effect.
+    pub fn enforce(&self, root: Option<&Path>) -> Result<()> {
+        let root = root.filter(|root| accepts_entries(root));
+        match os::restrict_self(self.ruleset.as_fd()) {
+            Err(Errno::E2BIG) => {
+                let error = Error::new("cannot raise the fence: Landlock nests only 16 deep");
+                return Err(error.hint("check for a command that calls fenced in a loop"));
+            }
+            restricted => restricted.context("cannot raise the Landlock fence")?,
+        }
+        match root {
+            Some(root) if !accepts_entries(root) => Err(ineffective(root)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Why Landlock is missing, and the remedy.
+pub fn absence() -> Error {
+    let (why, remedy) = match os::landlock_version() {
+        Err(Errno::EOPNOTSUPP) => {
+            ("is switched off on this kernel", "add `landlock` to the kernel's lsm= boot option")
+        }
+        Err(Errno::ENOSYS) => (
+            "is not in this kernel",
+            "use Linux 5.19 or later, and a container runtime that passes Landlock on",
+        ),
+        _ => ("is refused here", "allow the landlock_* calls in the container's seccomp profile"),
+    };
+    Error::new(format!("cannot raise the fence, so the command was not run: Landlock {why}"))
+        .hint(format!("{remedy}; or pass --best-effort to run with what this system has"))
+}
+
+fn add(ruleset: &mut RulesetCreated, grant: &Grant, powers: Powers) -> Result<OwnedFd> {
+    let step = || format!("cannot grant {}", grant.path.display());
+    // The path was resolved a moment ago, so a symlink in it now is a swap.
+    let place = match super::open_without_links(&grant.path, true) {
+        Err(Errno::ENOSYS | Errno::EPERM) => {
+            open(&grant.path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())
+        }
+        opened => opened,
+    };
+    let place = place.map_err(|errno| Error::new(format!("{}: {}", step(), errno.desc())))?;
+    let rights = if grant.reach == Reach::Tree { powers.on_tree() } else { powers.on_file() };
+    match ruleset.add_rule(PathBeneath::new(&place, rights)) {
+        Ok(_) => Ok(place),
+        Err(error) => Err(Error::new(format!("{}: {error}", step()))),
+    }
+}
+
+/// Asks Landlock without creating anything: a folder can never be hard-linked, but the missing
+/// right to make one is reported first, as EACCES.
+fn accepts_entries(folder: &Path) -> bool {
+    linkat(AT_FDCWD, folder, AT_FDCWD, &folder.join(".fenced-probe"), AtFlags::empty())
+        != Err(Errno::EACCES)
+}
+
+fn ineffective(root: &Path) -> Error {
+    let filesystem = super::proc::filesystem_of(root).unwrap_or_else(|| "unknown".to_owned());
+    Error::new(format!(
+        "Landlock's rule for {} has no effect on its filesystem ({filesystem}), so nothing there could be written",
+        root.display()
+    ))
+    .hint("move the project to a native Linux filesystem, such as WSL's home or a Docker volume")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_root_whose_rule_has_no_effect_is_an_error_that_names_the_filesystem() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        // Landlock confines one thread, and leaving the rule out has the same effect as 9p.
+        let enforce = |with_rule: bool| {
+            let (powers, mut ruleset) = Powers::probe().unwrap();
+            let grant = Grant::new(root.clone(), Reach::Tree, Source::Root);
+            let held = with_rule.then(|| add(&mut ruleset, &grant, powers).unwrap());
+            let rules = Rules {
+                ruleset: Option::from(ruleset).unwrap(),
+                _held_open: held.into_iter().collect(),
+            };
+            nix::sys::prctl::set_no_new_privs().unwrap();
+            rules.enforce(Some(&root))
+        };
+        let on_thread =
+            |with_rule| std::thread::scope(|s| s.spawn(|| enforce(with_rule)).join().unwrap());
+        assert!(on_thread(true).is_ok());
+        let message = on_thread(false).unwrap_err().message;
+        assert!(message.contains("has no effect") && !message.contains("unknown"), "{message}");
+        assert_eq!(root.read_dir().unwrap().count(), 0);
+    }
+}

@@ -1,0 +1,161 @@
+//! Rules on calls that change files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+
+use super::caller::{Caller, Unresolved};
+use super::decode::{self, Touch};
+use super::locate::Locator;
+use super::{Answer, Supervisor, terminals};
+use crate::linux::calls::FileCall;
+use crate::policy::{Action, Need, Policy, Reach, Rule, Verdict};
+use crate::report::Target;
+
+/// Each grant's device and inode. Landlock knows a grant by those, under any name.
+pub struct Aliases(Vec<((u64, u64), PathBuf)>);
+
+struct Refusal {
+    rule: Rule,
+    /// Whether Landlock will refuse it too.
+    by_kernel: bool,
+}
+
+impl Supervisor {
+    pub(super) fn judge_file_call(&self, call: FileCall, caller: &Caller) -> Answer {
+        if let FileCall::Mknod(place) = call
+            && matches!(
+                caller.int(place.next()) as u32 & libc::S_IFMT,
+                libc::S_IFCHR | libc::S_IFBLK
+            )
+        {
+            return self.refuse_machine("make a device node", caller);
+        }
+        let locator = Locator { caller, may_be_chrooted: self.seen_chroot.get() };
+        let touches = decode::touches(call, &locator);
+        for touch in &touches {
+            match &touch.path {
+                Ok(path) => {
+                    if let Some(refusal) = self.refusal(touch.action, path, caller) {
+                        return self.refuse(touch, path, &refusal, &touches, caller);
+                    }
+                }
+                Err(Unresolved::Nameless) => {}
+                Err(Unresolved::Fails(_)) if self.landlock_covers(touch.action) => {
+                    return Answer::Proceed;
+                }
+                Err(Unresolved::Fails(errno)) => return Answer::Fail(*errno),
+                Err(Unresolved::Hidden) => return self.judge_blindly(touch.action, caller),
+            }
+        }
+        Answer::Proceed
+    }
+
+    fn refusal(&self, action: Action, path: &Path, caller: &Caller) -> Option<Refusal> {
+        let policy = &*self.evidence.policy;
+        let mut verdict = policy.judge(action, path);
+        if matches!(verdict, Verdict::Outside)
+            && let Some(granted_name) =
+                self.aliases.get_or_init(|| Aliases::of(policy)).granted_name(path)
+        {
+            verdict = policy.judge(action, &granted_name);
+        }
+        if let Verdict::Allowed(grant) = verdict {
+            let is_foreign = grant.reach == Reach::Terminals && !terminals::is_ours(path, caller);
+            return is_foreign.then_some(Refusal { rule: Rule::Terminal, by_kernel: false });
+        }
+        let by_kernel = matches!(verdict, Verdict::Outside) && self.landlock_covers(action);
+        Some(Refusal { rule: verdict.refusal()?, by_kernel })
+    }
+
+    fn refuse(
+        &self,
+        touch: &Touch,
+        path: &Path,
+        refusal: &Refusal,
+        all: &[Touch],
+        caller: &Caller,
+    ) -> Answer {
+        if let Err(errno) =
+            caller.as_user(|user| unfenced_outcome(all, user, &self.evidence.policy))
+        {
+            return Answer::Fail(errno);
+        }
+        self.record(caller, touch.action, Target::Path(path.to_owned()), refusal.rule);
+        match touch.action {
+            _ if refusal.by_kernel => Answer::Proceed,
+            // Landlock's answer too. Programs take it as the cue to copy instead.
+            Action::Link if touch.need != Need::FreeName => Answer::Fail(Errno::EXDEV),
+            action if action.changes_metadata() => Answer::Fail(Errno::EPERM),
+            _ => Answer::Fail(Errno::EACCES),
+        }
+    }
+
+    fn judge_blindly(&self, action: Action, caller: &Caller) -> Answer {
+        self.evidence.missed();
+        if self.landlock_covers(action) {
+            return Answer::Proceed;
+        }
+        self.record(
+            caller,
+            action,
+            Target::Other("a path that could not be read".to_owned()),
+            Rule::Unreadable,
+        );
+        Answer::Fail(Errno::EPERM)
+    }
+
+    fn landlock_covers(&self, action: Action) -> bool {
+        match action {
+            Action::Truncate => self.powers.truncation,
+            _ => self.powers.writes && !action.changes_metadata(),
+        }
+    }
+}
+
+/// The error that the call would have met with no fence.
+fn unfenced_outcome(touches: &[Touch], user: u32, policy: &Policy) -> Result<(), Errno> {
+    let mut devices = Vec::new();
+    for touch in touches {
+        let path = match &touch.path {
+            Ok(path) => path,
+            Err(Unresolved::Fails(errno)) => return Err(*errno),
+            Err(_) => continue,
+        };
+        touch.need.check(path, user)?;
+        // Pruning empty parents ends at a granted folder. Elsewhere a recursive delete is starting.
+        if touch.need == Need::RemovableFolder
+            && policy.grants.iter().any(|grant| grant.path == *path)
+            && path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+        {
+            return Err(Errno::ENOTEMPTY);
+        }
+        devices.extend(
+            path.parent().and_then(|folder| folder.metadata().ok()).map(|folder| folder.dev()),
+        );
+    }
+    if matches!(devices[..], [from, to] if from != to) { Err(Errno::EXDEV) } else { Ok(()) }
+}
+
+impl Aliases {
+    fn of(policy: &Policy) -> Self {
+        let grants = policy.grants.iter().filter(|grant| grant.reach != Reach::Terminals);
+        Self(
+            grants.filter_map(|grant| Some((identity(&grant.path)?, grant.path.clone()))).collect(),
+        )
+    }
+
+    /// The policy's name for a path that reaches a grant through a bind mount or a hard link.
+    fn granted_name(&self, path: &Path) -> Option<PathBuf> {
+        path.ancestors().find_map(|above| {
+            let found = identity(above)?;
+            let (_, granted) = self.0.iter().find(|(known, _)| *known == found)?;
+            Some(granted.iter().chain(path.strip_prefix(above).ok()?).collect())
+        })
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|file| (file.dev(), file.ino()))
+}

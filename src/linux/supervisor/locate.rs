@@ -1,0 +1,130 @@
+//! Finds the file that a caller's path or descriptor leads to.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open, openat, readlink};
+use nix::sys::stat::Mode;
+
+use super::caller::{Caller, Unresolved};
+use crate::linux::open_without_links;
+use crate::policy::paths::Origin;
+
+type Located = Result<PathBuf, Unresolved>;
+
+/// Stands for the folders in a path that is too long for the kernel to spell.
+const TOO_DEEP: &str = "…";
+
+pub struct Locator<'a> {
+    pub caller: &'a Caller,
+    pub may_be_chrooted: bool,
+}
+
+impl Locator<'_> {
+    /// The file behind a descriptor, or the working directory for AT_FDCWD.
+    pub fn descriptor(&self, fd: i32) -> Located {
+        let link = self.link_to(fd);
+        named_file(&link, self.read_link(&link)?)
+    }
+
+    /// The file that `path` names, starting from the folder behind `fd`.
+    pub fn path(&self, fd: i32, path: &Path, follow: bool) -> Located {
+        let top = if self.may_be_chrooted {
+            self.read_link(format!("/proc/{}/root", self.caller.thread).as_ref())?
+        } else {
+            PathBuf::from("/")
+        };
+        let folder = if path.is_absolute() { top.clone() } else { self.folder(fd)? };
+        match without_links(&folder, path, follow) {
+            Some(plain) => Ok(plain),
+            None => self.walk(Origin { top: &top, folder: &folder }, path, follow),
+        }
+    }
+
+    /// The same, with that folder standing for `/`.
+    pub fn path_within(&self, fd: i32, path: &Path, follow: bool) -> Located {
+        let folder = self.folder(fd)?;
+        self.walk(Origin { top: &folder, folder: &folder }, path, follow)
+    }
+
+    fn walk(&self, origin: Origin, path: &Path, follow: bool) -> Located {
+        origin.walk(path, follow, |link, target| {
+            let Ok(in_proc) = link.strip_prefix("/proc") else { return Ok(target) };
+            match in_proc.as_os_str().as_bytes() {
+                b"self" => Ok(self.caller.process().to_string().into()),
+                b"thread-self" => {
+                    Ok(format!("{}/task/{}", self.caller.process(), self.caller.thread).into())
+                }
+                _ if in_proc.parent().is_some_and(|folder| folder.ends_with("fd")) => {
+                    named_file(link, target)
+                }
+                _ => Ok(target),
+            }
+        })
+    }
+
+    fn folder(&self, fd: i32) -> Located {
+        let folder = self.read_link(&self.link_to(fd))?;
+        if folder.is_absolute() { Ok(folder) } else { Err(Unresolved::Fails(Errno::ENOTDIR)) }
+    }
+
+    fn link_to(&self, fd: i32) -> PathBuf {
+        let thread = self.caller.thread;
+        if fd == libc::AT_FDCWD {
+            format!("/proc/{thread}/cwd")
+        } else {
+            format!("/proc/{thread}/fd/{fd}")
+        }
+        .into()
+    }
+
+    fn read_link(&self, link: &Path) -> Located {
+        match readlink(link) {
+            Ok(target) => Ok(target.into()),
+            Err(Errno::ENOENT) => Err(Unresolved::Fails(Errno::EBADF)),
+            Err(Errno::ENAMETOOLONG) => nearest_spellable(link).map_err(|_| Unresolved::Hidden),
+            Err(_) => Err(Unresolved::Hidden),
+        }
+    }
+}
+
+/// The usual case: with no `..` and no symlink on the way, a path means what it says.
+fn without_links(folder: &Path, path: &Path, follow: bool) -> Option<PathBuf> {
+    let mut whole = PathBuf::with_capacity(folder.as_os_str().len() + path.as_os_str().len() + 1);
+    whole.push(folder);
+    let mut names = 0;
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => whole.push(name),
+            Component::ParentDir => return None,
+            _ => continue,
+        }
+        names += 1;
+    }
+    let is_plain = names <= usize::from(!follow)
+        || matches!(open_without_links(&whole, follow), Ok(_) | Err(Errno::ENOENT));
+    is_plain.then_some(whole)
+}
+
+/// Checks the target of a link in /proc/PID/fd.
+fn named_file(link: &Path, target: PathBuf) -> Located {
+    let is_unlinked = target.as_os_str().as_bytes().ends_with(b" (deleted)")
+        && link.metadata().is_ok_and(|file| file.nlink() == 0);
+    if target.is_absolute() && !is_unlinked { Ok(target) } else { Err(Unresolved::Nameless) }
+}
+
+/// An ancestor decides the verdict just as well as the folder itself.
+fn nearest_spellable(link: &Path) -> nix::Result<PathBuf> {
+    use std::os::fd::AsRawFd;
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+    let mut folder = open(link, flags, Mode::empty())?;
+    loop {
+        folder = openat(&folder, "..", flags, Mode::empty())?;
+        match readlink(format!("/proc/self/fd/{}", folder.as_raw_fd()).as_str()) {
+            Err(Errno::ENAMETOOLONG) => {}
+            spelled => return Ok(Path::new(&spelled?).join(TOO_DEEP)),
+        }
+    }
+}

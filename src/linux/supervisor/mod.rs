@@ -1,0 +1,154 @@
+//! Answers the filter's notifications. It never opens or changes a file for the command.
+
+mod caller;
+mod decode;
+mod files;
+mod locate;
+mod machine;
+mod processes;
+mod terminals;
+
+use std::cell::{Cell, OnceCell};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use caller::Caller;
+pub use caller::can_read_memory_of;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::Pid;
+
+use super::calls::{self, Call, FileCall, Links, Place, request};
+use super::landlock::Powers;
+use super::os::Listener;
+use super::proc;
+use crate::error::{Context, Result};
+use crate::launch::Evidence;
+use crate::launch::os::signals;
+use crate::policy::{Action, Rule};
+use crate::report::{Block, Target};
+
+struct Supervisor {
+    listener: Listener,
+    /// Whether a received call is safe from signals until it is answered.
+    holds_calls: bool,
+    powers: Powers,
+    evidence: Arc<Evidence>,
+    /// Until some process calls `chroot`, `/` means the same to all of them.
+    seen_chroot: Cell<bool>,
+    aliases: OnceCell<files::Aliases>,
+}
+
+enum Answer {
+    /// The kernel carries the call out, subject to Landlock.
+    Proceed,
+    Fail(Errno),
+    Return(i64),
+    /// Succeeds, by sending this signal to these processes only.
+    Deliver(i32, Vec<i32>),
+}
+
+pub fn start(
+    listener: OwnedFd,
+    holds_calls: bool,
+    powers: Powers,
+    evidence: Arc<Evidence>,
+) -> Result<()> {
+    let listener = Listener(listener);
+    listener.prefer_same_cpu();
+    let (seen_chroot, aliases) = Default::default();
+    let supervisor = Supervisor { listener, holds_calls, powers, evidence, seen_chroot, aliases };
+    let thread = std::thread::Builder::new().spawn(move || supervisor.serve());
+    thread.map(drop).context("cannot start the supervisor")
+}
+
+impl Supervisor {
+    fn serve(&self) {
+        let mut known =
+            [calls::NATIVE, calls::I386].map(|_| vec![None; calls::NEWEST_CALL as usize + 1]);
+        for (table, architecture) in known.iter_mut().zip([calls::NATIVE, calls::I386]) {
+            calls::of(architecture).for_each(|(number, call)| table[number as usize] = Some(call));
+        }
+        loop {
+            let notification = match self.listener.receive() {
+                Ok(notification) => notification,
+                // The caller was interrupted or killed before we got to it.
+                Err(Errno::EINTR | Errno::ENOENT) if !self.is_deserted() => continue,
+                Err(_) => return,
+            };
+            let caller = Caller::new(&notification);
+            let table = &known[usize::from(caller.is_32_bit)];
+            let answer = match table.get(notification.data.nr as usize) {
+                Some(&Some(call)) => self.decide(call, &caller),
+                _ => Answer::Fail(Errno::ENOSYS),
+            };
+            // When the run is being stopped, callers wait for their SIGKILL.
+            if !self.evidence.demands_stop() {
+                self.reply(&caller, answer);
+            }
+        }
+    }
+
+    fn decide(&self, call: Call, caller: &Caller) -> Answer {
+        match call {
+            Call::File(call) => self.judge_file_call(call, caller),
+            Call::Process(call) => self.judge_process_call(call, caller),
+            Call::Ioctl => match caller.int(1) as u32 {
+                asked if request::TYPE.contains(&asked) => self.refuse_typing(caller),
+                asked if request::HANG_UP.contains(&asked) => {
+                    self.refuse_machine("hang up a terminal", caller)
+                }
+                asked if request::SET_OWNER.contains(&asked) => self.judge_owner_in_memory(caller),
+                _ => self.judge_file_call(
+                    FileCall::Metadata(Action::Flags, Place::Descriptor, Links::Follow),
+                    caller,
+                ),
+            },
+            Call::Machine(what) => self.refuse_machine(what, caller),
+            Call::AdjustClock(argument) => self.judge_clock(argument, caller),
+            Call::Seccomp => self.refuse_listener(caller),
+            Call::Prctl => Answer::Return(1),
+            Call::Chroot => {
+                self.seen_chroot.set(true);
+                Answer::Proceed
+            }
+            Call::Absent => Answer::Fail(Errno::ENOSYS),
+        }
+    }
+
+    fn reply(&self, caller: &Caller, answer: Answer) {
+        let respond = |val, error, flags| {
+            self.listener.answer(libc::seccomp_notif_resp { id: caller.id, val, error, flags });
+        };
+        match answer {
+            Answer::Proceed => respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Fail(errno) => respond(0, -(errno as i32), 0),
+            Answer::Return(value) => respond(value, 0, 0),
+            Answer::Deliver(signal, members) => {
+                // A caller that can be interrupted would restart the call for ever.
+                if !self.holds_calls {
+                    respond(0, 0, 0);
+                }
+                members.into_iter().for_each(|pid| signals::send(Pid::from_raw(pid), signal));
+                if self.holds_calls {
+                    respond(0, 0, 0);
+                }
+            }
+        }
+    }
+
+    fn record(&self, caller: &Caller, action: Action, target: Target, rule: Rule) {
+        let pid = caller.process();
+        let program = proc::program(pid);
+        if self.listener.is_waiting(caller.id) {
+            self.evidence.record(Block { action, target, rule, program }, Some(pid));
+        }
+    }
+
+    /// Whether the last filtered process has gone.
+    fn is_deserted(&self) -> bool {
+        let mut polled = [PollFd::new(self.listener.0.as_fd(), PollFlags::POLLIN)];
+        let _ = poll(&mut polled, PollTimeout::ZERO);
+        polled[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+    }
+}

@@ -1,0 +1,79 @@
+//! The vocabulary shared by the evaluator, the back ends and the report.
+
+use serde::Serialize;
+
+/// Something that a command tried to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Action {
+    /// Open a file for writing, whether or not it exists yet.
+    Write,
+    Truncate,
+    /// Make a folder, symlink, socket or FIFO.
+    Create,
+    Delete,
+    Rename,
+    Link,
+    Chmod,
+    Chown,
+    Times,
+    Xattr,
+    Flags,
+    Signal,
+    Limit,
+    Priority,
+    /// Push input into a terminal.
+    Type,
+    /// Change the machine itself: reboot, modules, the clock, device nodes.
+    System,
+    /// Start a sandbox of the program's own that cannot nest.
+    Sandbox,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Write => "write",
+            Self::Truncate => "truncate",
+            Self::Create => "create",
+            Self::Delete => "delete",
+            Self::Rename => "rename",
+            Self::Link => "link",
+            Self::Chmod => "chmod",
+            Self::Chown => "chown",
+            Self::Times => "times",
+            Self::Xattr => "xattr",
+            Self::Flags => "flags",
+            Self::Signal => "signal",
+            Self::Limit => "limit",
+            Self::Priority => "priority",
+            Self::Type => "type",
+            Self::System => "system",
+            Self::Sandbox => "sandbox",
+        }
+    }
+
+    /// Whether it changes a name in a folder, and so needs that folder to be writable.
+    pub fn changes_entry(self) -> bool {
+        matches!(self, Self::Create | Self::Delete | Self::Rename | Self::Link)
+    }
+
+    pub fn changes_metadata(self) -> bool {
+        matches!(self, Self::Chmod | Self::Chown | Self::Times | Self::Xattr | Self::Flags)
+    }
+}
+
+/// Why an action is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    /// The file or process is not inside the fence.
+    Outside,
+    /// It would write or type into one of the user's terminals.
+    Terminal,
+    /// It would change the machine itself.
+    System,
+    /// The target could not be determined, and only the supervisor could have judged it.
+    Unreadable,
+    /// The program's own sandbox cannot nest inside this one.
+    Nesting,
+}

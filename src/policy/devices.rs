@@ -1,0 +1,24 @@
+//! The devices and inherited files that ordinary programs write.
+
+use std::path::PathBuf;
+
+use super::{Grant, Host, Reach, Source};
+
+const DEVICES: [&str; 7] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx"];
+
+pub fn grants(host: &Host) -> Vec<Grant> {
+    let device = |path: &str, reach| Grant::new(PathBuf::from(path), reach, Source::Device);
+    // `> /dev/stdout` opens the file behind the descriptor again, by its own name.
+    let inherited = host
+        .inherited
+        .iter()
+        .map(|path| Grant::new(path.clone(), Reach::Stream, Source::Inherited));
+    DEVICES
+        .iter()
+        .map(|path| device(path, Reach::Stream))
+        .chain([device("/dev/pts", Reach::Terminals)])
+        .filter(|grant| grant.path.symlink_metadata().is_ok_and(|found| !found.is_symlink()))
+        .chain(inherited)
+        .collect()
+}

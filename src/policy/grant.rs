@@ -1,0 +1,77 @@
+//! A place that the command may change, and how far that goes.
+
+use std::path::{Path, PathBuf};
+
+use super::Action;
+use super::paths::{is_below, is_within};
+
+#[derive(Clone, Debug)]
+pub struct Grant {
+    /// Absolute and free of symlinks.
+    pub path: PathBuf,
+    pub reach: Reach,
+    pub source: Source,
+    /// Entries below `path` that count as outside.
+    pub except: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// A folder and everything in it.
+    Tree,
+    /// One file, which can be changed in place but not replaced.
+    File,
+    /// A device or an inherited file: it can be written, but its mode and owner stay.
+    Stream,
+    /// The folder of pseudo-terminals. The back end tells the command's own from the user's.
+    Terminals,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Root,
+    Temp,
+    Device,
+    Inherited,
+    Flag,
+    Profile(String),
+}
+
+impl Grant {
+    pub fn new(path: PathBuf, reach: Reach, source: Source) -> Self {
+        Self { path, reach, source, except: Vec::new() }
+    }
+
+    /// A grant of whatever is at `path` now: a folder, a file or a device.
+    pub fn of_existing(path: PathBuf, source: Source) -> std::io::Result<Self> {
+        let kind = path.symlink_metadata()?.file_type();
+        let reach = match (kind.is_dir(), kind.is_file()) {
+            (true, _) => Reach::Tree,
+            (_, true) => Reach::File,
+            _ => Reach::Stream,
+        };
+        Ok(Self::new(path, reach, source))
+    }
+
+    /// Whether the grant covers the action, leaving its exceptions aside.
+    pub(super) fn reaches(&self, action: Action, path: &Path) -> bool {
+        let alters_access = action.changes_metadata() && action != Action::Times;
+        match self.reach {
+            // Temp is everybody's folder, so its own mode is not the command's to change.
+            Reach::Tree
+                if action.changes_entry() || alters_access && self.source == Source::Temp =>
+            {
+                is_below(path, &self.path)
+            }
+            Reach::Tree => is_within(path, &self.path),
+            _ if action.changes_entry() => false,
+            Reach::File => path == self.path,
+            Reach::Stream => !alters_access && path == self.path,
+            Reach::Terminals => is_below(path, &self.path),
+        }
+    }
+
+    pub(super) fn excepts(&self, path: &Path) -> bool {
+        self.except.iter().any(|entry| is_within(path, entry))
+    }
+}

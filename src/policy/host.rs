@@ -1,0 +1,73 @@
+//! What the policy needs to know about the process that asks for it.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::paths::{Origin, is_within};
+use crate::error::{Context, Result};
+
+pub struct Host {
+    pub working_dir: PathBuf,
+    /// Resolved. Containers and services may have none.
+    pub home: Option<PathBuf>,
+    /// Files and terminals that the caller already opened for the command to write.
+    pub inherited: Vec<PathBuf>,
+    variables: HashMap<OsString, OsString>,
+    program_folders: OnceLock<Vec<PathBuf>>,
+}
+
+impl Host {
+    pub fn current(inherited: Vec<PathBuf>) -> Result<Self> {
+        let working_dir = std::env::current_dir()
+            .context("cannot find the working directory")
+            .map_err(|error| error.hint("if it was deleted, `cd` to a folder that exists"))?;
+        let mut host = Self {
+            working_dir,
+            home: None,
+            inherited,
+            variables: std::env::vars_os().collect(),
+            program_folders: OnceLock::new(),
+        };
+        host.home = host.path_variable("HOME").or_else(|| {
+            let account = nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??;
+            host.resolve(&account.dir).ok()
+        });
+        Ok(host)
+    }
+
+    /// An empty variable counts as unset.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|v| !v.is_empty())
+    }
+
+    /// The resolved value of a variable that holds an absolute path.
+    pub fn path_variable(&self, name: &str) -> Option<PathBuf> {
+        let path = Path::new(self.variable(name)?);
+        path.is_absolute().then(|| self.resolve(path).unwrap_or_else(|_| path.to_owned()))
+    }
+
+    pub fn resolve(&self, path: &Path) -> nix::Result<PathBuf> {
+        Origin::at(&self.working_dir).resolve(path)
+    }
+
+    /// Whether `path` is `/`, home or a folder above home.
+    pub fn covers_home(&self, path: &Path) -> bool {
+        path.parent().is_none() || self.home.as_deref().is_some_and(|home| is_within(home, path))
+    }
+
+    /// The folders on PATH, resolved. Relative entries are the project's own business.
+    pub fn program_folders(&self) -> &[PathBuf] {
+        self.program_folders.get_or_init(|| {
+            std::env::split_paths(self.variable("PATH").unwrap_or_default())
+                .filter(|folder| folder.is_absolute())
+                .filter_map(|folder| self.resolve(&folder).ok())
+                .collect()
+        })
+    }
+
+    pub fn show(&self, path: &Path) -> String {
+        crate::text::path(path, self.home.as_deref())
+    }
+}

@@ -1,0 +1,135 @@
+//! Resolves paths the way the kernel does, and compares the results.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+
+const MOST_LINKS: u32 = 40;
+
+/// Whether `path` is `folder` or lies in it. Both are resolved, so bytes can be compared.
+pub fn is_within(path: &Path, folder: &Path) -> bool {
+    let folder = folder.as_os_str().as_bytes();
+    match path.as_os_str().as_bytes().strip_prefix(folder) {
+        Some(rest) => matches!(rest.first(), None | Some(b'/')) || folder == b"/",
+        None => false,
+    }
+}
+
+pub fn is_below(path: &Path, folder: &Path) -> bool {
+    path.as_os_str().len() > folder.as_os_str().len() && is_within(path, folder)
+}
+
+/// Where a path is looked up from.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    /// What `/` means to the process.
+    pub top: &'a Path,
+    /// The resolved folder that a relative path starts in.
+    pub folder: &'a Path,
+}
+
+impl<'a> Origin<'a> {
+    pub fn at(folder: &'a Path) -> Self {
+        Self { top: Path::new("/"), folder }
+    }
+
+    /// Resolves every symlink in `path`. Names that do not exist yet are kept.
+    pub fn resolve(self, path: &Path) -> Result<PathBuf, Errno> {
+        self.walk(path, true, |_, target| Ok(target))
+    }
+
+    /// Like `resolve`, but `on_link` sees each symlink with its target, and says where it leads.
+    pub fn walk<E: From<Errno>>(
+        self,
+        path: &Path,
+        follow_last: bool,
+        mut on_link: impl FnMut(&Path, PathBuf) -> Result<PathBuf, E>,
+    ) -> Result<PathBuf, E> {
+        let mut resolved = self.folder.to_owned();
+        let mut pending = Vec::new();
+        push_steps(&mut pending, path);
+        let mut links = 0;
+        let mut missing = None;
+        while let Some(step) = pending.pop() {
+            let name = match (step, missing) {
+                (Step::Down(name), _) => name,
+                (_, Some(error)) => return Err(E::from(error)),
+                (Step::Top, None) => {
+                    self.top.clone_into(&mut resolved);
+                    continue;
+                }
+                (Step::Up, None) => {
+                    if resolved != self.top {
+                        resolved.pop();
+                    }
+                    continue;
+                }
+            };
+            resolved.push(name);
+            if missing.is_some() || (pending.is_empty() && !follow_last) {
+                continue;
+            }
+            match nix::fcntl::readlink(&resolved) {
+                Ok(_) if links == MOST_LINKS => return Err(Errno::ELOOP.into()),
+                Ok(target) => {
+                    links += 1;
+                    push_steps(&mut pending, &on_link(&resolved, target.into())?);
+                    resolved.pop();
+                }
+                Err(Errno::EINVAL) => {}
+                Err(error @ (Errno::ENOENT | Errno::ENOTDIR)) => missing = Some(error),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(resolved)
+    }
+}
+
+enum Step {
+    Top,
+    Up,
+    Down(OsString),
+}
+
+fn push_steps(pending: &mut Vec<Step>, path: &Path) {
+    pending.extend(path.components().rev().filter_map(|component| match component {
+        Component::RootDir => Some(Step::Top),
+        Component::ParentDir => Some(Step::Up),
+        Component::Normal(name) => Some(Step::Down(name.to_owned())),
+        Component::CurDir | Component::Prefix(_) => None,
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn containment_goes_by_whole_names() {
+        assert!(is_within("/a/b".as_ref(), "/a".as_ref()));
+        assert!(is_within("/a".as_ref(), "/".as_ref()));
+        assert!(!is_within("/ab".as_ref(), "/a".as_ref()));
+        assert!(!is_below("/a".as_ref(), "/a".as_ref()));
+    }
+
+    #[test]
+    fn resolving_follows_links_before_dots_and_keeps_missing_names() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        std::fs::create_dir_all(top.join("a/b")).unwrap();
+        symlink("a/b", top.join("link")).unwrap();
+        symlink("link/new", top.join("dangling")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+        let resolve = |path: &str| Origin::at(&top).resolve(path.as_ref());
+        assert_eq!(resolve("link/../x/y"), Ok(top.join("a/x/y")));
+        assert_eq!(resolve("dangling"), Ok(top.join("a/b/new")));
+        assert_eq!(resolve("missing/../a"), Err(Errno::ENOENT));
+        assert_eq!(resolve("loop"), Err(Errno::ELOOP));
+        let jailed = Origin { top: &top, folder: &top };
+        assert_eq!(jailed.resolve("/../../link".as_ref()), Ok(top.join("a/b")));
+    }
+}

@@ -1,0 +1,199 @@
+//! The card: what was blocked, and what to do about it, in 80 columns.
+
+use super::advice::{Advice, advise};
+use super::ledger::Group;
+use super::{Gap, Ledger, Run, Target};
+use crate::policy::{Action, Policy, Reach, Rule, Source};
+use crate::text;
+
+const WIDTH: usize = 80;
+const MARGIN: &str = "│  ";
+const ROOM: usize = WIDTH - 3;
+const MOST_ROWS: usize = 8;
+/// Paths are worth more whole than narrow, so only absurd ones are cut.
+const LONGEST_PATH: usize = 240;
+
+/// The card of a run, unless nothing was blocked.
+pub fn render(run: &Run) -> Option<String> {
+    if run.ledger.total == 0 {
+        return None;
+    }
+    let mut card = format!("╭─ {}\n", headline(run));
+    for line in body(run) {
+        card.push_str(format!("{MARGIN}{line}").trim_end());
+        card.push('\n');
+    }
+    card.push_str("╰─\n");
+    Some(card)
+}
+
+/// One line for a command that is still running after its first block.
+pub fn early_notice(ledger: &Ledger, policy: &Policy) -> Option<String> {
+    let first = &ledger.groups.first()?.first;
+    let target = text::shorten(&first.target.show(policy), LONGEST_PATH);
+    Some(format!(
+        "still running after a block ({} {target}); details at the end",
+        first.action.name()
+    ))
+}
+
+fn headline(run: &Run) -> String {
+    let actions = text::count(run.ledger.total, "action", "actions");
+    let suffix = if run.ledger.inferred { " (inferred)" } else { "" };
+    let lead = format!("fenced: blocked {actions} by ");
+    let words: Vec<_> = run.command.iter().take(16).map(text::quote).collect();
+    let room = ROOM.saturating_sub(lead.len() + suffix.len() + 2);
+    format!("{lead}`{}`{suffix}", text::shorten(&words.join(" "), room))
+}
+
+fn body(run: &Run) -> Vec<String> {
+    let mut lines = rows(run.ledger, run.policy);
+    lines.push(String::new());
+    lines.extend(wrap(&writable(run.policy)));
+    if run.ledger.inferred {
+        lines.extend(wrap("Inferred from error messages, so there may have been other blocks."));
+    }
+    if !run.gaps.is_empty() {
+        lines.extend(wrap(&format!("Not enforced: {}.", Gap::list(run.gaps))));
+    }
+    if run.stopped {
+        lines.extend(wrap("The run was ended at the first block, as on_block = \"stop\" asks."));
+    }
+    lines.extend(guidance(run));
+    lines
+}
+
+fn rows(ledger: &Ledger, policy: &Policy) -> Vec<String> {
+    let groups = &ledger.groups[..ledger.groups.len().min(MOST_ROWS)];
+    let lists_all = |group: &Group| group.samples.len() as u64 == group.targets;
+    let roomy = groups.iter().map(|group| group.samples.len()).sum::<usize>() <= MOST_ROWS;
+    let column = groups.iter().map(|group| group.first.action.name().len()).max().unwrap_or(0) + 2;
+    let show = |target: &Target| text::shorten(&target.show(policy), LONGEST_PATH);
+    let mut lines = Vec::new();
+    for group in groups {
+        let action = format!("{:column$}", group.first.action.name());
+        let program = text::inert(&group.first.program);
+        if group.targets == 1 || roomy && lists_all(group) {
+            for target in &group.samples {
+                lines.extend(row(&action, &show(target), "", &program));
+            }
+        } else {
+            let under = group.under.as_ref().map(|folder| show(&Target::Path(folder.clone())));
+            let under = under.map(|folder| format!(" under {folder}")).unwrap_or_default();
+            let more = format!("and {} more{under}", group.targets - 1);
+            lines.extend(row(&action, &show(&group.first.target), &more, &program));
+        }
+    }
+    let unlisted = ledger.total - groups.iter().map(|group| group.attempts).sum::<u64>();
+    if unlisted > 0 {
+        lines.push(format!("and {unlisted} more; --report FILE lists them"));
+    }
+    lines
+}
+
+/// The program stands at the right edge. What does not fit moves to a second line.
+fn row(action: &str, target: &str, more: &str, program: &str) -> Vec<String> {
+    let width = |text: &str| text.chars().count();
+    let with_program = |left: String| {
+        let gap = ROOM.saturating_sub(width(&left) + width(program)).max(2);
+        format!("{left}{:gap$}{program}", "")
+    };
+    let whole = format!("{action}{target} {more}").trim_end().to_owned();
+    if width(&whole) + 2 + width(program) <= ROOM || more.is_empty() && program.is_empty() {
+        return vec![with_program(whole)];
+    }
+    let indent = action.len();
+    vec![format!("{action}{target}"), with_program(format!("{:indent$}{more}", ""))]
+}
+
+fn writable(policy: &Policy) -> String {
+    let mut places = vec![text::shorten(&policy.show(&policy.root), LONGEST_PATH)];
+    places.push(if policy.own_temp.is_some() { "$TMPDIR" } else { "temp" }.to_owned());
+    let (mut caches, mut others) = (0, 0);
+    for grant in &policy.grants {
+        match grant.source {
+            Source::Profile(_) => caches += u64::from(grant.reach == Reach::Tree),
+            Source::Flag => others += 1,
+            _ => {}
+        }
+    }
+    places.extend((caches > 0).then(|| text::count(caches, "cache", "caches")));
+    places.extend((others > 0).then(|| text::count(others, "other path", "other paths")));
+    format!("Writable: {}", places.join(", "))
+}
+
+fn guidance(run: &Run) -> Vec<String> {
+    const FENCE: &str =
+        "This is the fence, not a broken machine. sudo, chmod or another route will not help.";
+    let quote = |path| text::quote_path(path, run.policy.host.home.as_deref());
+    let (words, commands) = match advise(run.ledger, run.policy) {
+        Advice::Runaway => (
+            "That looks like a runaway delete. Do not allow it or run it unfenced: \
+             find the cause, and check the project's own files.",
+            Vec::new(),
+        ),
+        Advice::Grant(wanted) => {
+            let missing = wanted.iter().filter(|grant| grant.missing);
+            let mut commands: Vec<_> =
+                missing.map(|grant| format!("mkdir -p {}", quote(&grant.path))).collect();
+            let flags = wanted.iter().map(|grant| format!("--writable {}", quote(&grant.path)));
+            commands.push(format!("fenced {} ...", flags.collect::<Vec<_>>().join(" ")));
+            ("If it is needed, ask the user to run:", commands)
+        }
+        Advice::WidenRoot(top) => (
+            "If the whole checkout should be writable, ask the user to run:",
+            vec![format!(
+                "fenced --root {} ...",
+                text::quote_path(&top, run.policy.host.home.as_deref())
+            )],
+        ),
+        Advice::None => ("If it is needed, tell the user.", Vec::new()),
+    };
+    let mut lines = wrap(&format!("{FENCE} {words}"));
+    lines.extend(commands.iter().map(|command| format!("  {command}")));
+    lines.extend(remedies(run.ledger).into_iter().flat_map(wrap));
+    lines
+}
+
+/// Extra sentences for blocks that no grant can lift.
+fn remedies(ledger: &Ledger) -> Vec<&'static str> {
+    let mut sentences = Vec::new();
+    for block in ledger.groups.iter().map(|group| &group.first) {
+        let maps_ids = |path: &std::path::Path| {
+            path.starts_with("/proc") && (path.ends_with("uid_map") || path.ends_with("setgroups"))
+        };
+        let sentence = match (block.rule, block.action) {
+            (Rule::Nesting, _) => {
+                "A process can have one seccomp listener, and fenced's supervisor holds it. \
+                 `fenced --kernel-only` leaves it to the program."
+            }
+            (Rule::Unreadable, _) => {
+                "The program keeps its memory private, so the path could not be checked. \
+                 `fenced --kernel-only` does not check such changes."
+            }
+            (_, Action::Write) if block.target.path().is_some_and(maps_ids) => {
+                "The program's own sandbox cannot start inside this one. Switch it off \
+                 (for Chromium, --no-sandbox)."
+            }
+            _ => continue,
+        };
+        if !sentences.contains(&sentence) {
+            sentences.push(sentence);
+        }
+    }
+    sentences
+}
+
+fn wrap(paragraph: &str) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in paragraph.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + 1 + word.chars().count() <= ROOM => {
+                line.push(' ');
+                line.push_str(word);
+            }
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}

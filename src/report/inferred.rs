@@ -1,0 +1,139 @@
+//! Evidence for runs that nobody observes: error messages, checked against the policy.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, access, geteuid};
+
+use super::{Block, Target};
+use crate::policy::paths::Origin;
+use crate::policy::{Action, Need, Policy, Verdict};
+
+const LONGEST_LINE: usize = 8192;
+const MOST_CANDIDATES: usize = 16;
+
+/// Lower case, as Go prints them; others differ only in case.
+const REFUSALS: [&str; 6] = [
+    "permission denied",
+    "operation not permitted",
+    "read-only file system",
+    "eacces",
+    "eperm",
+    "erofs",
+];
+
+const VERBS: [(&str, Action, Need); 8] = [
+    ("remove", Action::Delete, Need::Movable),
+    ("unlink", Action::Delete, Need::Movable),
+    ("rmdir", Action::Delete, Need::Movable),
+    ("delete", Action::Delete, Need::Movable),
+    ("rename", Action::Rename, Need::ReplaceableName),
+    ("move", Action::Rename, Need::ReplaceableName),
+    ("mkdir", Action::Create, Need::FreeName),
+    ("symlink", Action::Create, Need::FreeName),
+];
+
+/// Splits a stream into lines, in bounded memory.
+#[derive(Default)]
+pub struct Scanner {
+    line: Vec<u8>,
+}
+
+impl Scanner {
+    pub fn feed(&mut self, bytes: &[u8], policy: &Policy, mut found: impl FnMut(Block)) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let room = LONGEST_LINE - self.line.len();
+            self.line.extend_from_slice(&piece[..piece.len().min(room)]);
+            if piece.ends_with(b"\n") {
+                if let Some(block) = infer(&String::from_utf8_lossy(&self.line), policy) {
+                    found(block);
+                }
+                self.line.clear();
+            }
+        }
+    }
+}
+
+fn infer(line: &str, policy: &Policy) -> Option<Block> {
+    let lower = line.to_ascii_lowercase();
+    if !REFUSALS.iter().any(|refusal| lower.contains(refusal)) {
+        return None;
+    }
+    // Words with a slash are paths, and a verb inside a path says nothing about the action.
+    let words: Vec<_> = lower.split([' ', ':', ',']).filter(|word| !word.contains('/')).collect();
+    let (action, need) = VERBS
+        .iter()
+        .find(|(verb, ..)| words.contains(verb))
+        .map_or((Action::Write, Need::WritableOrNew), |&(_, action, need)| (action, need));
+    candidates(line).take(MOST_CANDIDATES).find_map(|named| {
+        let origin = Origin::at(&policy.host.working_dir);
+        let follow = !action.changes_entry();
+        let path = origin.walk(named.as_ref(), follow, |_, to| Ok::<_, nix::Error>(to)).ok()?;
+        // `mkdir -p` names the whole path, and failed at the first missing folder.
+        let path = path.ancestors().take_while(|above| is_missing(above)).last().unwrap_or(&path);
+        let verdict = policy.judge(action, path);
+        let rule = verdict.refusal().filter(|_| is_enforced_unobserved(&verdict))?;
+        need.check(path, geteuid().as_raw()).ok()?;
+        // The message may just as well be about reading it.
+        if action == Action::Write && path.exists() && access(path, AccessFlags::R_OK).is_err() {
+            return None;
+        }
+        Some(Block {
+            action,
+            target: Target::Path(path.to_owned()),
+            rule,
+            program: OsString::new(),
+        })
+    })
+}
+
+fn is_missing(path: &Path) -> bool {
+    path.symlink_metadata().is_err()
+}
+
+/// Landlock alone refuses only what no grant reaches; Seatbelt refuses all that the policy does.
+fn is_enforced_unobserved(verdict: &Verdict) -> bool {
+    cfg!(target_os = "macos") || matches!(verdict, Verdict::Outside)
+}
+
+/// What might be a path: quoted text if there is any, else fields that hold a slash.
+fn candidates(line: &str) -> impl Iterator<Item = &str> {
+    const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
+    let quoted: Vec<_> = line.split(QUOTES).skip(1).filter(|text| looks_like_path(text)).collect();
+    let fields: Vec<_> = line.trim_end().split(": ").collect();
+    // A leading path followed by more than the error is the program naming itself.
+    let own_name = usize::from(fields.len() > 2);
+    let unquoted = fields.into_iter().skip(own_name).filter_map(|field| {
+        let start = field[..field.find('/')?].rfind(' ').map_or(0, |space| space + 1);
+        field[start..].split(" (").next()
+    });
+    let unquoted: Vec<_> = if quoted.is_empty() { unquoted.collect() } else { Vec::new() };
+    quoted.into_iter().chain(unquoted)
+}
+
+fn looks_like_path(text: &str) -> bool {
+    text.split(' ').next().is_some_and(|first| first.contains('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_found_in_the_messages_of_common_tools() {
+        for (line, path) in [
+            ("rm: cannot remove '../a b/c': Permission denied", "../a b/c"),
+            ("mkdir: cannot create directory ‘/h/x’: Permission denied", "/h/x"),
+            ("/bin/sh: 1: cannot create /h/x y: Permission denied", "/h/x y"),
+            ("/bin/bash: line 1: /h/x: Permission denied", "/h/x"),
+            ("Error: EACCES: permission denied, open '/h/x'", "/h/x"),
+            ("PermissionError: [Errno 13] Permission denied: '/h/x'", "/h/x"),
+            ("open /h/x: permission denied", "/h/x"),
+            ("java.io.FileNotFoundException: /h/x (Permission denied)", "/h/x"),
+            ("error: couldn't write `/h/x`: Permission denied (os error 13)", "/h/x"),
+        ] {
+            assert_eq!(candidates(line).next(), Some(path), "{line}");
+        }
+        assert_eq!(candidates("git@host: Permission denied (publickey).").next(), None);
+    }
+}

@@ -1,0 +1,119 @@
+//! Counts blocks in bounded memory.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use super::{Block, Target, noise};
+use crate::policy::{Action, Policy};
+
+const MOST_ENTRIES: usize = 1000;
+const MOST_BYTES: usize = 256 * 1024;
+const MOST_GROUPS: usize = 32;
+const SAMPLES: usize = 3;
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Noise has its own room, so that it cannot crowd out what matters.
+    pub(super) real: Entries,
+    pub(super) noise: Entries,
+    pub(super) groups: Vec<Group>,
+    /// Blocks that are not noise.
+    pub total: u64,
+    /// Whether blocks may have gone unseen.
+    pub blind: bool,
+    /// Whether the blocks come from error messages.
+    pub inferred: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Entries {
+    pub kept: HashMap<Block, Tally>,
+    pub omitted: u64,
+    bytes: usize,
+}
+
+pub(super) struct Tally {
+    pub order: usize,
+    pub pid: Option<i32>,
+    pub count: u64,
+}
+
+/// Blocks that differ only in their target.
+pub(super) struct Group {
+    pub first: Block,
+    /// The first few distinct targets.
+    pub samples: Vec<Target>,
+    /// Distinct targets. Once the entries are full, repeats count too.
+    pub targets: u64,
+    pub attempts: u64,
+    /// The deepest folder that holds every target.
+    pub under: Option<PathBuf>,
+}
+
+impl Ledger {
+    /// Returns whether the block belongs on the card.
+    pub fn record(&mut self, block: Block, pid: Option<i32>, policy: &Policy) -> bool {
+        if noise::is_harmless(&block, policy) {
+            self.noise.add(block, pid);
+            return false;
+        }
+        self.total += 1;
+        self.add_to_group(&block);
+        self.real.add(block, pid);
+        true
+    }
+
+    /// Distinct things that the command tried to delete.
+    pub(super) fn deletions(&self) -> u64 {
+        let deleting = self.groups.iter().filter(|group| group.first.action == Action::Delete);
+        deleting.map(|group| group.targets).sum()
+    }
+
+    fn add_to_group(&mut self, block: &Block) {
+        let is_new = !self.real.kept.contains_key(block);
+        let folder = block.target.path().and_then(Path::parent);
+        let alike = |other: &Block| {
+            (other.action, other.rule, &other.program) == (block.action, block.rule, &block.program)
+        };
+        if let Some(group) = self.groups.iter_mut().find(|group| alike(&group.first)) {
+            group.attempts += 1;
+            if is_new && !group.samples.contains(&block.target) {
+                group.targets += 1;
+                if group.samples.len() < SAMPLES {
+                    group.samples.push(block.target.clone());
+                }
+            }
+            if let (Some(under), Some(folder)) = (&mut group.under, folder) {
+                while !folder.starts_with(&*under) && under.pop() {}
+            }
+        } else if self.groups.len() < MOST_GROUPS {
+            self.groups.push(Group {
+                first: block.clone(),
+                samples: vec![block.target.clone()],
+                targets: 1,
+                attempts: 1,
+                under: folder.map(Path::to_owned),
+            });
+        }
+    }
+}
+
+impl Entries {
+    fn add(&mut self, block: Block, pid: Option<i32>) {
+        let order = self.kept.len();
+        if let Some(tally) = self.kept.get_mut(&block) {
+            tally.count += 1;
+        } else if order < MOST_ENTRIES && self.bytes < MOST_BYTES {
+            self.bytes += block.target.path().map_or(0, |path| path.as_os_str().len());
+            self.kept.insert(block, Tally { order, pid, count: 1 });
+        } else {
+            self.omitted += 1;
+        }
+    }
+
+    pub fn in_order(&self) -> Vec<(&Block, &Tally)> {
+        let mut entries: Vec<_> = self.kept.iter().collect();
+        entries.sort_by_key(|(_, tally)| tally.order);
+        entries
+    }
+}

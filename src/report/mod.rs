@@ -1,0 +1,71 @@
+//! Collects what the fence blocked, and tells the user.
+#![forbid(unsafe_code)]
+
+mod advice;
+pub mod card;
+mod gap;
+pub mod inferred;
+pub mod json;
+mod ledger;
+mod noise;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use gap::Gap;
+pub use ledger::Ledger;
+
+use crate::policy::{Action, Policy, Rule};
+
+/// One thing that the fence stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub action: Action,
+    pub target: Target,
+    pub rule: Rule,
+    /// Empty where the evidence does not name it.
+    pub program: OsString,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Path(PathBuf),
+    /// A process, a signal or a system call, in words.
+    Other(String),
+}
+
+impl Target {
+    fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) => Some(path),
+            Self::Other(_) => None,
+        }
+    }
+
+    fn show(&self, policy: &Policy) -> String {
+        match self {
+            Self::Path(path) => policy.show(path),
+            Self::Other(words) => crate::text::inert(words),
+        }
+    }
+}
+
+/// How the command itself ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+/// Everything known about a finished run.
+pub struct Run<'a> {
+    pub policy: &'a Policy,
+    pub command: &'a [OsString],
+    pub ledger: &'a Ledger,
+    pub gaps: &'a [Gap],
+    pub exit: Exit,
+    pub timed_out: bool,
+    /// Whether `on_block` ended it.
+    pub stopped: bool,
+}
