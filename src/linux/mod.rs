@@ -1,5 +1,6 @@
 //! The Linux back end: Landlock and a seccomp filter, and a supervisor that answers the filter.
 
+mod bpf;
 mod calls;
 mod filter;
 mod landlock;

@@ -124,8 +124,8 @@ pub fn receive_descriptor(link: &UnixStream) -> nix::Result<Option<(u8, Option<O
         message => message?,
     };
     let fd = message.cmsgs()?.find_map(|control| match control {
-        // SAFETY: the kernel has just installed this descriptor for us alone.
         ControlMessageOwned::ScmRights(fds) => {
+            // SAFETY: the kernel has just installed this descriptor for us alone.
             fds.first().map(|&fd| unsafe { OwnedFd::from_raw_fd(fd) })
         }
         _ => None,

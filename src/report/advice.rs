@@ -88,9 +88,10 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
         .filter(|(block, _)| block.rule == Rule::Outside)
         .filter_map(|(block, _)| Some((*block, block.target.path()?)))
         .collect();
-    let deleted = || outside.iter().filter(|(block, _)| block.action == Action::Delete);
-    let deletes_a_project = deleted().any(|(_, path)| is_within(&policy.root, path));
-    if deletes_a_project || ledger.deletions() >= RUNAWAY {
+    let wipes = |&(block, path): &(&Block, &Path)| {
+        block.action == Action::Delete && is_precious(path, policy)
+    };
+    if ledger.deletions() >= RUNAWAY || outside.iter().any(wipes) {
         return Advice::Runaway;
     }
     if let Some(top) = &policy.checkout
@@ -110,6 +111,15 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     }
     wanted.truncate(MOST_GRANTS);
     if wanted.is_empty() { Advice::None } else { Advice::Grant(wanted) }
+}
+
+/// Whether nothing but an accident would delete it: a full folder, or the work beside the project.
+fn is_precious(path: &Path, policy: &Policy) -> bool {
+    let project = policy.checkout.as_ref().unwrap_or(&policy.root);
+    let beside = project.parent().and_then(|folder| path.strip_prefix(folder).ok());
+    let is_hidden = |rest: &Path| rest.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_full = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    is_full || !is_within(path, project) && beside.is_some_and(|rest| !is_hidden(rest))
 }
 
 fn narrowest(action: Action, path: &Path) -> Wanted {

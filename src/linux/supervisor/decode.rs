@@ -96,7 +96,11 @@ fn openat2(locator: &Locator) -> Vec<Touch> {
     let [flags, _, _, _, resolve, _] = match caller.words(2) {
         Ok(how) => how,
         Err(why) => {
-            return vec![Touch { action: Action::Write, need: Need::WritableOrNew, path: Err(why) }];
+            return vec![Touch {
+                action: Action::Write,
+                need: Need::WritableOrNew,
+                path: Err(why),
+            }];
         }
     };
     open(flags, |follow| {
