@@ -33,7 +33,7 @@ pub struct Cli {
     pub task: Option<Task>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct RunArgs {
     #[command(flatten)]
     pub request: Request,
@@ -74,6 +74,7 @@ pub enum Task {
     },
 }
 
+const SUBCOMMANDS: [&str; 2] = ["doctor", "init"];
 const RESERVED: [&str; 13] = [
     "allow", "trust", "policy", "why", "history", "changes", "undo", "snapshot", "prune", "setup",
     "hook", "guard", "pass",
@@ -84,6 +85,23 @@ pub struct Output {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+impl Cli {
+    /// `fenced COMMAND...` is most runs, and needs no parser to be built.
+    pub fn read(words: Vec<OsString>) -> Result<Self, clap::Error> {
+        let is_command = |word: &OsString| {
+            !word.as_encoded_bytes().starts_with(b"-")
+                && !SUBCOMMANDS.iter().chain(&RESERVED).any(|name| word == name)
+        };
+        match words.split_first() {
+            Some((_, command)) if command.first().is_some_and(is_command) => Ok(Self {
+                run: RunArgs { command: command.to_vec(), ..RunArgs::default() },
+                task: None,
+            }),
+            _ => Self::try_parse_from(words),
+        }
+    }
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -109,6 +127,13 @@ mod tests {
         for bad in ["", "0", "-1s", "soon", "5 minutes", "inf", "NaN", "1e400"] {
             assert!(duration(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn the_short_cut_knows_every_subcommand() {
+        let parser = <Cli as clap::CommandFactory>::command();
+        let names: Vec<_> = parser.get_subcommands().map(clap::Command::get_name).collect();
+        assert_eq!(names, SUBCOMMANDS);
     }
 
     #[test]

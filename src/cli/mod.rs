@@ -7,7 +7,6 @@ mod run;
 use std::io::Write;
 
 use args::{Cli, Task};
-use clap::Parser;
 
 use crate::error::{Context, Error, FAILED, Result};
 use crate::launch::os::descriptors::Inherited;
@@ -16,7 +15,7 @@ use crate::text;
 /// Runs the program and returns its exit status.
 pub fn main() -> i32 {
     let inherited = Inherited::find();
-    let outcome = match Cli::try_parse() {
+    let outcome = match Cli::read(std::env::args_os().collect()) {
         Ok(cli) => dispatch(cli, inherited),
         Err(usage) if usage.use_stderr() => {
             let lines: Vec<_> = usage.to_string().split('\n').map(text::inert).collect();

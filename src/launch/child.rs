@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::unistd::{Pid, execvp};
 
-use super::os::process::{self, Forked};
+use super::os::process;
 use super::os::signals::{self, CallerSignals};
 use super::relay::{Pipe, Relay};
 use super::{Attached, Evidence, Fence, Launch};
@@ -35,21 +35,18 @@ pub fn start(
         }
         let pipe = if wants_evidence && !fence.observes() { Pipe::for_stderr()? } else { None };
         let (link, childs_link) = UnixStream::pair().context("cannot make a socket pair")?;
-        let (mut failures, mut failure_out) = std::io::pipe().context("cannot make a pipe")?;
-        let pid = match process::fork().context("cannot start a process")? {
-            Forked::Parent(pid) => pid,
-            Forked::Child => {
-                drop(link);
-                let error = match prepare(launch, fence, caller, pipe.as_ref(), &childs_link) {
-                    Ok(()) => execute(&launch.command),
-                    Err(error) => error,
-                };
-                let _ = failure_out.write_all(&serde_json::to_vec(&error).unwrap_or_default());
-                process::exit(error.status)
-            }
+        let (mut failures, failure_out) = std::io::pipe().context("cannot make a pipe")?;
+        let become_command = || {
+            let error = match prepare(launch, fence, caller, pipe.as_ref(), &childs_link) {
+                Ok(()) => execute(&launch.command),
+                Err(error) => error,
+            };
+            let _ = (&failure_out).write_all(&serde_json::to_vec(&error).unwrap_or_default());
+            error.status
         };
+        let pid = process::spawn(become_command).context("cannot start a process")?;
         drop((childs_link, failure_out));
-        let attached = fence.attach(pid, &link, evidence);
+        let attached = fence.attach(&link, evidence);
         if !matches!(attached, Ok(Attached::Ready)) {
             signals::send(pid, libc::SIGKILL);
             process::wait_for(pid);

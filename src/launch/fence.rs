@@ -26,13 +26,8 @@ pub trait Fence {
     /// In the child, before the command is executed: raises the fence.
     fn enter(&self, keeper: &UnixStream) -> Result<()>;
 
-    /// In the keeper, while the child is in `enter`: starts collecting evidence.
-    fn attach(
-        &mut self,
-        child: Pid,
-        link: &UnixStream,
-        evidence: &Arc<Evidence>,
-    ) -> Result<Attached>;
+    /// In the keeper, once the child is on its way: starts collecting evidence.
+    fn attach(&mut self, child: &UnixStream, evidence: &Arc<Evidence>) -> Result<Attached>;
 
     /// The live processes below the calling one that are certainly inside this fence.
     fn processes(&self) -> Vec<Process>;
@@ -40,7 +35,7 @@ pub trait Fence {
 
 pub enum Attached {
     Ready,
-    /// The child cannot be observed. The fence has adapted, and wants a new one.
+    /// The child could not be observed and gave up. The fence has adapted, and wants a new one.
     Retry,
 }
 
@@ -50,7 +45,7 @@ pub struct Process {
 }
 
 /// The command line's say in how the fence is raised.
-#[derive(Clone, Copy, Debug, clap::Args)]
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Strictness {
     /// Run with no supervisor: faster, but with fewer promises and an inferred card
     #[arg(long)]

@@ -43,6 +43,7 @@ pub fn run(launch: Launch, fence: impl Fence) -> Result<i32> {
     let (to_keeper, to_front) = UnixStream::pair().context("cannot make a socket pair")?;
     let caller = CallerSignals::hold().context("cannot block signals")?;
     fence.adopt_orphans();
+    os::process::share_one_heap();
     match fork().context("cannot start a process")? {
         Forked::Child => {
             drop(to_keeper);

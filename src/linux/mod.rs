@@ -8,7 +8,6 @@ mod os;
 mod proc;
 mod supervisor;
 
-use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -63,13 +62,15 @@ impl LinuxFence {
             Watch::Impossible("this kernel has no seccomp filters")
         } else if !proc::is_ours() {
             Watch::Impossible("/proc is not mounted for this PID namespace")
+        } else if !supervisor::may_read_children() {
+            Watch::Impossible("this system forbids reading the command's memory")
         } else {
             Watch::Supervised
         };
         Ok(Self { policy, powers, rules, has_filter, watch })
     }
 
-    fn install_filter(&self, keeper_pid: Pid, mut keeper: &UnixStream) -> Result<()> {
+    fn install_filter(&self, keeper_pid: Pid, keeper: &UnixStream) -> Result<()> {
         let plan = filter::Plan {
             watch: &self.watch,
             powers: self.powers,
@@ -81,14 +82,14 @@ impl LinuxFence {
         if !self.observes() {
             return os::install_filter(&program).context("cannot install the seccomp filter");
         }
-        let sent = match os::install_listening_filter(&program) {
-            Ok((listener, holds)) => {
-                os::send_descriptor(keeper, holds.into(), Some(listener.as_fd()))
-            }
-            Err(errno) => os::send_descriptor(keeper, errno as u8, None),
-        };
-        sent.context("cannot reach the supervisor")?;
-        keeper.read_exact(&mut [0]).context("the supervisor did not start")
+        let installed = os::install_listening_filter(&program);
+        if let Err(errno) = installed {
+            os::send_descriptor(keeper, errno as u8, None).context("cannot reach the keeper")?;
+        }
+        let (listener, holds_calls) = installed.context("cannot make a seccomp listener")?;
+        // Calls queue on the listener until the supervisor is there to take them.
+        os::send_descriptor(keeper, holds_calls.into(), Some(listener.as_fd()))
+            .context("cannot reach the supervisor")
     }
 
     fn give_up_watching(&mut self, why: &'static str) -> Attached {
@@ -148,22 +149,12 @@ impl Fence for LinuxFence {
         if self.has_filter { self.install_filter(keeper_pid, keeper) } else { Ok(()) }
     }
 
-    fn attach(
-        &mut self,
-        child: Pid,
-        mut link: &UnixStream,
-        evidence: &Arc<Evidence>,
-    ) -> Result<Attached> {
+    fn attach(&mut self, link: &UnixStream, evidence: &Arc<Evidence>) -> Result<Attached> {
         if !self.observes() {
             return Ok(Attached::Ready);
         }
-        if !supervisor::can_read_memory_of(child) {
-            return Ok(self.give_up_watching("this system forbids reading the command's memory"));
-        }
         match os::receive_descriptor(link).context("cannot receive the seccomp listener")? {
             Some((holds, Some(listener))) => {
-                // Calls queue on the listener until the thread is there to take them.
-                link.write_all(&[0]).context("cannot release the command")?;
                 supervisor::start(listener, holds != 0, self.powers, evidence.clone())?;
                 Ok(Attached::Ready)
             }

@@ -28,10 +28,41 @@ pub fn fork() -> nix::Result<Forked> {
     })
 }
 
-/// Only for a child that has just been forked.
+/// Runs `child`, which executes a program or returns an exit status, in a new process.
+/// Only for a process with one thread, and `child` must not wait for its parent.
+#[cfg(target_os = "linux")]
+pub fn spawn(child: impl Fn() -> i32) -> nix::Result<Pid> {
+    use nix::sched::{CloneFlags, clone};
+    // Untouched pages cost nothing, and `execvp` copies a script's arguments onto the stack.
+    let mut stack = vec![0; 8 << 20];
+    // Borrowing the parent's memory, as `posix_spawn` does, saves a fifth of the start-up time.
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+    // SAFETY: the parent's only thread is suspended until the child executes or exits, so the
+    // child has the memory to itself. It runs on a stack of its own, which outlives that moment.
+    unsafe { clone(Box::new(|| exit(child())), &mut stack, flags, Some(libc::SIGCHLD)) }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn spawn(child: impl Fn() -> i32) -> nix::Result<Pid> {
+    match fork()? {
+        Forked::Parent(pid) => Ok(pid),
+        Forked::Child => exit(child()),
+    }
+}
+
+/// Only for the child in `spawn`.
 pub fn set_variable(name: &OsStr, value: &OsStr) {
-    // SAFETY: a forked child has one thread, so nothing reads the environment meanwhile.
+    // SAFETY: no other thread runs in that memory, so nothing reads the environment meanwhile.
     unsafe { std::env::set_var(name, value) }
+}
+
+/// Spares each new thread the mapping of a heap of its own.
+pub fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` only stores the setting.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 /// Ends a forked process without running the exit handlers that it shares with its parent.

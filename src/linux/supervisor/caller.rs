@@ -46,11 +46,15 @@ impl From<Errno> for Unresolved {
     }
 }
 
-/// For a child that has been forked and has not yet executed, so its memory is laid out like ours.
-pub fn can_read_memory_of(child: Pid) -> bool {
+/// Whether the call for it is allowed, and Yama lets a parent use it.
+pub fn may_read_children() -> bool {
     static SAMPLE: u8 = 0;
-    // A child that has already exited reports its own failure.
-    matches!(read(child, &raw const SAMPLE as u64, &mut [0]), Ok(()) | Err(Errno::ESRCH))
+    let yama_allows = match std::fs::read("/proc/sys/kernel/yama/ptrace_scope").as_deref() {
+        Ok(b"2\n") => geteuid().is_root(),
+        Ok(b"3\n") => false,
+        _ => true,
+    };
+    yama_allows && read(Pid::this(), &raw const SAMPLE as u64, &mut [0]).is_ok()
 }
 
 impl Caller {
