@@ -21,6 +21,10 @@ pub fn is_below(path: &Path, folder: &Path) -> bool {
     path.as_os_str().len() > folder.as_os_str().len() && is_within(path, folder)
 }
 
+pub fn is_full_folder(path: &Path) -> bool {
+    path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
 /// Where a path is looked up from.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {

@@ -8,6 +8,9 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 
+use super::Policy;
+use super::paths::is_full_folder;
+
 const STICKY: u32 = 0o1000;
 
 /// What an operation needs of one path.
@@ -71,6 +74,14 @@ impl Need {
                 }
             }
         }
+    }
+}
+
+impl Policy {
+    /// Pruning empty parents ends by failing to remove such a folder, fence or no fence. Trying
+    /// any other full folder is how a recursive delete starts, which the fence does stop.
+    pub fn is_full_grant(&self, path: &Path) -> bool {
+        self.grants.iter().any(|grant| grant.path == path) && is_full_folder(path)
     }
 }
 

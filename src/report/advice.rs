@@ -1,9 +1,10 @@
 //! Finds the narrowest grant that would have let a blocked action through, if one is safe.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Block, Ledger};
-use crate::policy::paths::is_within;
+use crate::policy::paths::{is_full_folder, is_within};
 use crate::policy::{Action, Policy, Rule};
 
 const MOST_GRANTS: usize = 3;
@@ -99,18 +100,27 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     {
         return Advice::WidenRoot(top.clone());
     }
-    let mut wanted: Vec<Wanted> = Vec::new();
-    for (block, path) in outside {
-        let grant = narrowest(block.action, path);
-        if !wanted.iter().any(|have| is_within(&grant.path, &have.path))
+    let mut wanted =
+        safe_cover(outside.iter().map(|(block, path)| narrowest(block.action, path)), policy);
+    if wanted.len() > MOST_GRANTS {
+        wanted = safe_cover(wanted.iter().map(|grant| folder_of(&grant.path)), policy);
+    }
+    if (1..=MOST_GRANTS).contains(&wanted.len()) { Advice::Grant(wanted) } else { Advice::None }
+}
+
+/// The grants that are safe to name, without those that lie in another.
+fn safe_cover(grants: impl Iterator<Item = Wanted>, policy: &Policy) -> Vec<Wanted> {
+    let mut cover: Vec<Wanted> = Vec::new();
+    let mut tried = HashSet::new();
+    for grant in grants.filter(|grant| tried.insert(grant.path.clone())) {
+        if !cover.iter().any(|have| is_within(&grant.path, &have.path))
             && is_safe_to_name(&grant.path, policy)
         {
-            wanted.retain(|have| !is_within(&have.path, &grant.path));
-            wanted.push(grant);
+            cover.retain(|have| !is_within(&have.path, &grant.path));
+            cover.push(grant);
         }
     }
-    wanted.truncate(MOST_GRANTS);
-    if wanted.is_empty() { Advice::None } else { Advice::Grant(wanted) }
+    cover
 }
 
 /// Whether nothing but an accident would delete it: a full folder, or the work beside the project.
@@ -118,8 +128,7 @@ fn is_precious(path: &Path, policy: &Policy) -> bool {
     let project = policy.checkout.as_ref().unwrap_or(&policy.root);
     let beside = project.parent().and_then(|folder| path.strip_prefix(folder).ok());
     let is_hidden = |rest: &Path| rest.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-    let is_full = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    is_full || !is_within(path, project) && beside.is_some_and(|rest| !is_hidden(rest))
+    is_full_folder(path) || !is_within(path, project) && beside.is_some_and(|rest| !is_hidden(rest))
 }
 
 fn narrowest(action: Action, path: &Path) -> Wanted {
@@ -128,6 +137,10 @@ fn narrowest(action: Action, path: &Path) -> Wanted {
     if exists && !action.changes_entry() || !exists && action == Action::Create {
         return Wanted { path: path.to_owned(), missing: !exists };
     }
+    folder_of(path)
+}
+
+fn folder_of(path: &Path) -> Wanted {
     let folder = path.parent().unwrap_or(path);
     Wanted { path: folder.to_owned(), missing: !folder.exists() }
 }

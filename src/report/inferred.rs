@@ -75,7 +75,8 @@ fn infer(line: &str, policy: &Policy) -> Option<Block> {
         let rule = verdict.refusal().filter(|_| is_enforced_unobserved(&verdict))?;
         need.check(path, geteuid().as_raw()).ok()?;
         // The message may just as well be about reading it.
-        if action == Action::Write && path.exists() && access(path, AccessFlags::R_OK).is_err() {
+        let is_unreadable = || path.exists() && access(path, AccessFlags::R_OK).is_err();
+        if action == Action::Write && is_unreadable() || policy.is_full_grant(path) {
             return None;
         }
         Some(Block {

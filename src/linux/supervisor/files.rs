@@ -124,11 +124,7 @@ fn unfenced_outcome(touches: &[Touch], user: u32, policy: &Policy) -> Result<(),
             Err(_) => continue,
         };
         touch.need.check(path, user)?;
-        // Pruning empty parents ends at a granted folder. Elsewhere a recursive delete is starting.
-        if touch.need == Need::RemovableFolder
-            && policy.grants.iter().any(|grant| grant.path == *path)
-            && path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
-        {
+        if touch.need == Need::RemovableFolder && policy.is_full_grant(path) {
             return Err(Errno::ENOTEMPTY);
         }
         devices.extend(
