@@ -89,9 +89,9 @@ impl Rules {
         Ok(Some((powers, Self { ruleset, _held_open: held_open })))
     }
 
-    /// Confines the calling process. With `root`, also checks that its rule has taken effect.
-    pub fn enforce(&self, root: Option<&Path>) -> Result<()> {
-        let root = root.filter(|root| accepts_entries(root));
+    /// Confines the calling process, and checks that the root's rule has taken effect.
+    pub fn enforce(&self, root: &Path) -> Result<()> {
+        let was_writable = accepts_entries(root);
         match os::restrict_self(self.ruleset.as_fd()) {
             Err(Errno::E2BIG) => {
                 let error = Error::new("cannot raise the fence: Landlock nests only 16 deep");
@@ -99,10 +99,7 @@ impl Rules {
             }
             restricted => restricted.context("cannot raise the Landlock fence")?,
         }
-        match root {
-            Some(root) if !accepts_entries(root) => Err(ineffective(root)),
-            _ => Ok(()),
-        }
+        if was_writable && !accepts_entries(root) { Err(ineffective(root)) } else { Ok(()) }
     }
 }
 
@@ -173,7 +170,7 @@ mod tests {
                 _held_open: held.into_iter().collect(),
             };
             nix::sys::prctl::set_no_new_privs().unwrap();
-            rules.enforce(Some(&root))
+            rules.enforce(&root)
         };
         let on_thread =
             |with_rule| std::thread::scope(|s| s.spawn(|| enforce(with_rule)).join().unwrap());

@@ -143,8 +143,7 @@ impl Fence for LinuxFence {
         // For when the front and the keeper are both killed, and nobody is left to end the tree.
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its parent")?;
         if let Some(rules) = &self.rules {
-            // An outer supervisor would report the check as a block.
-            rules.enforce((!matches!(self.watch, Watch::Nested)).then_some(&self.policy.root))?;
+            rules.enforce(&self.policy.root)?;
         }
         if self.has_filter { self.install_filter(keeper_pid, keeper) } else { Ok(()) }
     }

@@ -22,7 +22,11 @@ const REFUSALS: [&str; 6] = [
     "erofs",
 ];
 
-const VERBS: [(&str, Action, Need); 8] = [
+const VERBS: &[(&str, Action, Need)] = &[
+    ("chmod", Action::Chmod, Need::Owned),
+    ("chown", Action::Chown, Need::Owned),
+    ("utime", Action::Times, Need::Owned),
+    ("times", Action::Times, Need::Owned),
     ("remove", Action::Delete, Need::Movable),
     ("unlink", Action::Delete, Need::Movable),
     ("rmdir", Action::Delete, Need::Movable),
@@ -72,7 +76,7 @@ fn infer(line: &str, policy: &Policy) -> Option<Block> {
         // `mkdir -p` names the whole path, and failed at the first missing folder.
         let path = path.ancestors().take_while(|above| is_missing(above)).last().unwrap_or(&path);
         let verdict = policy.judge(action, path);
-        let rule = verdict.refusal().filter(|_| is_enforced_unobserved(&verdict))?;
+        let rule = verdict.refusal().filter(|_| is_enforced_unobserved(action, &verdict))?;
         need.check(path, geteuid().as_raw()).ok()?;
         // The message may just as well be about reading it.
         let is_unreadable = || path.exists() && access(path, AccessFlags::R_OK).is_err();
@@ -92,9 +96,9 @@ fn is_missing(path: &Path) -> bool {
     path.symlink_metadata().is_err()
 }
 
-/// Landlock alone refuses only what no grant reaches; Seatbelt refuses all that the policy does.
-fn is_enforced_unobserved(verdict: &Verdict) -> bool {
-    cfg!(target_os = "macos") || matches!(verdict, Verdict::Outside)
+/// Seatbelt refuses all that the policy does. Landlock alone knows neither metadata nor exceptions.
+fn is_enforced_unobserved(action: Action, verdict: &Verdict) -> bool {
+    cfg!(target_os = "macos") || matches!(verdict, Verdict::Outside) && !action.changes_metadata()
 }
 
 /// What might be a path: quoted text if there is any, else fields that hold a slash.

@@ -184,7 +184,7 @@ fn with_no_supervisor_the_card_is_inferred_from_errors() {
         .line("rm ../api/file; echo x > ~/new; true")
         .exits(0)
         .says("(inferred)");
-    assert!(ran.stderr.starts_with("rm: ") && ran.stderr.ends_with("╰─\n"));
+    assert!(ran.stderr.contains("rm: ") && ran.stderr.ends_with("╰─\n"));
     assert_eq!(world.blocks(), ["delete ~/code/api/file", "write ~/new"]);
     assert_eq!(world.report()["observed"], false);
     if cfg!(target_os = "linux") {

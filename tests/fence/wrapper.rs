@@ -16,14 +16,14 @@ use crate::support::{Mode, Run, Victim, World, eventually, lacks_program, state_
 fn assert_same_as_bare(line: &str) {
     let outcome = |prefix: &str| {
         let ran = World::new().command("bash").env("RUN", prefix).line(line);
-        (
-            ran.status,
-            ran.stdout,
-            ran.stderr
-                .lines()
+        // An old kernel gets a warning for `--kernel-only`.
+        let own = |text: &str| {
+            text.lines()
                 .filter(|line| !line.starts_with("fenced: warning"))
-                .collect::<String>(),
-        )
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        (ran.status, own(&ran.stdout), own(&ran.stderr))
     };
     let bare = outcome("env");
     assert!(!bare.1.is_empty(), "`{line}` shows nothing: {bare:?}");

@@ -127,6 +127,10 @@ fn bind(locator: &Locator) -> Option<Touch> {
 fn link(locator: &Locator, from: Place, to: Place, flags: i32) -> Vec<Touch> {
     let source =
         locator.file(from, flags & libc::AT_SYMLINK_FOLLOW != 0, flags & libc::AT_EMPTY_PATH != 0);
+    // The kernel never links a folder.
+    if source.as_ref().is_ok_and(|path| path.symlink_metadata().is_ok_and(|found| found.is_dir())) {
+        return Vec::new();
+    }
     vec![
         Touch { action: Action::Link, need: Need::OwnedOrWritable, path: source },
         Touch { action: Action::Link, need: Need::FreeName, path: locator.entry(to) },
