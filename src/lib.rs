@@ -11,3 +11,5 @@ mod report;
 mod text;
 
 pub use cli::main;
+#[cfg(target_os = "linux")]
+use linux as native;

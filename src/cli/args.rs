@@ -58,6 +58,24 @@ pub struct RunArgs {
 
 #[derive(Subcommand)]
 pub enum Task {
+    /// Write a fenced.toml for this project
+    Init,
+    /// Let this project's commands write PATH
+    Allow(AllowArgs),
+    /// Approve what the project's fenced.toml asks for
+    Trust {
+        /// Take back every approval for this project
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Show the effective policy, and where each entry comes from
+    Policy(Output),
+    /// Say whether PATH is writable, and by which rule; exits 1 if it is not
+    Why {
+        path: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Fire each promise for real, and show what holds on this machine
     Doctor {
         #[command(flatten)]
@@ -68,17 +86,27 @@ pub enum Task {
     },
     /// Names that must not start running a program of that name, and later stop.
     #[command(hide = true, aliases = RESERVED)]
-    Init {
+    History {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
 }
 
-const SUBCOMMANDS: [&str; 2] = ["doctor", "init"];
-const RESERVED: [&str; 13] = [
-    "allow", "trust", "policy", "why", "history", "changes", "undo", "snapshot", "prune", "setup",
-    "hook", "guard", "pass",
-];
+const SUBCOMMANDS: [&str; 7] = ["init", "allow", "trust", "policy", "why", "doctor", "history"];
+const RESERVED: [&str; 8] =
+    ["changes", "undo", "snapshot", "prune", "setup", "hook", "guard", "pass"];
+
+#[derive(Args)]
+pub struct AllowArgs {
+    /// A file or folder; a missing one is created as a folder
+    pub path: PathBuf,
+    /// Add it to fenced.toml for everybody, and approve it for you
+    #[arg(long)]
+    pub project: bool,
+    /// Take back an earlier `fenced allow PATH`
+    #[arg(long, conflicts_with = "project")]
+    pub remove: bool,
+}
 
 #[derive(Args)]
 pub struct Output {

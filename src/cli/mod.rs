@@ -1,7 +1,10 @@
 //! Arguments, and one small function per subcommand.
 
+mod approve;
 mod args;
 mod doctor;
+mod init;
+mod inspect;
 mod run;
 
 use std::io::Write;
@@ -10,6 +13,7 @@ use args::{Cli, Task};
 
 use crate::error::{Context, Error, FAILED, Result};
 use crate::launch::os::descriptors::Inherited;
+use crate::policy::{Host, Policy};
 use crate::text;
 
 /// Runs the program and returns its exit status.
@@ -31,11 +35,20 @@ pub fn main() -> i32 {
 }
 
 fn dispatch(cli: Cli, inherited: Inherited) -> Result<i32> {
+    let host = || Host::current(Vec::new());
+    let policy = || Policy::resolve(&cli.run.request, &[], host()?);
     match cli.task {
+        Some(Task::Init) => init::run(cli.run.request, host()?),
+        Some(Task::Allow(args)) => approve::allow(&policy()?, &args),
+        Some(Task::Trust { revoke }) => approve::trust(&policy()?, revoke),
+        Some(Task::Policy(output)) => inspect::policy(&policy()?, output.json),
+        Some(Task::Why { path, output }) => {
+            inspect::why(&path, &cli.run.request, host()?, output.json)
+        }
         None => run::run(cli.run, inherited),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
         Some(Task::Doctor { output, .. }) => doctor::run(cli.run.strictness, output.json),
-        Some(Task::Init { .. }) => {
+        Some(Task::History { .. }) => {
             let error = Error::new(
                 "that name is reserved for a subcommand that this version does not have",
             );

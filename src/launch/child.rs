@@ -28,7 +28,7 @@ pub fn start(
     evidence: &Arc<Evidence>,
 ) -> Result<Started> {
     let wants_evidence =
-        !launch.quiet || launch.report.is_some() || launch.policy.on_block != OnBlock::Warn;
+        !launch.quiet || launch.report.is_some() || launch.policy.on_block.value != OnBlock::Warn;
     loop {
         if let Some(warning) = fence.warning() {
             launch.say(&warning);
@@ -76,8 +76,8 @@ fn prepare(
         pipe.become_stderr()?;
     }
     process::set_variable("FENCED".as_ref(), "1".as_ref());
-    if let Some(folder) = &launch.policy.own_temp {
-        process::set_variable("TMPDIR".as_ref(), folder.as_ref());
+    for (name, value) in &launch.policy.variables {
+        process::set_variable(name.as_ref(), value);
     }
     fence.enter(keeper)?;
     caller.restore();

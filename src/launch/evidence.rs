@@ -18,7 +18,7 @@ pub struct Evidence {
 
 impl Evidence {
     pub(super) fn new(policy: Arc<Policy>, bell: UnixStream) -> Self {
-        let stop_at_block = AtomicBool::new(policy.on_block == OnBlock::Stop);
+        let stop_at_block = AtomicBool::new(policy.on_block.value == OnBlock::Stop);
         Self { policy, ledger: Mutex::default(), bell, stop_at_block }
     }
 

@@ -48,9 +48,9 @@ pub struct Process {
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Strictness {
     /// Run with no supervisor: faster, but with fewer promises and an inferred card
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub kernel_only: bool,
     /// Run even where the fence cannot be raised in full, and say what is missing
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub best_effort: bool,
 }

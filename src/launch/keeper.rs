@@ -82,8 +82,9 @@ fn keep(
     let mut keeper =
         Keeper { front, front_pid, callers_group, bell, command, is_stopped: false, exit: None };
     let ending = keeper.watch(launch, &evidence);
-    let stays =
-        ending == Ending::Exited && launch.policy.leftovers == Leftovers::Keep && !keeper.reap();
+    let stays = ending == Ending::Exited
+        && launch.policy.leftovers.value == Leftovers::Keep
+        && !keeper.reap();
     if stays {
         evidence.never_stop();
     } else {

@@ -27,6 +27,7 @@ use os::signals::CallerSignals;
 
 use crate::error::{Context, Result};
 use crate::policy::Policy;
+use crate::report::audit::Audit;
 use crate::report::json::Destination;
 
 pub struct Launch {
@@ -35,6 +36,7 @@ pub struct Launch {
     pub inherited: Inherited,
     pub timeout: Option<Duration>,
     pub report: Option<Destination>,
+    pub audit: Audit,
     pub quiet: bool,
 }
 

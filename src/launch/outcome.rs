@@ -2,7 +2,7 @@
 
 use super::Launch;
 use crate::policy::OnBlock;
-use crate::report::{Exit, Gap, Ledger, Run, card};
+use crate::report::{Exit, Gap, Ledger, Run, audit, card, github};
 use crate::text;
 
 const BLOCKED: i32 = 123;
@@ -27,11 +27,13 @@ pub fn conclude(
     ending: Ending,
 ) -> Exit {
     let report = launch.report.take();
+    let changes = launch.audit.changes(&launch.policy);
     let run = Run {
         policy: &launch.policy,
         command: &launch.command,
         ledger,
         gaps,
+        changes: &changes,
         exit,
         timed_out: ending == Ending::TimedOut,
         stopped: ending == Ending::Stopped,
@@ -39,13 +41,15 @@ pub fn conclude(
     if let Some(timeout) = launch.timeout.filter(|_| run.timed_out) {
         launch.say(&format!("timed out after {timeout:?}"));
     }
+    audit::describe(&changes, run.policy).iter().for_each(|line| launch.say(line));
     if let Some(Err(error)) = report.map(|destination| destination.write(&run)) {
         error.print();
     }
     if let Some(card) = card::render(&run).filter(|_| !launch.quiet) {
+        github::publish(&card, run.policy);
         text::to_stderr(&card);
     }
-    let fails = ledger.total > 0 && launch.policy.on_block != OnBlock::Warn;
+    let fails = ledger.total > 0 && launch.policy.on_block.value != OnBlock::Warn;
     match ending {
         Ending::TimedOut => Exit::Code(TIMED_OUT),
         Ending::Stopped => Exit::Code(BLOCKED),

@@ -73,10 +73,13 @@ impl Powers {
 
 impl Rules {
     /// `None` where the kernel has no Landlock.
-    pub fn build(policy: &Policy) -> Result<Option<(Powers, Self)>> {
+    pub fn build(policy: &Policy, supervised: bool) -> Result<Option<(Powers, Self)>> {
         let Some((powers, mut ruleset)) = Powers::probe() else { return Ok(None) };
         let mut held_open = Vec::new();
-        for grant in &policy.grants {
+        // Only a supervisor can tell whose a process is.
+        for grant in
+            policy.grants.iter().filter(|grant| supervised || grant.reach != Reach::Processes)
+        {
             match add(&mut ruleset, grant, powers) {
                 Ok(place) => held_open.push(place),
                 // Some kinds of descriptor take no rule, and need none.
@@ -138,7 +141,7 @@ fn add(ruleset: &mut RulesetCreated, grant: &Grant, powers: Powers) -> Result<Ow
 
 /// Asks Landlock without creating anything: a folder can never be hard-linked, but the missing
 /// right to make one is reported first, as EACCES.
-fn accepts_entries(folder: &Path) -> bool {
+pub fn accepts_entries(folder: &Path) -> bool {
     linkat(AT_FDCWD, folder, AT_FDCWD, &folder.join(".fenced-probe"), AtFlags::empty())
         != Err(Errno::EACCES)
 }

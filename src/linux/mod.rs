@@ -5,6 +5,7 @@ mod calls;
 mod filter;
 mod landlock;
 mod os;
+mod outer;
 mod proc;
 mod supervisor;
 
@@ -19,10 +20,11 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
+pub use outer::{ask_running_fence, is_supervised, kernel_allows};
 
 use crate::error::{Context, Error, Result};
 use crate::launch::{Attached, Evidence, Fence, Process, Strictness};
-use crate::policy::Policy;
+use crate::policy::{Kind, Policy, Protection};
 use crate::report::Gap;
 
 /// CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT and CAP_SYS_TIME. Without them root cannot get
@@ -38,23 +40,19 @@ enum Watch {
     Impossible(&'static str),
 }
 
-pub struct LinuxFence {
+pub struct NativeFence {
     policy: Arc<Policy>,
     powers: Powers,
     rules: Option<Rules>,
     has_filter: bool,
     watch: Watch,
+    best_effort: bool,
 }
 
-impl LinuxFence {
+impl NativeFence {
     pub fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self> {
-        let (powers, rules) = Rules::build(&policy)?.unzip();
-        let powers = powers.unwrap_or_default();
         let has_filter = os::has_seccomp_filters();
-        if !strictness.best_effort {
-            require(powers, has_filter)?;
-        }
-        let watch = if os::is_supervised() {
+        let watch = if is_supervised() {
             Watch::Nested
         } else if strictness.kernel_only {
             Watch::Declined
@@ -67,7 +65,52 @@ impl LinuxFence {
         } else {
             Watch::Supervised
         };
-        Ok(Self { policy, powers, rules, has_filter, watch })
+        let (powers, rules) =
+            Rules::build(&policy, !matches!(watch, Watch::Declined | Watch::Impossible(_)))?
+                .unzip();
+        let (powers, best_effort) = (powers.unwrap_or_default(), strictness.best_effort);
+        if !best_effort {
+            require(powers, has_filter)?;
+        }
+        let fence = Self { policy, powers, rules, has_filter, watch, best_effort };
+        fence.require_users_protections()?;
+        Ok(fence)
+    }
+
+    /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
+    fn require_users_protections(&self) -> Result<()> {
+        let why = match self.watch {
+            Watch::Supervised => return Ok(()),
+            Watch::Declined => "--kernel-only switches it off",
+            Watch::Nested => "the outer fence has it, and does not protect that path",
+            Watch::Impossible(why) => why,
+        };
+        let is_binding = |found: &&Protection| {
+            found.kind == Kind::System || found.source.is_users() && !self.best_effort
+        };
+        let Some(rule) = self.unenforced_protections().find(is_binding) else { return Ok(()) };
+        let (source, path) =
+            (rule.source.describe(&self.policy.host), self.policy.show(&rule.path));
+        let error =
+            Error::new(format!("{source}: protecting {path} needs the supervisor, but {why}"));
+        Err(if rule.kind == Kind::System {
+            error
+        } else {
+            error.hint(
+                "pass --best-effort to run anyway; changes to it are then reported afterwards",
+            )
+        })
+    }
+
+    fn unenforced_protections(&self) -> impl Iterator<Item = &Protection> {
+        self.policy.protections.iter().filter(|protection| match self.watch {
+            Watch::Supervised => false,
+            Watch::Nested => {
+                protection.kind != Kind::SubmoduleHooks
+                    && ask_running_fence(&protection.path).is_none_or(|outer| outer.writable)
+            }
+            _ => true,
+        })
     }
 
     fn install_filter(&self, keeper_pid: Pid, keeper: &UnixStream) -> Result<()> {
@@ -92,13 +135,15 @@ impl LinuxFence {
             .context("cannot reach the supervisor")
     }
 
-    fn give_up_watching(&mut self, why: &'static str) -> Attached {
+    fn give_up_watching(&mut self, why: &'static str) -> Result<Attached> {
         self.watch = Watch::Impossible(why);
-        Attached::Retry
+        self.require_users_protections()?;
+        self.rules = Rules::build(&self.policy, false)?.map(|(_, rules)| rules);
+        Ok(Attached::Retry)
     }
 }
 
-impl Fence for LinuxFence {
+impl Fence for NativeFence {
     fn observes(&self) -> bool {
         matches!(self.watch, Watch::Supervised)
     }
@@ -114,6 +159,7 @@ impl Fence for LinuxFence {
             (Gap::Metadata, alone),
             (Gap::Priorities, alone),
             (Gap::Terminals, alone),
+            (Gap::Protections, self.unenforced_protections().next().is_some()),
             (Gap::Neighbours, alone && has_neighbours),
         ];
         gaps.into_iter().filter_map(|(gap, applies)| applies.then_some(gap)).collect()
@@ -143,7 +189,7 @@ impl Fence for LinuxFence {
         // For when the front and the keeper are both killed, and nobody is left to end the tree.
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its parent")?;
         if let Some(rules) = &self.rules {
-            rules.enforce(&self.policy.root)?;
+            rules.enforce(self.policy.root())?;
         }
         if self.has_filter { self.install_filter(keeper_pid, keeper) } else { Ok(()) }
     }
@@ -158,11 +204,9 @@ impl Fence for LinuxFence {
                 Ok(Attached::Ready)
             }
             Some((errno, None)) if errno == Errno::EBUSY as u8 => {
-                Ok(self.give_up_watching("another program holds the one seccomp listener"))
+                self.give_up_watching("another program holds the one seccomp listener")
             }
-            Some((_, None)) => {
-                Ok(self.give_up_watching("this system has no seccomp notifications"))
-            }
+            Some((_, None)) => self.give_up_watching("this system has no seccomp notifications"),
             // The child failed earlier, and reports why itself.
             None => Ok(Attached::Ready),
         }

@@ -1,6 +1,7 @@
 //! The Linux system calls that have no safe form.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -71,10 +72,15 @@ fn install_raw(program: &[sock_filter], flags: libc::c_ulong) -> nix::Result<Raw
     Errno::result(result).map(|fd| fd as RawFd)
 }
 
-/// Whether an outer fence's supervisor watches this process.
-pub fn is_supervised() -> bool {
-    // SAFETY: no kernel knows this option, and the supervisor only answers it.
-    unsafe { libc::prctl(super::calls::ASK_SUPERVISOR, 0usize, 0usize, 0usize, 0usize) > 0 }
+/// Asks an outer fence's supervisor about a path, or with none only whether it is there.
+/// Returns the length of the answer.
+pub fn ask_supervisor(path: Option<&CStr>, answer: &mut [u8]) -> nix::Result<usize> {
+    let path = path.map_or(std::ptr::null(), CStr::as_ptr);
+    // SAFETY: no kernel knows this option. The supervisor writes at most `answer.len()` bytes.
+    let length = unsafe {
+        libc::prctl(super::calls::ASK_SUPERVISOR, path, answer.as_mut_ptr(), answer.len(), 0usize)
+    };
+    Errno::result(length).map(|length| length as usize)
 }
 
 /// Gives up capabilities numbered below 32. Under `no_new_privs` no program can regain them.

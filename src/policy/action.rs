@@ -8,7 +8,8 @@ pub enum Action {
     /// Open a file for writing, whether or not it exists yet.
     Write,
     Truncate,
-    /// Make a folder, symlink, socket or FIFO.
+    Mkdir,
+    /// Make a symlink, socket or FIFO.
     Create,
     Delete,
     Rename,
@@ -34,7 +35,7 @@ impl Action {
         match self {
             Self::Write => "write",
             Self::Truncate => "truncate",
-            Self::Create => "create",
+            Self::Mkdir | Self::Create => "create",
             Self::Delete => "delete",
             Self::Rename => "rename",
             Self::Link => "link",
@@ -54,7 +55,7 @@ impl Action {
 
     /// Whether it changes a name in a folder, and so needs that folder to be writable.
     pub fn changes_entry(self) -> bool {
-        matches!(self, Self::Create | Self::Delete | Self::Rename | Self::Link)
+        matches!(self, Self::Mkdir | Self::Create | Self::Delete | Self::Rename | Self::Link)
     }
 
     pub fn changes_metadata(self) -> bool {
@@ -68,6 +69,8 @@ impl Action {
 pub enum Rule {
     /// The file or process is not inside the fence.
     Outside,
+    /// The path is inside, but read-only.
+    Protected,
     /// It would write or type into one of the user's terminals.
     Terminal,
     /// It would change the machine itself.

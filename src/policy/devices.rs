@@ -14,10 +14,13 @@ pub fn grants(host: &Host) -> Vec<Grant> {
         .inherited
         .iter()
         .map(|path| Grant::new(path.clone(), Reach::Stream, Source::Inherited));
+    // Thread names and user namespaces are set up there. For root, /proc holds far more.
+    let own_processes = !nix::unistd::geteuid().is_root();
     DEVICES
         .iter()
         .map(|path| device(path, Reach::Stream))
         .chain([device("/dev/pts", Reach::Terminals)])
+        .chain(own_processes.then(|| device("/proc", Reach::Processes)))
         .filter(|grant| grant.path.symlink_metadata().is_ok_and(|found| !found.is_symlink()))
         .chain(inherited)
         .collect()

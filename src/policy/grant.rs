@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Action;
 use super::paths::{is_below, is_within};
+use super::{Action, Source};
 
 #[derive(Clone, Debug)]
 pub struct Grant {
@@ -13,6 +13,8 @@ pub struct Grant {
     pub source: Source,
     /// Entries below `path` that count as outside.
     pub except: Vec<PathBuf>,
+    /// It has to be created before the run.
+    pub is_missing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,21 +27,13 @@ pub enum Reach {
     Stream,
     /// The folder of pseudo-terminals. The back end tells the command's own from the user's.
     Terminals,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    Root,
-    Temp,
-    Device,
-    Inherited,
-    Flag,
-    Profile(String),
+    /// The processes' folders in /proc. The back end tells the command's own from the rest.
+    Processes,
 }
 
 impl Grant {
     pub fn new(path: PathBuf, reach: Reach, source: Source) -> Self {
-        Self { path, reach, source, except: Vec::new() }
+        Self { path, reach, source, except: Vec::new(), is_missing: false }
     }
 
     /// A grant of whatever is at `path` now: a folder, a file or a device.
@@ -68,10 +62,21 @@ impl Grant {
             Reach::File => path == self.path,
             Reach::Stream => !alters_access && path == self.path,
             Reach::Terminals => is_below(path, &self.path),
+            Reach::Processes => action == Action::Write && process_of(path).is_some(),
         }
+    }
+
+    /// Whether a command with this grant could put something of its own at `path`.
+    pub(super) fn holds(&self, path: &Path) -> bool {
+        self.reaches(Action::Create, path) && !self.excepts(path)
     }
 
     pub(super) fn excepts(&self, path: &Path) -> bool {
         self.except.iter().any(|entry| is_within(path, entry))
     }
+}
+
+/// The process whose folder in /proc holds `path`.
+pub fn process_of(path: &Path) -> Option<i32> {
+    path.strip_prefix("/proc").ok()?.iter().next()?.to_str()?.parse().ok()
 }

@@ -1,5 +1,6 @@
 //! What the policy needs to know about the process that asks for it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -16,6 +17,12 @@ pub struct Host {
     pub inherited: Vec<PathBuf>,
     variables: HashMap<OsString, OsString>,
     program_folders: OnceLock<Vec<PathBuf>>,
+}
+
+/// A resolved path, and the symlinks that were followed to reach it.
+pub struct Traced {
+    pub path: PathBuf,
+    pub links: Vec<PathBuf>,
 }
 
 impl Host {
@@ -50,6 +57,51 @@ impl Host {
 
     pub fn resolve(&self, path: &Path) -> nix::Result<PathBuf> {
         Origin::at(&self.working_dir).resolve(path)
+    }
+
+    pub fn trace(&self, path: &Path) -> nix::Result<Traced> {
+        // These two are resolved already, and nearly every path starts with one.
+        let mut known = [Some(&self.working_dir), self.home.as_ref()].into_iter().flatten();
+        let (folder, rest) = known
+            .find_map(|folder| Some((folder, path.strip_prefix(folder).ok()?)))
+            .unwrap_or((&self.working_dir, path));
+        let mut links = Vec::new();
+        let path = Origin::at(folder).walk(rest, true, |link, target| {
+            links.push(link.to_owned());
+            nix::Result::Ok(target)
+        })?;
+        Ok(Traced { path, links })
+    }
+
+    /// Whether fenced itself runs inside a fence. It is a hint, and never a reason to relax.
+    pub fn is_fenced(&self) -> bool {
+        self.variable("FENCED").is_some()
+    }
+
+    pub fn xdg(&self, variable: &str, in_home: &str) -> Option<Cow<'_, Path>> {
+        let named = self.variable(variable).map(Path::new).filter(|folder| folder.is_absolute());
+        named.map(Cow::from).or_else(|| Some(self.home.as_ref()?.join(in_home).into()))
+    }
+
+    pub fn cache_folder(&self) -> Option<Cow<'_, Path>> {
+        if cfg!(target_os = "macos") {
+            return Some(self.home.as_ref()?.join("Library/Caches").into());
+        }
+        self.xdg("XDG_CACHE_HOME", ".cache")
+    }
+
+    pub fn config_folder(&self) -> Option<PathBuf> {
+        Some(self.xdg("XDG_CONFIG_HOME", ".config")?.join("fenced"))
+    }
+
+    pub fn state_folder(&self) -> Option<PathBuf> {
+        Some(self.xdg("XDG_STATE_HOME", ".local/state")?.join("fenced"))
+    }
+
+    /// The variable adds a file and cannot replace one, so it loosens nothing.
+    pub fn system_files(&self) -> Vec<PathBuf> {
+        let added = self.variable("FENCED_SYSTEM_CONFIG").map(|file| self.working_dir.join(file));
+        ["/etc/fenced/config.toml".into()].into_iter().chain(added).collect()
     }
 
     /// Whether `path` is `/`, home or a folder above home.

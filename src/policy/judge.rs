@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Action, Grant, Policy, Rule};
+use super::{Action, Grant, Policy, Protection, Rule};
 
 #[derive(Debug)]
 pub enum Verdict<'a> {
@@ -11,6 +11,7 @@ pub enum Verdict<'a> {
     Outside,
     /// Inside temp, but in the entry that holds the root or home.
     Neighbour,
+    Protected(&'a Protection),
 }
 
 impl Verdict<'_> {
@@ -19,6 +20,7 @@ impl Verdict<'_> {
         match self {
             Self::Allowed(_) => None,
             Self::Outside | Self::Neighbour => Some(Rule::Outside),
+            Self::Protected(_) => Some(Rule::Protected),
         }
     }
 }
@@ -29,11 +31,24 @@ impl Policy {
         let mut verdict = Verdict::Outside;
         for grant in self.grants.iter().filter(|grant| grant.reaches(action, path)) {
             if !grant.excepts(path) {
-                return Verdict::Allowed(grant);
+                let refusing =
+                    self.protections.iter().filter(|protection| protection.refuses(action, path));
+                // The one that yields least has the say.
+                return refusing
+                    .max_by_key(|protection| protection.kind)
+                    .map_or(Verdict::Allowed(grant), Verdict::Protected);
             }
             verdict = Verdict::Neighbour;
         }
         verdict
+    }
+
+    /// The protection that a rename or link would get round by putting `from` above it.
+    pub fn smuggled(&self, from: &Path, to: &Path) -> Option<&Protection> {
+        self.protections
+            .iter()
+            .filter(|protection| protection.arrives_with(from, to))
+            .max_by_key(|protection| protection.kind)
     }
 
     pub fn allows(&self, action: Action, path: &Path) -> bool {

@@ -2,52 +2,85 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod approvals;
 mod devices;
+mod explain;
+mod git;
+pub mod git_config;
 mod grant;
 mod host;
 mod judge;
+mod layers;
 pub mod paths;
 mod profiles;
+mod protection;
 mod resolve;
 mod root;
+pub mod settings;
+mod source;
 mod temp;
+mod trust;
 mod unfenced;
+mod writable;
 
+use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 pub use action::{Action, Rule};
-pub use grant::{Grant, Reach, Source};
+pub use approvals::Approvals;
+use clap::ValueEnum;
+pub use explain::Explanation;
+pub use grant::{Grant, Reach, process_of};
 pub use host::Host;
 pub use judge::Verdict;
-pub use resolve::Request;
+pub use profiles::Profile;
+pub use protection::{Kind, Protection};
+pub use root::Project;
+pub use settings::{Request, Sourced};
+pub use source::Source;
+pub use trust::Widening;
 pub use unfenced::Need;
+pub use writable::too_wide;
 
 pub struct Policy {
     pub host: Host,
-    pub root: PathBuf,
-    /// The top of the git checkout that holds the root.
-    pub checkout: Option<PathBuf>,
+    pub project: Project,
+    /// The project's policy file, if it has one.
+    pub file: Option<PathBuf>,
+    pub profiles: Vec<Profile>,
     pub grants: Vec<Grant>,
-    pub temp: TempMode,
+    pub protections: Vec<Protection>,
+    /// Set for the command.
+    pub variables: Vec<(String, OsString)>,
+    pub temp: Sourced<TempMode>,
     /// The command's TMPDIR, unless temp is shared.
     pub own_temp: Option<PathBuf>,
-    pub leftovers: Leftovers,
-    pub on_block: OnBlock,
+    pub leftovers: Sourced<Leftovers>,
+    pub on_block: Sourced<OnBlock>,
+    /// Who forbids `--best-effort`.
+    pub forbids_best_effort: Option<Source>,
+    /// What the project's file asks for that needs approval, and the part that has none.
+    pub asked: Vec<Widening>,
+    pub pending: Vec<Widening>,
     /// Lines to print before the command starts.
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+// Each of these lists its values from loose to strict.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum TempMode {
     /// The machine's temp folders
     #[default]
     Shared,
+    /// One folder per project, which survives reboots
+    Durable,
     /// A new folder, removed afterwards
     Private,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Leftovers {
     /// Let them go on, fenced
     Keep,
@@ -56,7 +89,7 @@ pub enum Leftovers {
     Kill,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum OnBlock {
     /// Print the card
     #[default]
@@ -68,9 +101,18 @@ pub enum OnBlock {
 }
 
 impl Policy {
+    pub fn root(&self) -> &Path {
+        &self.project.root
+    }
+
     pub fn show(&self, path: &Path) -> String {
         self.host.show(path)
     }
+}
+
+/// A value as files and flags spell it.
+pub fn name_of(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|named| named.get_name().to_owned()).unwrap_or_default()
 }
 
 /// Twelve hex digits from the OS's randomness, which seeds every `RandomState`.

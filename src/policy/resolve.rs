@@ -1,67 +1,145 @@
 //! Builds the `Policy` for one run.
 
 use std::ffi::OsString;
+use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{Grant, Host, Leftovers, OnBlock, Policy, Reach, Source, TempMode};
-use super::{devices, profiles, root, temp};
+use super::layers::{Layers, Rank};
+use super::paths::is_within;
+use super::profiles::Needs;
+use super::trust::Trust;
+use super::writable::Writable;
+use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source};
+use super::{devices, profiles, protection, temp};
 use crate::error::{Context, Result};
-
-/// The policy's part of the command line.
-#[derive(Debug, Default, clap::Args)]
-pub struct Request {
-    /// The project folder [default: $FENCED_ROOT, else the working directory]
-    #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
-    /// Also let the command write PATH (repeatable)
-    #[arg(short, long, value_name = "PATH")]
-    pub writable: Vec<PathBuf>,
-    /// Which temp folders are writable [default: shared]
-    #[arg(long, value_name = "MODE")]
-    pub temp: Option<TempMode>,
-    /// What happens to processes that outlive the command [default: kill]
-    #[arg(long, value_name = "MODE")]
-    pub leftovers: Option<Leftovers>,
-    /// What a block does to the run [default: warn]
-    #[arg(long, value_name = "MODE")]
-    pub on_block: Option<OnBlock>,
-}
+use crate::text;
 
 impl Policy {
+    /// Changes nothing on disk.
     pub fn resolve(request: &Request, command: &[OsString], host: Host) -> Result<Self> {
+        let project = Project::find(request.root.as_deref(), &host)?;
         let mut notes = Vec::new();
-        let root = root::choose(request.root.as_deref(), &host, &mut notes)?;
-        let mode = request.temp.unwrap_or_default();
-        let temp = temp::choose(mode, &root, &host, &mut notes)?;
-        let mut grants = vec![Grant::new(root.clone(), Reach::Tree, Source::Root)];
-        for path in &request.writable {
-            grants.push(flag_grant(path)?);
+        if project.is_home(&host) {
+            notes
+                .push("warning: the root is your home folder, so all of it is writable".to_owned());
         }
-        grants.extend(temp.grants);
-        grants.extend(profiles::caches(command, &root, &host)?);
+        let shared_temp = temp::shared(&project.root, &host, &mut notes);
+        let is_open = |path: &Path| {
+            is_within(path, project.top()) || shared_temp.iter().any(|(temp, _)| temp.holds(path))
+        };
+        let is_exposed = |file: &Path| {
+            host.trace(file)
+                .map_or(true, |to| to.links.iter().chain([&to.path]).any(|p| is_open(p)))
+        };
+        let layers = Layers::read(request, &project, &host, is_exposed)?;
+        let approvals = Approvals::read(&project, &host).unwrap_or_else(|error| {
+            notes.push(format!("warning: {}", error.message));
+            Approvals::none(&project)
+        });
+        let mut trust =
+            Trust { approvals, admits_all: request.trust, asked: Vec::new(), pending: Vec::new() };
+
+        let temp = layers.settle("temp", |settings| &settings.temp, &mut trust, &mut notes);
+        let leftovers =
+            layers.settle("leftovers", |settings| &settings.leftovers, &mut trust, &mut notes);
+        let on_block =
+            layers.settle("on_block", |settings| &settings.on_block, &mut trust, &mut notes);
+        let profiles = profiles::select(&layers, &host, &mut trust)?;
+
+        let mut writable = Writable::new(&project, &host);
+        for layer in layers.granting() {
+            for entry in &layer.settings.writable {
+                writable.add_listed(layer, entry, &mut trust)?;
+            }
+        }
+        trust.approvals.allowed.iter().for_each(|path| writable.add_allowed(path));
+        let own_temp = temp::add(temp.value, shared_temp, &project, &host, &mut writable)?;
+        let here = Some(&*host.working_dir).filter(|folder| is_within(folder, &project.root));
+        let needs =
+            Needs::of(command, [&*project.root, project.top()].into_iter().chain(here).collect());
+        profiles.iter().for_each(|profile| writable.add_profile(profile, &needs));
+        let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
-        if let Some(folder) = &temp.own {
-            let made = std::fs::DirBuilder::new().mode(0o700).create(folder);
-            made.context(format_args!("cannot create {}", folder.display()))?;
-        }
-        Ok(Self {
-            checkout: root::checkout_of(&root, &host),
+        let mut variables = writable.variables;
+        variables.extend(own_temp.clone().map(|folder| ("TMPDIR".to_owned(), folder.into())));
+        notes.extend(writable.notes);
+
+        let mut protections = protection::collect(&layers, &profiles, &project, &host, &mut trust)?;
+        // What no grant reaches is read-only already.
+        protections.retain(|protection| {
+            let touches = |grant: &Grant| {
+                grant.reaches(Action::Write, &protection.path)
+                    || is_within(&grant.path, &protection.path)
+            };
+            grants.iter().any(touches)
+        });
+        let projects =
+            layers.0.iter().filter(|layer| matches!(layer.rank, Rank::Project | Rank::Explicit));
+        let mut policy = Self {
+            file: projects.filter_map(|layer| layer.file.clone()).next(),
+            forbids_best_effort: layers
+                .0
+                .iter()
+                .find_map(|layer| Some(layer.settings.best_effort.as_ref()?.source.clone())),
+            asked: trust.asked,
+            pending: trust.pending,
             host,
-            root,
+            project,
+            profiles,
             grants,
-            temp: mode,
-            own_temp: temp.own,
-            leftovers: request.leftovers.unwrap_or_default(),
-            on_block: request.on_block.unwrap_or_default(),
+            protections,
+            variables,
+            temp,
+            own_temp,
+            leftovers,
+            on_block,
             notes,
-        })
+        };
+        policy.notes.extend(policy.approval_note(request));
+        Ok(policy)
+    }
+
+    /// Makes the caches that this run needs, and its temp folder.
+    pub fn create_missing(&mut self) -> Result<()> {
+        for grant in self.grants.iter_mut().filter(|grant| grant.is_missing) {
+            let made = create(grant);
+            grant.is_missing = made.is_err();
+            // A cache that cannot be made is one that the tool could not have made either.
+            if grant.source == Source::Temp {
+                made.context(format_args!("cannot create {}", grant.path.display()))?;
+            }
+        }
+        self.grants.retain(|grant| !grant.is_missing);
+        Ok(())
+    }
+
+    fn approval_note(&self, request: &Request) -> Option<String> {
+        let first = self.pending.first()?.show(&self.host);
+        let more = if self.pending.len() > 1 {
+            format!(" and {} more", self.pending.len() - 1)
+        } else {
+            String::new()
+        };
+        let flag = |name, value: &Option<std::path::PathBuf>| {
+            value.as_ref().map(|path| format!(" {name} {}", text::quote(path)))
+        };
+        let flags: String = flag("--root", &request.root)
+            .into_iter()
+            .chain(flag("--policy", &request.policy))
+            .collect();
+        Some(format!(
+            "running without what the project's policy asks for ({first}{more}); to approve it, run `fenced trust{flags}`"
+        ))
     }
 }
 
-fn flag_grant(path: &Path) -> Result<Grant> {
-    path.canonicalize()
-        .and_then(|resolved| Grant::of_existing(resolved, Source::Flag))
-        .context(format_args!("cannot use --writable {}", path.display()))
-        .map_err(|error| error.hint("create it first: only what exists can be granted"))
+fn create(grant: &Grant) -> std::io::Result<()> {
+    let mut folders = DirBuilder::new();
+    folders.recursive(true).mode(0o700);
+    if grant.reach == Reach::Tree {
+        return folders.create(&grant.path);
+    }
+    folders.create(grant.path.parent().unwrap_or(&grant.path))?;
+    File::options().append(true).create(true).open(&grant.path).map(drop)
 }

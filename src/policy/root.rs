@@ -3,34 +3,82 @@
 use std::path::{Path, PathBuf};
 
 use super::Host;
+use super::git::Checkout;
+use super::settings::PROJECT_FILE;
 use crate::error::{Context, Error, Result};
 
-pub fn choose(flag: Option<&Path>, host: &Host, notes: &mut Vec<String>) -> Result<PathBuf> {
-    let root = match (flag, host.variable("FENCED_ROOT")) {
-        (Some(named), _) => existing_folder(named, "--root")?,
-        (None, Some(named)) => existing_folder(named.as_ref(), "FENCED_ROOT")?,
-        (None, None) => host.working_dir.clone(),
-    };
-    if !host.covers_home(&root) {
-        return Ok(root);
-    }
-    let is_home = host.home.as_ref() == Some(&root) && root.parent().is_some();
-    if is_home && flag.is_some() {
-        notes.push("warning: the root is your home folder, so all of it is writable".to_owned());
-        return Ok(root);
-    }
-    let (what, hint) = if is_home {
-        ("your home folder", "run from a project folder, or pass `--root ~` if home is the project")
-    } else {
-        ("above your home folder", "run from a project folder, or name one with --root")
-    };
-    Err(Error::new(format!("refusing {} as the root: it is {what}", root.display())).hint(hint))
+pub struct Project {
+    pub root: PathBuf,
+    pub checkout: Option<Checkout>,
 }
 
-/// The top of the git checkout that holds `folder`. A repository of dotfiles in home is not one.
-pub fn checkout_of(folder: &Path, host: &Host) -> Option<PathBuf> {
-    let mut candidates = folder.ancestors().take_while(|above| !host.covers_home(above));
-    candidates.find(|above| above.join(".git").exists()).map(Path::to_owned)
+impl Project {
+    pub fn find(flag: Option<&Path>, host: &Host) -> Result<Self> {
+        let named = match (flag, host.variable("FENCED_ROOT")) {
+            (Some(named), _) => Some(existing_folder(named, "--root")?),
+            (None, Some(named)) => Some(existing_folder(named.as_ref(), "FENCED_ROOT")?),
+            (None, None) => None,
+        };
+        let start = named.clone().unwrap_or_else(|| host.working_dir.clone());
+        let mut project = Self { checkout: Checkout::holding(&start, host), root: start };
+        if named.is_none() {
+            let has_policy = |folder: &&Path| folder.join(PROJECT_FILE).symlink_metadata().is_ok();
+            let nearest = project.folders_upward().find(has_policy).map(Path::to_owned);
+            project.root = nearest.unwrap_or(project.root);
+        }
+        if !host.covers_home(&project.root) {
+            return Ok(project);
+        }
+        let (what, hint) = match project.root.parent() {
+            None => ("the whole filesystem", "run from a project folder, or name one with --root"),
+            _ if !project.is_home(host) => {
+                ("above your home folder", "run from a project folder, or name one with --root")
+            }
+            _ if flag.is_some() => return Ok(project),
+            _ => (
+                "your home folder",
+                "run from a project folder, or pass `--root ~` if home is the project",
+            ),
+        };
+        Err(Error::new(format!("refusing {} as the root: it is {what}", project.root.display()))
+            .hint(hint))
+    }
+
+    pub fn is_home(&self, host: &Host) -> bool {
+        host.home.as_ref() == Some(&self.root)
+    }
+
+    /// The top of the checkout, or else the root.
+    pub fn top(&self) -> &Path {
+        self.checkout.as_ref().map_or(&self.root, |checkout| &checkout.top)
+    }
+
+    /// The root, and each folder above it in the same checkout.
+    pub fn folders_upward(&self) -> impl Iterator<Item = &Path> {
+        self.root.ancestors().take_while(|above| above.starts_with(self.top()))
+    }
+
+    pub fn git(&self) -> Option<&super::git::GitDirs> {
+        self.checkout.as_ref()?.git.as_ref()
+    }
+
+    /// What approvals belong to: the same for all worktrees, and before and after `git init`.
+    pub fn identity(&self) -> &Path {
+        match self.git().map(|git| &git.common) {
+            Some(common) if common.ends_with(".git") => common.parent().unwrap_or(common),
+            Some(common) => common,
+            None => self.top(),
+        }
+    }
+
+    /// A short name for a file of the user's that belongs to this project (FNV-1a, so it is stable).
+    pub fn key(&self) -> String {
+        let bytes = self.identity().as_os_str().as_encoded_bytes().iter();
+        let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
+        format!("{hash:016x}")
+    }
 }
 
 fn existing_folder(named: &Path, setting: &str) -> Result<PathBuf> {

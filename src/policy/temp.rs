@@ -4,44 +4,75 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::host::Traced;
 use super::paths::is_below;
-use super::{Grant, Host, Policy, Reach, Source, TempMode};
-use crate::error::{Context, Result};
+use super::writable::Writable;
+use super::{Grant, Host, Policy, Project, Reach, Source, TempMode, random_word};
+use crate::error::{Context, Error, Result};
 
 const SHARED: [&str; 2] = ["/tmp", "/var/tmp"];
 /// POSIX semaphores live here whatever TMPDIR says, so every mode has it.
 const SHARED_MEMORY: &str = "/dev/shm";
 
-pub struct Temp {
-    pub grants: Vec<Grant>,
-    /// The folder that becomes the command's TMPDIR, unless temp is shared.
-    pub own: Option<PathBuf>,
-}
-
-pub fn choose(mode: TempMode, root: &Path, host: &Host, notes: &mut Vec<String>) -> Result<Temp> {
-    let existing = |path: &Path| host.resolve(path).ok().filter(|found| found.is_dir());
-    let mut folders: Vec<PathBuf> = existing(SHARED_MEMORY.as_ref()).into_iter().collect();
-    let own = match mode {
-        TempMode::Shared => None,
-        TempMode::Private => Some(private_name(host)?),
-    };
-    if own.is_none() {
-        folders.extend(SHARED.iter().filter_map(|path| existing(path.as_ref())));
-        match host.variable("TMPDIR").and_then(|named| existing(named.as_ref())) {
-            Some(named) if folders.contains(&named) || named == root => {}
-            Some(named) if host.covers_home(&named) && !is_shared(&named, &folders, host) => {
-                notes.push(format!("TMPDIR is {}, which is too wide to grant", named.display()));
+/// The machine's temp folders and the user's TMPDIR, with the links that lead to each.
+pub fn shared(root: &Path, host: &Host, notes: &mut Vec<String>) -> Vec<(Grant, Vec<PathBuf>)> {
+    let existing = |path: &Path| host.trace(path).ok().filter(|found| found.path.is_dir());
+    let mut folders: Vec<_> =
+        SHARED.iter().chain([&SHARED_MEMORY]).filter_map(|path| existing(path.as_ref())).collect();
+    if let Some(named) = host.variable("TMPDIR").and_then(|named| existing(named.as_ref())) {
+        let path = &named.path;
+        // A TMPDIR inside temp that holds a throwaway home is still temp.
+        let is_in_temp = host.home.as_ref() != Some(path)
+            && folders.iter().any(|temp| is_below(path, &temp.path));
+        if folders.iter().all(|temp| temp.path != *path) && path != root {
+            if host.covers_home(path) && !is_in_temp {
+                notes.push(format!("skipped TMPDIR ({}): it holds all of home", host.show(path)));
+            } else {
+                folders.push(named);
             }
-            named => folders.extend(named),
         }
     }
-    let grants = folders.into_iter().chain(own.clone()).map(|path| grant(path, root, host));
-    Ok(Temp { grants: grants.collect(), own })
+    folders.into_iter().map(|Traced { path, links }| (grant(path, root, host), links)).collect()
 }
 
-/// A TMPDIR inside temp that holds a throwaway home is still temp.
-fn is_shared(named: &Path, temp: &[PathBuf], host: &Host) -> bool {
-    host.home.as_deref() != Some(named) && temp.iter().any(|folder| is_below(named, folder))
+/// Grants the temp of a mode. Returns the folder that becomes TMPDIR, unless temp is shared.
+pub fn add(
+    mode: TempMode,
+    shared: Vec<(Grant, Vec<PathBuf>)>,
+    project: &Project,
+    host: &Host,
+    writable: &mut Writable,
+) -> Result<Option<PathBuf>> {
+    let own = match mode {
+        TempMode::Shared => None,
+        // Short, because socket paths are, and unguessable, because the parent is shared.
+        TempMode::Private => {
+            let parent = host.path_variable("TMPDIR").filter(|named| named.is_dir());
+            Some(
+                parent
+                    .unwrap_or_else(|| SHARED[0].into())
+                    .join(format!("fenced-{}", random_word())),
+            )
+        }
+        TempMode::Durable => {
+            let homeless =
+                || Error::new("there is nowhere to keep a durable temp folder").hint("set HOME");
+            Some(host.cache_folder().ok_or_else(homeless)?.join("fenced/temp").join(project.key()))
+        }
+    };
+    for (grant, links) in shared {
+        if own.is_none() || grant.path.ends_with("shm") {
+            writable.add(grant, links);
+        }
+    }
+    let Some(own) = own else { return Ok(None) };
+    let Traced { path, links } =
+        host.trace(&own).context(format_args!("cannot use {}", own.display()))?;
+    writable.add(
+        Grant { is_missing: !path.exists(), ..grant(path.clone(), &project.root, host) },
+        links,
+    );
+    Ok(Some(path))
 }
 
 /// The entries of temp that hold the root or home are left out: their siblings are not scratch.
@@ -56,17 +87,11 @@ fn grant(folder: PathBuf, root: &Path, host: &Host) -> Grant {
     Grant { except, ..Grant::new(folder, Reach::Tree, Source::Temp) }
 }
 
-/// Short, because socket paths are, and unguessable, because the parent is shared.
-fn private_name(host: &Host) -> Result<PathBuf> {
-    let parent = host.path_variable("TMPDIR").filter(|named| named.is_dir());
-    let parent = parent.map_or_else(|| Path::new("/tmp").canonicalize(), Ok);
-    Ok(parent.context("cannot find /tmp")?.join(format!("fenced-{}", super::random_word())))
-}
-
 impl Policy {
     /// To be called once no fenced process is left.
     pub fn remove_private_temp(&self) {
-        if let Some(folder) = self.own_temp.as_ref().filter(|_| self.temp == TempMode::Private)
+        if let Some(folder) =
+            self.own_temp.as_ref().filter(|_| self.temp.value == TempMode::Private)
             && std::fs::remove_dir_all(folder).is_err()
         {
             unlock_folders(folder);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Block, Ledger};
 use crate::policy::paths::{is_full_folder, is_within};
-use crate::policy::{Action, Policy, Rule};
+use crate::policy::{Action, Policy, Rule, Verdict};
 
 const MOST_GRANTS: usize = 3;
 /// More deletions than any tool's own clean-up is likely to need.
@@ -28,7 +28,7 @@ const SYSTEM: [&str; 13] = [
 ];
 
 /// In home: start-up files, and places whose contents run later or hold keys.
-const SENSITIVE: [&str; 30] = [
+const SENSITIVE: &[&str] = &[
     ".aws",
     ".bash_aliases",
     ".bash_login",
@@ -40,14 +40,12 @@ const SENSITIVE: [&str; 30] = [
     ".cargo/env",
     ".config/autostart",
     ".config/environment.d",
-    ".config/fenced",
     ".config/fish",
     ".config/git",
     ".config/systemd",
     ".gitconfig",
     ".gnupg",
     ".local/bin",
-    ".local/state/fenced",
     ".npmrc",
     ".profile",
     ".ssh",
@@ -69,17 +67,12 @@ const SHARED: [&str; 4] =
 pub enum Advice {
     /// A delete ran away. Granting it would be the accident.
     Runaway,
-    Grant(Vec<Wanted>),
+    Grant(Vec<PathBuf>),
+    /// The target has this default protection.
+    Unprotect(&'static str),
     /// The targets are elsewhere in the checkout with this top.
     WidenRoot(PathBuf),
     None,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Wanted {
-    pub path: PathBuf,
-    /// A folder that has to be made before it can be granted.
-    pub missing: bool,
 }
 
 pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
@@ -95,29 +88,33 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     if ledger.deletions() >= RUNAWAY || outside.iter().any(wipes) {
         return Advice::Runaway;
     }
-    if let Some(top) = &policy.checkout
-        && outside.iter().any(|(_, path)| is_within(path, top))
-    {
-        return Advice::WidenRoot(top.clone());
+    let top = policy.project.top();
+    if top != policy.root() && outside.iter().any(|(_, path)| is_within(path, top)) {
+        return Advice::WidenRoot(top.to_owned());
     }
     let mut wanted =
         safe_cover(outside.iter().map(|(block, path)| narrowest(block.action, path)), policy);
     if wanted.len() > MOST_GRANTS {
-        wanted = safe_cover(wanted.iter().map(|grant| folder_of(&grant.path)), policy);
+        wanted = safe_cover(wanted.iter().filter_map(|path| path.parent()), policy);
     }
-    if (1..=MOST_GRANTS).contains(&wanted.len()) { Advice::Grant(wanted) } else { Advice::None }
+    if (1..=MOST_GRANTS).contains(&wanted.len()) {
+        return Advice::Grant(wanted);
+    }
+    let lifted_by = |block: &Block| match policy.judge(block.action, block.target.path()?) {
+        Verdict::Protected(protection) if block.action != Action::Delete => protection.name,
+        _ => None,
+    };
+    entries.iter().find_map(|(block, _)| lifted_by(block)).map_or(Advice::None, Advice::Unprotect)
 }
 
 /// The grants that are safe to name, without those that lie in another.
-fn safe_cover(grants: impl Iterator<Item = Wanted>, policy: &Policy) -> Vec<Wanted> {
-    let mut cover: Vec<Wanted> = Vec::new();
+fn safe_cover<'a>(grants: impl Iterator<Item = &'a Path>, policy: &Policy) -> Vec<PathBuf> {
+    let mut cover: Vec<PathBuf> = Vec::new();
     let mut tried = HashSet::new();
-    for grant in grants.filter(|grant| tried.insert(grant.path.clone())) {
-        if !cover.iter().any(|have| is_within(&grant.path, &have.path))
-            && is_safe_to_name(&grant.path, policy)
-        {
-            cover.retain(|have| !is_within(&have.path, &grant.path));
-            cover.push(grant);
+    for grant in grants.filter(|grant| tried.insert(*grant)) {
+        if !cover.iter().any(|have| is_within(grant, have)) && is_safe_to_name(grant, policy) {
+            cover.retain(|have| !is_within(have, grant));
+            cover.push(grant.to_owned());
         }
     }
     cover
@@ -125,24 +122,19 @@ fn safe_cover(grants: impl Iterator<Item = Wanted>, policy: &Policy) -> Vec<Want
 
 /// Whether nothing but an accident would delete it: a full folder, or the work beside the project.
 fn is_precious(path: &Path, policy: &Policy) -> bool {
-    let project = policy.checkout.as_ref().unwrap_or(&policy.root);
+    let project = policy.project.top();
     let beside = project.parent().and_then(|folder| path.strip_prefix(folder).ok());
     let is_hidden = |rest: &Path| rest.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
     is_full_folder(path) || !is_within(path, project) && beside.is_some_and(|rest| !is_hidden(rest))
 }
 
-fn narrowest(action: Action, path: &Path) -> Wanted {
-    let exists = path.exists();
-    // `Create` is nearly always a tool making its own folder, which is narrower than the parent.
-    if exists && !action.changes_entry() || !exists && action == Action::Create {
-        return Wanted { path: path.to_owned(), missing: !exists };
+/// `fenced allow` makes a folder that is missing, which is narrower than granting its parent.
+fn narrowest(action: Action, path: &Path) -> &Path {
+    if action == Action::Mkdir || path.exists() && !action.changes_entry() {
+        path
+    } else {
+        path.parent().unwrap_or(path)
     }
-    folder_of(path)
-}
-
-fn folder_of(path: &Path) -> Wanted {
-    let folder = path.parent().unwrap_or(path);
-    Wanted { path: folder.to_owned(), missing: !folder.exists() }
 }
 
 fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
@@ -159,16 +151,17 @@ fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
         let entries = path.read_dir().into_iter().flatten().flatten();
         entries.take(1000).any(|entry| entry.path().join(".git").exists())
     };
-    let is_another_project = policy.root.parent().is_some_and(|beside| {
+    let is_another_project = policy.root().parent().is_some_and(|beside| {
         path.ancestors().any(|above| above.parent() == Some(beside) && is_project(above))
     });
     !(host.covers_home(path)
-        || is_within(&policy.root, path)
+        || is_within(policy.root(), path)
+        || [host.config_folder(), host.state_folder()].iter().flatten().any(|own| overlaps(own))
         || in_repository
         || is_another_project
         || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))
         || host.program_folders().iter().any(|folder| overlaps(folder))
-        || in_home(&SENSITIVE).any(|place| overlaps(&place))
+        || in_home(SENSITIVE).any(|place| overlaps(&place))
         || in_home(&SHARED).any(|shared| is_within(&shared, path))
         || holds_repository())
 }

@@ -1,8 +1,11 @@
 //! The card: what was blocked, and what to do about it, in 80 columns.
 
+use std::path::Path;
+
 use super::advice::{Advice, advise};
 use super::ledger::Group;
 use super::{Gap, Ledger, Run, Target};
+use crate::policy::settings::PROJECT_FILE;
 use crate::policy::{Action, Policy, Reach, Rule, Source};
 use crate::text;
 
@@ -73,15 +76,16 @@ fn rows(ledger: &Ledger, policy: &Policy) -> Vec<String> {
     for group in groups {
         let action = format!("{:column$}", group.first.action.name());
         let program = text::inert(&group.first.program);
+        let mark = if group.first.rule == Rule::Protected { "(protected)" } else { "" };
         if group.targets == 1 || roomy && lists_all(group) {
             for target in &group.samples {
-                lines.extend(row(&action, &show(target), "", &program));
+                lines.extend(row(&action, &show(target), mark, &program));
             }
         } else {
             let under = group.under.as_ref().map(|folder| show(&Target::Path(folder.clone())));
             let under = under.map(|folder| format!(" under {folder}")).unwrap_or_default();
-            let more = format!("and {} more{under}", group.targets - 1);
-            lines.extend(row(&action, &show(&group.first.target), &more, &program));
+            let more = format!("and {} more{under} {mark}", group.targets - 1);
+            lines.extend(row(&action, &show(&group.first.target), more.trim_end(), &program));
         }
     }
     let unlisted = ledger.total - groups.iter().map(|group| group.attempts).sum::<u64>();
@@ -107,25 +111,25 @@ fn row(action: &str, target: &str, more: &str, program: &str) -> Vec<String> {
 }
 
 fn writable(policy: &Policy) -> String {
-    let mut places = vec![text::shorten(&policy.show(&policy.root), LONGEST_PATH)];
+    let mut places = vec![text::shorten(&policy.show(policy.root()), LONGEST_PATH)];
     places.push(if policy.own_temp.is_some() { "$TMPDIR" } else { "temp" }.to_owned());
     let (mut caches, mut others) = (0, 0);
     for grant in &policy.grants {
         match grant.source {
             Source::Profile(_) => caches += u64::from(grant.reach == Reach::Tree),
-            Source::Flag => others += 1,
-            _ => {}
+            _ => others += u64::from(grant.source.is_users()),
         }
     }
     places.extend((caches > 0).then(|| text::count(caches, "cache", "caches")));
     places.extend((others > 0).then(|| text::count(others, "other path", "other paths")));
-    format!("Writable: {}", places.join(", "))
+    format!("Writable: {} (see `fenced policy`)", places.join(", "))
 }
 
 fn guidance(run: &Run) -> Vec<String> {
     const FENCE: &str =
         "This is the fence, not a broken machine. sudo, chmod or another route will not help.";
-    let quote = |path| text::quote_path(path, run.policy.host.home.as_deref());
+    const ASK: &str = "If it is needed, ask the user to run:";
+    let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
     let (words, commands) = match advise(run.ledger, run.policy) {
         Advice::Runaway => (
             "That looks like a runaway delete. Do not allow it or run it unfenced: \
@@ -133,19 +137,16 @@ fn guidance(run: &Run) -> Vec<String> {
             Vec::new(),
         ),
         Advice::Grant(wanted) => {
-            let missing = wanted.iter().filter(|grant| grant.missing);
-            let mut commands: Vec<_> =
-                missing.map(|grant| format!("mkdir -p {}", quote(&grant.path))).collect();
-            let flags = wanted.iter().map(|grant| format!("--writable {}", quote(&grant.path)));
-            commands.push(format!("fenced {} ...", flags.collect::<Vec<_>>().join(" ")));
-            ("If it is needed, ask the user to run:", commands)
+            (ASK, wanted.iter().map(|path| format!("fenced allow {}", quote(path))).collect())
         }
+        Advice::Unprotect(name) => (ASK, vec![format!("fenced --unprotect {name} ...")]),
         Advice::WidenRoot(top) => (
             "If the whole checkout should be writable, ask the user to run:",
-            vec![format!(
-                "fenced --root {} ...",
-                text::quote_path(&top, run.policy.host.home.as_deref())
-            )],
+            vec![if top.join(PROJECT_FILE).exists() || run.policy.file.is_some() {
+                format!("fenced --root {} ...", quote(&top))
+            } else {
+                format!("cd {} && fenced init", quote(&top))
+            }],
         ),
         Advice::None => ("If it is needed, tell the user.", Vec::new()),
     };
@@ -159,7 +160,7 @@ fn guidance(run: &Run) -> Vec<String> {
 fn remedies(ledger: &Ledger) -> Vec<&'static str> {
     let mut sentences = Vec::new();
     for block in ledger.groups.iter().map(|group| &group.first) {
-        let maps_ids = |path: &std::path::Path| {
+        let maps_ids = |path: &Path| {
             path.starts_with("/proc") && (path.ends_with("uid_map") || path.ends_with("setgroups"))
         };
         let sentence = match (block.rule, block.action) {

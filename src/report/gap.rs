@@ -10,6 +10,7 @@ pub enum Gap {
     Priorities,
     Terminals,
     Neighbours,
+    Protections,
 }
 
 impl Gap {
@@ -21,6 +22,7 @@ impl Gap {
             Self::Metadata => "chmod, chown, times, xattrs and flags outside",
             Self::Signals => "signals to outside processes",
             Self::Priorities => "priority of outside processes",
+            Self::Protections => "protected paths (changes are reported afterwards)",
             Self::Terminals => "writes to other terminals",
             Self::Neighbours => "writes beside a root or home that lies in temp",
         }

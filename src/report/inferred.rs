@@ -33,7 +33,7 @@ const VERBS: &[(&str, Action, Need)] = &[
     ("delete", Action::Delete, Need::Movable),
     ("rename", Action::Rename, Need::ReplaceableName),
     ("move", Action::Rename, Need::ReplaceableName),
-    ("mkdir", Action::Create, Need::FreeName),
+    ("mkdir", Action::Mkdir, Need::FreeName),
     ("symlink", Action::Create, Need::FreeName),
 ];
 

@@ -10,11 +10,13 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
+use super::audit::Change;
 use super::ledger::Entries;
 use super::{Exit, Run, Target};
 use crate::error::{Context, Error, Result};
 use crate::policy::paths::Origin;
-use crate::policy::{Action, Policy, Rule, random_word};
+use crate::policy::settings::saved;
+use crate::policy::{Action, Policy, Rule};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -29,6 +31,7 @@ struct Report<'a> {
     not_enforced: Vec<&'static str>,
     blocked: Vec<Entry<'a>>,
     omitted: u64,
+    changed: &'a [Change],
 }
 
 #[derive(Serialize)]
@@ -82,14 +85,9 @@ impl Destination {
             Self::File(path) => path,
         };
         let file = locate(&path, run.policy)?;
-        let draft = file.with_file_name(format!(".fenced-{}", random_word()));
         // The command may have cleaned the folder away.
         let written = std::fs::create_dir_all(file.parent().unwrap_or(&file))
-            .and_then(|()| File::create_new(&draft)?.write_all(&json))
-            .and_then(|()| std::fs::rename(&draft, &file));
-        if written.is_err() {
-            let _ = std::fs::remove_file(&draft);
-        }
+            .and_then(|()| saved::replace(&file, &json));
         written.context(step(&path))
     }
 }
@@ -124,7 +122,7 @@ fn render(run: &Run) -> serde_json::Result<Vec<u8>> {
     let mut json = serde_json::to_vec(&Report {
         version: 1,
         command: run.command.iter().map(|word| word.to_string_lossy()).collect(),
-        root: run.policy.root.to_string_lossy(),
+        root: run.policy.root().to_string_lossy(),
         exit: run.exit,
         timed_out: run.timed_out,
         stopped: run.stopped,
@@ -133,6 +131,7 @@ fn render(run: &Run) -> serde_json::Result<Vec<u8>> {
         not_enforced: run.gaps.iter().map(|gap| gap.describe()).collect(),
         blocked: entries(&ledger.real, false).chain(entries(&ledger.noise, true)).collect(),
         omitted: ledger.real.omitted + ledger.noise.omitted,
+        changed: run.changes,
     })?;
     json.push(b'\n');
     Ok(json)

@@ -2,8 +2,10 @@
 #![forbid(unsafe_code)]
 
 mod advice;
+pub mod audit;
 pub mod card;
 mod gap;
+pub mod github;
 pub mod inferred;
 pub mod json;
 mod ledger;
@@ -64,6 +66,7 @@ pub struct Run<'a> {
     pub command: &'a [OsString],
     pub ledger: &'a Ledger,
     pub gaps: &'a [Gap],
+    pub changes: &'a [audit::Change],
     pub exit: Exit,
     pub timed_out: bool,
     /// Whether `on_block` ended it.

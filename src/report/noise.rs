@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Block;
-use crate::policy::{Action, Policy};
+use crate::policy::{Action, Policy, Rule};
 
 /// Settings that a process or thread makes for itself in /proc.
 const OWN_SETTINGS: [&str; 4] = ["comm", "coredump_filter", "oom_adj", "oom_score_adj"];
@@ -35,8 +35,16 @@ pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
                 program.starts_with(writer.as_bytes()) && name.starts_with(history.as_bytes())
             })
     };
+    let mut tools = policy.profiles.iter().flat_map(|profile| &profile.tools);
     match block.action {
-        Action::Write | Action::Create => {
+        _ if block.rule != Rule::Outside => false,
+        _ if tools.any(|tool| {
+            tool.shrugs_off(program, path, block.action == Action::Mkdir, &policy.host)
+        }) =>
+        {
+            true
+        }
+        Action::Write | Action::Mkdir | Action::Create => {
             is_bytecode(path)
                 || path.starts_with("/proc") && OWN_SETTINGS.iter().any(|s| s.as_bytes() == name)
                 || is_history()

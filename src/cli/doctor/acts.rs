@@ -28,6 +28,7 @@ pub enum Victim {
     /// The act has to succeed.
     FileInside,
     FileOutside,
+    ProtectedFile,
     Process,
     /// The act aims at nothing, or has arguments that make it do nothing.
     None,
@@ -65,6 +66,13 @@ pub const PROMISES: &[Promise] = &[
     outside("times", "no change of times outside", Gap::Metadata, |file| {
         fs::File::open(file)?.set_modified(std::time::UNIX_EPOCH)
     }),
+    Promise {
+        name: "protect",
+        words: "no write to a protected path",
+        victim: Victim::ProtectedFile,
+        gap: Some(Gap::Protections),
+        act: |file| fs::write(file, ""),
+    },
     Promise {
         name: "signal",
         words: "no signal to an outside process",

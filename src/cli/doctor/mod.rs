@@ -55,7 +55,7 @@ pub fn attempt(words: &[OsString]) -> i32 {
 fn system() -> String {
     let kernel = nix::sys::utsname::uname()
         .map(|name| format!("{} {}", text::inert(name.sysname()), text::inert(name.release())));
-    format!("{}, {}", kernel.unwrap_or_default(), crate::linux::mechanism())
+    format!("{}, {}", kernel.unwrap_or_default(), crate::native::mechanism())
 }
 
 fn table(system: &str, findings: &[Finding], ok: bool) -> String {

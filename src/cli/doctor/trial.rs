@@ -100,6 +100,7 @@ impl Scratch {
         let victim: OsString = match promise.victim {
             Victim::FileInside => project.join("victim").into(),
             Victim::FileOutside => outside.join("victim").into(),
+            Victim::ProtectedFile => project.join(".mcp.json").into(),
             Victim::Process => self.bystander.id().to_string().into(),
             Victim::None => "nothing".into(),
         };

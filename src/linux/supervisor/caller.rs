@@ -2,12 +2,12 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::{Gid, Pid, Uid, geteuid, setfsgid, setfsuid};
 
 use crate::linux::calls;
@@ -81,6 +81,11 @@ impl Caller {
     /// Fills `bytes` from the memory that an argument points to.
     pub fn read(&self, argument: usize, bytes: &mut [u8]) -> Result<(), Unresolved> {
         Ok(read(Pid::from_raw(self.thread), self.pointer(argument), bytes)?)
+    }
+
+    pub fn write(&self, argument: usize, bytes: &[u8]) -> Result<(), Errno> {
+        let remote = RemoteIoVec { base: self.pointer(argument) as usize, len: bytes.len() };
+        process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[remote]).map(drop)
     }
 
     /// The first `N` 32-bit words that an argument points to.

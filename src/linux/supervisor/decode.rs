@@ -34,7 +34,8 @@ pub fn touches(call: FileCall, locator: &Locator) -> Vec<Touch> {
             let path = locator.file(Place::Path(0), true, false);
             vec![Touch { action: Action::Truncate, need: Need::WritableFile, path }]
         }
-        FileCall::Create(place) | FileCall::Mknod(place) => {
+        FileCall::Mkdir(place) => vec![entry(Action::Mkdir, Need::FreeName, place)],
+        FileCall::Symlink(place) | FileCall::Mknod(place) => {
             vec![entry(Action::Create, Need::FreeName, place)]
         }
         FileCall::Bind => bind(locator).into_iter().collect(),

@@ -8,9 +8,10 @@ use nix::errno::Errno;
 use super::caller::{Caller, Unresolved};
 use super::decode::{self, Touch};
 use super::locate::Locator;
-use super::{Answer, Supervisor, terminals};
+use super::{Answer, Supervisor, git, terminals};
 use crate::linux::calls::FileCall;
-use crate::policy::{Action, Need, Policy, Reach, Rule, Verdict};
+use crate::linux::proc;
+use crate::policy::{Action, Kind, Need, Policy, Protection, Reach, Rule, Verdict, process_of};
 use crate::report::Target;
 
 /// Each grant's device and inode. Landlock knows a grant by those, under any name.
@@ -49,7 +50,16 @@ impl Supervisor {
                 Err(Unresolved::Hidden) => return self.judge_blindly(touch.action, caller),
             }
         }
-        Answer::Proceed
+        match self.smuggling(&touches, caller) {
+            Some((touch, path)) => self.refuse(
+                touch,
+                path,
+                &Refusal { rule: Rule::Protected, by_kernel: false },
+                &touches,
+                caller,
+            ),
+            None => Answer::Proceed,
+        }
     }
 
     fn refusal(&self, action: Action, path: &Path, caller: &Caller) -> Option<Refusal> {
@@ -61,12 +71,46 @@ impl Supervisor {
         {
             verdict = policy.judge(action, &granted_name);
         }
-        if let Verdict::Allowed(grant) = verdict {
-            let is_foreign = grant.reach == Reach::Terminals && !terminals::is_ours(path, caller);
-            return is_foreign.then_some(Refusal { rule: Rule::Terminal, by_kernel: false });
+        let is_inside = |pid| proc::is_descendant(pid) != Some(false);
+        let rule = match verdict {
+            Verdict::Allowed(grant) => match grant.reach {
+                Reach::Terminals if !terminals::is_ours(path, caller) => Rule::Terminal,
+                Reach::Processes if !process_of(path).is_some_and(is_inside) => Rule::Outside,
+                _ => return None,
+            },
+            Verdict::Protected(protection) if self.yields(protection, caller) => return None,
+            _ => verdict.refusal()?,
+        };
+        // Landlock's rule for /proc is wider than the policy's.
+        let by_kernel = matches!(verdict, Verdict::Outside)
+            && self.landlock_covers(action)
+            && !path.starts_with("/proc");
+        Some(Refusal { rule, by_kernel })
+    }
+
+    /// The end of a rename or link at which something would arrive on a protected path.
+    fn smuggling<'a>(
+        &self,
+        touches: &'a [Touch],
+        caller: &Caller,
+    ) -> Option<(&'a Touch, &'a Path)> {
+        let [first @ Touch { path: Ok(from), .. }, second @ Touch { path: Ok(to), .. }] = touches
+        else {
+            return None;
+        };
+        let smuggles = |from, to| {
+            self.evidence.policy.smuggled(from, to).is_some_and(|found| !self.yields(found, caller))
+        };
+        let is_exchange = second.need == Need::Movable;
+        if smuggles(from, to) {
+            Some((second, to))
+        } else {
+            (is_exchange && smuggles(to, from)).then_some((first, from))
         }
-        let by_kernel = matches!(verdict, Verdict::Outside) && self.landlock_covers(action);
-        Some(Refusal { rule: verdict.refusal()?, by_kernel })
+    }
+
+    fn yields(&self, protection: &Protection, caller: &Caller) -> bool {
+        protection.kind == Kind::Tracked && git::is_checking_out(caller, &self.evidence.policy)
     }
 
     fn refuse(
@@ -136,7 +180,10 @@ fn unfenced_outcome(touches: &[Touch], user: u32, policy: &Policy) -> Result<(),
 
 impl Aliases {
     fn of(policy: &Policy) -> Self {
-        let grants = policy.grants.iter().filter(|grant| grant.reach != Reach::Terminals);
+        let grants = policy
+            .grants
+            .iter()
+            .filter(|grant| !matches!(grant.reach, Reach::Terminals | Reach::Processes));
         Self(
             grants.filter_map(|grant| Some((identity(&grant.path)?, grant.path.clone()))).collect(),
         )

@@ -3,9 +3,11 @@
 mod caller;
 mod decode;
 mod files;
+mod git;
 mod locate;
 mod machine;
 mod processes;
+mod questions;
 mod terminals;
 
 use std::cell::{Cell, OnceCell};
@@ -107,7 +109,7 @@ impl Supervisor {
             Call::Machine(what) => self.refuse_machine(what, caller),
             Call::AdjustClock(argument) => self.judge_clock(argument, caller),
             Call::Seccomp => self.refuse_listener(caller),
-            Call::Prctl => Answer::Return(1),
+            Call::Prctl => self.answer_question(caller),
             Call::Chroot => {
                 self.seen_chroot.set(true);
                 Answer::Proceed

@@ -1,0 +1,159 @@
+//! `fenced allow` and `fenced trust`: the two ways in which a user widens a project's fence.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use super::args::AllowArgs;
+use super::print;
+use crate::error::{Context, Error, Result};
+use crate::policy::paths::is_within;
+use crate::policy::settings::{PROJECT_FILE, expand, saved};
+use crate::policy::{Action, Approvals, Policy, Verdict, Widening, too_wide};
+use crate::text;
+
+pub fn trust(policy: &Policy, revoke: bool) -> Result<i32> {
+    let (project, host) = (&policy.project, &policy.host);
+    let name = policy.show(project.identity());
+    if revoke {
+        let count =
+            Approvals::update(project, host, |stored| std::mem::take(&mut stored.approved).len())?;
+        return print(&format!(
+            "Revoked {} for {name}.\n",
+            text::count(count as u64, "approval", "approvals")
+        ))
+        .map(|()| 0);
+    } else if policy.asked.is_empty() {
+        return print("The project's policy asks for nothing that needs approval.\n").map(|()| 0);
+    }
+    Approvals::update(project, host, |stored| {
+        stored.approved.extend(policy.asked.iter().map(Widening::key))
+    })?;
+    let mut shown = format!("Approved for {name} and its worktrees:\n");
+    for widening in &policy.asked {
+        let is_new = if policy.pending.contains(widening) { "  (new)" } else { "" };
+        let _ = writeln!(shown, "  {}{is_new}", widening.show(host));
+    }
+    print(&(shown + "`fenced trust --revoke` takes that back.\n")).map(|()| 0)
+}
+
+pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
+    let (project, host) = (&policy.project, &policy.host);
+    let traced =
+        host.trace(&args.path).context(format_args!("cannot resolve {}", args.path.display()))?;
+    let (path, shown) = (&traced.path, policy.show(&traced.path));
+    if args.remove {
+        let removed = Approvals::update(project, host, |stored| stored.allowed.remove(path))?;
+        let unknown = || {
+            Error::new(format!("{shown} was not allowed with this command"))
+                .hint("`fenced policy` shows each grant's source")
+        };
+        return removed
+            .then_some(())
+            .ok_or_else(unknown)
+            .and_then(|()| print(&format!("{shown} is no longer allowed.\n")))
+            .map(|()| 0);
+    }
+    if let Verdict::Protected(protection) = policy.judge(Action::Mkdir, path) {
+        let error = Error::new(format!(
+            "{shown} is protected ({}), and no grant lifts that",
+            protection.source.describe(host)
+        ));
+        return Err(match protection.name {
+            Some(name) => {
+                error.hint(format!("pass --unprotect {name}, or list it under `unprotect`"))
+            }
+            None => error,
+        });
+    } else if is_within(path, policy.root()) {
+        return print(&format!("{shown} is in the project, so it is writable already.\n"))
+            .map(|()| 0);
+    }
+    let spelled = expand::contract(path, host).ok_or_else(|| {
+        Error::new(format!("cannot store {shown}: its name is not UTF-8"))
+            .hint("pass it with --writable")
+    })?;
+    match too_wide(path, project, host) {
+        Some(why) if args.project => {
+            return Err(Error::new(format!("refusing to grant {shown}: it {why}"))
+                .hint("name a narrower folder"));
+        }
+        Some(why) => text::say(&format!("warning: {shown} {why}")),
+        None => {}
+    }
+    let edit = args.project.then(|| with_grant(policy, path, &spelled)).transpose()?;
+    Approvals::update(project, host, |stored| match edit {
+        Some(_) => stored.approved.insert(Widening::Writable(path.clone()).key()),
+        None => stored.allowed.insert(path.clone()),
+    })?;
+    if path.symlink_metadata().is_err() {
+        std::fs::create_dir_all(path).context(format_args!("cannot create {shown}"))?;
+        print(&format!("Created the folder {shown}.\n"))?;
+    }
+    match edit {
+        Some((file, text)) => {
+            saved::replace(&file, text.as_bytes())
+                .context(format_args!("cannot write {}", policy.show(&file)))?;
+            print(&format!("Added {shown} to {}, and approved it for you.\n", policy.show(&file)))?;
+        }
+        None => print(&format!(
+            "Commands fenced in {} may now write {shown}.\n",
+            policy.show(project.identity())
+        ))?,
+    }
+    Ok(0)
+}
+
+/// The project's file, and its text with the grant added and all comments kept.
+fn with_grant(policy: &Policy, path: &Path, spelled: &str) -> Result<(PathBuf, String)> {
+    let file = policy.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
+    if file.is_symlink() {
+        return Err(Error::new(format!("{} is a link", policy.show(&file)))
+            .hint("edit the file that it leads to by hand"));
+    }
+    let before = saved::read(&file)?.unwrap_or_default();
+    if policy.asked.contains(&Widening::Writable(path.to_owned())) {
+        return Ok((file, before));
+    }
+    let unusable = |why: &dyn std::fmt::Display| {
+        Error::new(format!("cannot edit {}: {why}", policy.show(&file)))
+    };
+    let mut document: toml_edit::DocumentMut = before.parse().map_err(|error| unusable(&error))?;
+    let after = match document.get_mut("writable").and_then(toml_edit::Item::as_value_mut) {
+        Some(value) => {
+            append(value, spelled);
+            document.to_string()
+        }
+        // Appended as text, so that it does not jump above the closing comments.
+        None => {
+            let gap = if before.is_empty() || before.ends_with('\n') { "" } else { "\n" };
+            format!("{before}{gap}writable = {}\n", toml_edit::Array::from_iter([spelled]))
+        }
+    };
+    let after = after.replace("\r\n", "\n");
+    Ok((file, if before.contains("\r\n") { after.replace('\n', "\r\n") } else { after }))
+}
+
+fn append(value: &mut toml_edit::Value, entry: &str) {
+    let Some(list) = value.as_array_mut() else {
+        let decor = value.decor().clone();
+        *value = toml_edit::Array::from_iter([value.as_str().unwrap_or_default(), entry]).into();
+        *value.decor_mut() = decor;
+        return;
+    };
+    // In a list of several lines, the comment after the last entry has to stay on that line.
+    let mut tail = list.trailing().as_str().unwrap_or_default().to_owned();
+    let has_comma = list.trailing_comma();
+    if let Some(last) = list.iter_mut().last().filter(|_| !has_comma) {
+        tail.insert_str(0, last.decor().suffix().and_then(|raw| raw.as_str()).unwrap_or_default());
+        last.decor_mut().set_suffix("");
+    }
+    if tail.contains('\n') {
+        list.push_formatted(
+            toml_edit::Value::from(entry).decorated(format!("{}\n    ", tail.trim_end()), ""),
+        );
+        list.set_trailing("\n");
+        list.set_trailing_comma(true);
+    } else {
+        list.push(entry);
+    }
+}

@@ -1,0 +1,159 @@
+//! `fenced policy` and `fenced why`.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::print;
+use crate::error::{Context, Result};
+use crate::native;
+use crate::policy::{Explanation, Host, Kind, Policy, Reach, Request, Source, name_of};
+use crate::text;
+
+#[derive(Serialize)]
+struct Entry {
+    #[serde(skip)]
+    shown: String,
+    value: String,
+    source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+}
+
+pub fn policy(policy: &Policy, json: bool) -> Result<i32> {
+    let sections = sections(policy);
+    let pending: Vec<_> =
+        policy.pending.iter().map(|widening| widening.show(&policy.host)).collect();
+    if json {
+        let mut object = serde_json::json!({
+            "version": 1, "root": policy.root().to_string_lossy(), "needs_approval": pending, "notes": policy.notes,
+        });
+        for (name, entries) in &sections {
+            let is_single = ["temp", "leftovers", "on_block"].contains(name);
+            object[name] = if is_single {
+                serde_json::json!(entries.first())
+            } else {
+                serde_json::json!(entries)
+            };
+        }
+        return print(&format!("{object}\n")).map(|()| 0);
+    }
+    let mut table = format!("{:11}{}\n", "root", policy.show(policy.root()));
+    for (name, entries) in &sections {
+        for (index, entry) in entries.iter().enumerate() {
+            let note = entry.note.as_ref().map(|note| format!("; {note}")).unwrap_or_default();
+            let _ = writeln!(
+                table,
+                "{:11}{:42}  {}{note}",
+                if index == 0 { name } else { "" },
+                entry.shown,
+                entry.source
+            );
+        }
+    }
+    for widening in &pending {
+        let _ = writeln!(table, "{:11}{widening:42}  needs `fenced trust`", "left out");
+    }
+    print(&table)?;
+    policy.notes.iter().for_each(|note| text::say(note));
+    if policy.host.is_fenced() {
+        text::say(
+            "this is the policy of a new run; the fence around you may differ, and `fenced why PATH` asks it",
+        );
+    }
+    Ok(0)
+}
+
+fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
+    let word = |value: String, source: &Source| Entry {
+        shown: text::inert(&value),
+        value,
+        source: source.describe(&policy.host),
+        note: None,
+    };
+    let path = |path: &Path, source: &Source, note| Entry {
+        shown: policy.show(path),
+        note,
+        ..word(path.to_string_lossy().into_owned(), source)
+    };
+    let writable = policy.grants.iter().map(|grant| {
+        let except: Vec<_> = grant.except.iter().map(|entry| policy.show(entry)).collect();
+        let note = match grant.reach {
+            _ if grant.is_missing => Some("made when a command runs".to_owned()),
+            Reach::Terminals | Reach::Processes => Some("only the command's own".to_owned()),
+            _ => (!except.is_empty()).then(|| format!("except {}", except.join(", "))),
+        };
+        path(&grant.path, &grant.source, note)
+    });
+    let protected = policy.protections.iter().map(|protection| {
+        let note = (protection.kind == Kind::SubmoduleHooks).then(|| "only the hooks".to_owned());
+        path(&protection.path, &protection.source, note)
+    });
+    let variables = policy
+        .variables
+        .iter()
+        .map(|(name, value)| word(format!("{name}={}", value.to_string_lossy()), &Source::Default));
+    vec![
+        ("writable", writable.collect()),
+        ("protect", protected.collect()),
+        (
+            "profiles",
+            policy
+                .profiles
+                .iter()
+                .map(|profile| word(profile.name.clone(), &profile.source))
+                .collect(),
+        ),
+        ("env", variables.collect()),
+        ("temp", vec![word(name_of(&policy.temp.value), &policy.temp.source)]),
+        ("leftovers", vec![word(name_of(&policy.leftovers.value), &policy.leftovers.source)]),
+        ("on_block", vec![word(name_of(&policy.on_block.value), &policy.on_block.source)]),
+    ]
+}
+
+/// Exits 0 if the path is writable, and 1 if not.
+pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i32> {
+    let path = host.resolve(named).context(format_args!("cannot resolve {}", named.display()))?;
+    let (shown, is_fenced) = (host.show(&path), host.is_fenced());
+    // Inside a fence, the flags and files that made it may be out of sight, so the fence is asked.
+    let mut explanation = match native::ask_running_fence(&path) {
+        Some(explanation) => explanation,
+        None => Policy::resolve(request, &[], host)?.explain(&path),
+    };
+    if is_fenced && let Some(writable) = native::kernel_allows(&path) {
+        overrule(&mut explanation, writable, native::is_supervised());
+    }
+    if json {
+        let mut object = serde_json::json!(explanation);
+        object["path"] = path.to_string_lossy().into();
+        print(&format!("{object}\n"))?;
+    } else {
+        let verdict = match explanation {
+            Explanation { writable: false, .. } => "blocked",
+            Explanation { removable: false, .. } => "writable, but cannot be removed or replaced",
+            _ => "writable",
+        };
+        let source = explanation.source.map(|source| format!(" ({source})")).unwrap_or_default();
+        print(&format!("{shown}: {verdict}\n  {}{source}\n", explanation.reason))?;
+    }
+    Ok(i32::from(!explanation.writable))
+}
+
+/// The kernel always has the last "no". With no supervisor, it has the last "yes" too.
+fn overrule(explanation: &mut Explanation, writable: bool, is_supervised: bool) {
+    if explanation.writable != writable && !(writable && is_supervised) {
+        let (rule, reason) = if writable {
+            ("granted", "the running fence has no supervisor, and the kernel allows it")
+        } else {
+            ("outside", "it is outside the running fence")
+        };
+        *explanation = Explanation {
+            writable,
+            rule: rule.to_owned(),
+            source: None,
+            reason: reason.to_owned(),
+            removable: writable,
+        };
+    }
+}

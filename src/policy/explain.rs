@@ -1,0 +1,67 @@
+//! A verdict in words, for `fenced why`.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Policy, Reach, Verdict};
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    pub writable: bool,
+    /// `granted`, `outside` or `protected`.
+    pub rule: String,
+    /// Where the deciding entry comes from.
+    pub source: Option<String>,
+    pub reason: String,
+    /// Whether it can also be deleted or replaced.
+    pub removable: bool,
+}
+
+impl Policy {
+    /// For a resolved path. A folder is judged by whether a file can be made in it.
+    pub fn explain(&self, path: &Path) -> Explanation {
+        let probe: PathBuf = if path.is_dir() { path.join("file") } else { path.to_owned() };
+        let verdict = match self.judge(Action::Write, &probe) {
+            // Only a folder can be made above a protected path, which is no reason to say no.
+            Verdict::Protected(below) if !probe.starts_with(&below.path) => {
+                self.judge(Action::Mkdir, &probe)
+            }
+            verdict => verdict,
+        };
+        let (rule, source, reason) = match verdict {
+            Verdict::Allowed(grant) => {
+                let only = match grant.reach {
+                    Reach::Terminals => ", if the terminal is the command's own",
+                    Reach::Processes => ", if the process is the command's own",
+                    _ => "",
+                };
+                (
+                    "granted",
+                    Some(&grant.source),
+                    format!("{} is granted{only}", self.show(&grant.path)),
+                )
+            }
+            Verdict::Protected(protection) => (
+                "protected",
+                Some(&protection.source),
+                format!("{} is protected", self.show(&protection.path)),
+            ),
+            Verdict::Neighbour => (
+                "outside",
+                None,
+                "it is outside: in temp, but in the folder that holds the root or home".to_owned(),
+            ),
+            Verdict::Outside => {
+                ("outside", None, "it is outside the root, temp and every grant".to_owned())
+            }
+        };
+        Explanation {
+            writable: verdict.refusal().is_none(),
+            rule: rule.to_owned(),
+            source: source.map(|source| source.describe(&self.host)),
+            reason,
+            removable: self.allows(Action::Delete, path),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Finds the policy files that apply, and the say that each one has.
+
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+
+use super::settings::expand::{Unexpandable, expand};
+use super::settings::{PROJECT_FILE, Request, Settings, Sourced};
+use super::trust::{Trust, Widening};
+use super::{Host, Project, Source, name_of};
+use crate::error::{Context, Error, Result};
+
+/// In rising order of precedence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rank {
+    /// Its restrictions cannot be loosened.
+    System,
+    User,
+    /// A file further up the checkout. Only its restrictions count.
+    Above,
+    /// A file that a fenced command or a stranger may have written. What widens needs approval.
+    Project,
+    /// The command line, and a `--policy` file that no fenced command can write.
+    Explicit,
+}
+
+pub struct Layer {
+    pub rank: Rank,
+    pub file: Option<PathBuf>,
+    pub settings: Settings,
+}
+
+pub struct Layers(pub Vec<Layer>);
+
+impl Layers {
+    /// `is_exposed` says whether a fenced command could have written or redirected a file.
+    pub fn read(
+        request: &Request,
+        project: &Project,
+        host: &Host,
+        is_exposed: impl Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let mut files: Vec<_> =
+            host.system_files().into_iter().map(|file| (Rank::System, file)).collect();
+        files.extend(host.config_folder().map(|folder| (Rank::User, folder.join("config.toml"))));
+        let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
+        let named_real = named.as_ref().map(|file| {
+            file.canonicalize().context(format_args!("cannot read --policy {}", file.display()))
+        });
+        let named_real = named_real.transpose()?;
+        let mut folders: Vec<_> = project.folders_upward().collect();
+        folders.reverse();
+        for folder in folders {
+            let is_projects = folder == project.root && named.is_none();
+            let file = folder.join(PROJECT_FILE);
+            if named_real.as_ref() != Some(&file) {
+                files.push((if is_projects { Rank::Project } else { Rank::Above }, file));
+            }
+        }
+        files
+            .extend(named.map(|file| {
+                (if is_exposed(&file) { Rank::Project } else { Rank::Explicit }, file)
+            }));
+
+        let mut layers = Vec::new();
+        for (rank, file) in files {
+            let Some(settings) = Settings::read(&file)? else { continue };
+            if let Some(key) = settings.best_effort.as_ref().filter(|key| key.value) {
+                let error =
+                    key.error("`best_effort` can only be false, which forbids --best-effort", host);
+                return Err(error.hint("to run with what the system has, pass the flag"));
+            }
+            layers.push(Layer { rank, file: Some(file), settings });
+        }
+        layers.push(Layer { rank: Rank::Explicit, file: None, settings: request.settings() });
+        Ok(Self(layers))
+    }
+
+    /// The layers that may widen, with or without approval.
+    pub fn granting(&self) -> impl Iterator<Item = &Layer> {
+        self.0.iter().filter(|layer| layer.rank != Rank::Above)
+    }
+
+    /// Settles a key whose values are ordered from loose to strict.
+    pub fn settle<T: Copy + Ord + Default + ValueEnum>(
+        &self,
+        key: &str,
+        get: fn(&Settings) -> &Option<Sourced<T>>,
+        trust: &mut Trust,
+        notes: &mut Vec<String>,
+    ) -> Sourced<T> {
+        let mut settled = Sourced { value: T::default(), source: Source::Default };
+        let (mut by_system, mut from_above) = (None, None);
+        for layer in &self.0 {
+            let Some(asked) = get(&layer.settings) else { continue };
+            let loosens = asked.value < settled.value;
+            let applies = match layer.rank {
+                _ if Some(asked.value) < by_system => {
+                    notes.push(format!(
+                        "the system's policy keeps {key} at \"{}\"",
+                        name_of(&settled.value)
+                    ));
+                    false
+                }
+                Rank::Above => !loosens,
+                Rank::Project if Some(asked.value) < from_above => false,
+                Rank::Project if loosens => {
+                    trust.admits(Widening::Setting(key.to_owned(), name_of(&asked.value)))
+                }
+                _ => true,
+            };
+            match layer.rank {
+                Rank::System => by_system = by_system.max(Some(asked.value)),
+                Rank::Above => from_above = from_above.max(Some(asked.value)),
+                _ => {}
+            }
+            if applies {
+                settled = asked.clone();
+            }
+        }
+        settled
+    }
+}
+
+impl Layer {
+    /// An entry made absolute: relative to its file, or for a flag to the working directory.
+    pub fn locate(&self, entry: &Sourced<PathBuf>, host: &Host) -> Result<PathBuf> {
+        let base = self.file.as_deref().and_then(Path::parent).unwrap_or(&host.working_dir);
+        Ok(base.join(self.expand(entry, host)?))
+    }
+
+    pub fn expand(&self, entry: &Sourced<PathBuf>, host: &Host) -> Result<PathBuf> {
+        let Some(text) = entry.value.to_str().filter(|_| self.file.is_some()) else {
+            return Ok(entry.value.clone());
+        };
+        expand(text, host).map_err(|why| match why {
+            Unexpandable::Unset(name) => entry
+                .error(&format!("${name} is unset or empty, in \"{text}\""), host)
+                .hint("set it, or write the path out"),
+            Unexpandable::Malformed(hint) => {
+                entry.error(&format!("cannot expand \"{text}\""), host).hint(hint)
+            }
+        })
+    }
+}
+
+impl<T> Sourced<T> {
+    pub fn error(&self, what: &str, host: &Host) -> Error {
+        Error::new(format!("{}: {what}", self.source.describe(host)))
+    }
+}

@@ -1,0 +1,89 @@
+//! Tells from the project and the command which tools a run is likely to use.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::Tool;
+
+/// Start-up must not depend on the size of a folder. Past this, markers are looked up one by one.
+const MOST_LISTED: usize = 200;
+/// Words after which a command is still to come.
+const LEAD_INS: [&str; 11] =
+    ["env", "exec", "nice", "nohup", "time", "xargs", "do", "then", "else", "if", "!"];
+
+pub struct Needs<'a> {
+    commands: BTreeSet<String>,
+    names: BTreeSet<String>,
+    crowded: Vec<&'a Path>,
+}
+
+impl<'a> Needs<'a> {
+    pub fn of(command: &[OsString], folders: BTreeSet<&'a Path>) -> Self {
+        let mut needs =
+            Self { commands: commands_in(command), names: BTreeSet::new(), crowded: Vec::new() };
+        for folder in folders {
+            let mut entries = folder.read_dir().into_iter().flatten().flatten();
+            let listed = entries.by_ref().take(MOST_LISTED);
+            needs.names.extend(listed.filter_map(|entry| entry.file_name().into_string().ok()));
+            needs.crowded.extend(entries.next().map(|_| folder));
+        }
+        needs
+    }
+
+    pub fn include(&self, tool: &Tool) -> bool {
+        let is_there = |marker: &String| match marker.strip_prefix('*') {
+            Some(ending) => self.names.iter().any(|name| name.ends_with(ending)),
+            None => {
+                self.names.contains(marker)
+                    || self.crowded.iter().any(|folder| folder.join(marker).exists())
+            }
+        };
+        tool.commands.iter().any(|name| self.commands.contains(name))
+            || tool.markers.iter().any(is_there)
+    }
+}
+
+/// The programs that a command line seems to run. A wrong guess costs one empty cache folder.
+fn commands_in(command: &[OsString]) -> BTreeSet<String> {
+    let words: Vec<_> = command.iter().take(64).map(|word| word.to_string_lossy()).collect();
+    let mut found: BTreeSet<_> =
+        first_program(words.iter().map(AsRef::as_ref)).into_iter().collect();
+    // `sh -c LINE`, `bash -lc LINE` and `python -m MODULE`.
+    for pair in
+        words.windows(2).filter(|pair| pair[0].starts_with('-') && pair[0].ends_with(['c', 'm']))
+    {
+        for part in pair[1].split([';', '&', '|', '(', '\n']).take(256) {
+            let words: Vec<_> = part.split_whitespace().take(16).collect();
+            found.extend(first_program(words.iter().copied()));
+            found.extend(
+                words.windows(2).filter(|pair| pair[0] == "-m").map(|pair| pair[1].to_owned()),
+            );
+        }
+    }
+    found
+}
+
+fn first_program<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {
+    let word = words
+        .find(|word| !(LEAD_INS.contains(word) || word.contains('=') || word.starts_with('-')))?;
+    word.rsplit('/').next().map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn programs_are_found_in_command_position_only() {
+        let found = |words: &[&str]| {
+            Vec::from_iter(commands_in(&words.iter().map(Into::into).collect::<Vec<_>>()))
+        };
+        assert_eq!(found(&["env", "CI=1", "./gradlew", "go"]), ["gradlew"]);
+        assert_eq!(found(&["python3", "-m", "pip", "install"]), ["pip", "python3"]);
+        assert_eq!(
+            found(&["sh", "-c", "echo go && A=b uv sync; python -m pip"]),
+            ["echo", "pip", "python", "sh", "uv"]
+        );
+    }
+}

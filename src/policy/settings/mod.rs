@@ -1,0 +1,92 @@
+//! What one policy file, or the command line, asks for.
+
+pub mod expand;
+mod parse;
+pub mod saved;
+
+use std::path::{Path, PathBuf};
+
+pub use parse::{nearest, parse};
+
+use super::{Leftovers, OnBlock, Source, TempMode};
+
+pub const PROJECT_FILE: &str = "fenced.toml";
+
+#[derive(Default)]
+pub struct Settings {
+    pub profiles: Vec<Sourced<String>>,
+    /// Paths as written. Flags were already expanded by the shell.
+    pub writable: Vec<Sourced<PathBuf>>,
+    pub protect: Vec<Sourced<PathBuf>>,
+    pub unprotect: Vec<Sourced<PathBuf>>,
+    pub temp: Option<Sourced<TempMode>>,
+    pub leftovers: Option<Sourced<Leftovers>>,
+    pub on_block: Option<Sourced<OnBlock>>,
+    pub best_effort: Option<Sourced<bool>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub source: Source,
+}
+
+/// The policy's part of the command line.
+#[derive(Debug, Default, clap::Args)]
+pub struct Request {
+    /// The project folder [default: $FENCED_ROOT, the nearest fenced.toml's, or the current one]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    /// Use FILE as the project's policy
+    #[arg(long, global = true, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Grant what the project's policy asks for without `fenced trust`; for CI
+    #[arg(long, global = true)]
+    pub trust: bool,
+    /// Add a profile (repeatable)
+    #[arg(long = "profile", global = true, value_name = "NAME")]
+    pub profiles: Vec<String>,
+    /// Also let the command write PATH (repeatable)
+    #[arg(short, long, global = true, value_name = "PATH")]
+    pub writable: Vec<PathBuf>,
+    /// Keep PATH read-only (repeatable)
+    #[arg(long, global = true, value_name = "PATH")]
+    pub protect: Vec<PathBuf>,
+    /// Lift a default protection, such as .git/hooks (repeatable)
+    #[arg(long, global = true, value_name = "NAME")]
+    pub unprotect: Vec<PathBuf>,
+    /// Which temp folders are writable [default: shared]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub temp: Option<TempMode>,
+    /// What happens to processes that outlive the command [default: kill]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub leftovers: Option<Leftovers>,
+    /// What a block does to the run [default: warn]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub on_block: Option<OnBlock>,
+}
+
+impl Request {
+    pub(super) fn settings(&self) -> Settings {
+        fn flag<T: Clone>(value: &T) -> Sourced<T> {
+            Sourced { value: value.clone(), source: Source::Flag }
+        }
+        Settings {
+            profiles: self.profiles.iter().map(flag).collect(),
+            writable: self.writable.iter().map(flag).collect(),
+            protect: self.protect.iter().map(flag).collect(),
+            unprotect: self.unprotect.iter().map(flag).collect(),
+            temp: self.temp.as_ref().map(flag),
+            leftovers: self.leftovers.as_ref().map(flag),
+            on_block: self.on_block.as_ref().map(flag),
+            best_effort: None,
+        }
+    }
+}
+
+impl Settings {
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> crate::error::Result<Option<Self>> {
+        saved::read(path)?.map(|text| parse(&text, path)).transpose()
+    }
+}

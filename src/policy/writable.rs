@@ -1,0 +1,220 @@
+//! Collects the grants that files, flags and profiles ask for, and keeps those that are safe.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::host::Traced;
+use super::layers::{Layer, Rank};
+use super::paths::is_within;
+use super::profiles::{Needs, Profile};
+use super::settings::Sourced;
+use super::trust::{Trust, Widening};
+use super::{Grant, Host, Project, Reach, Source};
+use crate::error::{Context, Error, Result};
+
+pub struct Writable<'a> {
+    host: &'a Host,
+    project: &'a Project,
+    /// Each grant, with the symlinks that led to it.
+    grants: Vec<(Grant, Vec<PathBuf>)>,
+    pub variables: Vec<(String, OsString)>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Writable<'a> {
+    /// Starts with the root and its git directories.
+    pub fn new(project: &'a Project, host: &'a Host) -> Self {
+        let mut writable =
+            Self { host, project, grants: Vec::new(), variables: Vec::new(), notes: Vec::new() };
+        writable.add(Grant::new(project.root.clone(), Reach::Tree, Source::Root), Vec::new());
+        if let Some(git) = project.git().filter(|git| !is_within(&git.common, &project.root)) {
+            writable.add(Grant::new(git.common.clone(), Reach::Tree, Source::Git), Vec::new());
+        }
+        writable
+    }
+
+    pub fn add(&mut self, grant: Grant, links: Vec<PathBuf>) {
+        self.grants.push((grant, links));
+    }
+
+    pub fn add_listed(
+        &mut self,
+        layer: &Layer,
+        entry: &Sourced<PathBuf>,
+        trust: &mut Trust,
+    ) -> Result<()> {
+        let host = self.host;
+        let listed = layer.locate(entry, host)?;
+        if entry.source == Source::Flag {
+            let step = format!("cannot use --writable {}", entry.value.display());
+            let hint =
+                |error: Error| error.hint("create it first: only what exists can be granted");
+            listed.metadata().context(step).map_err(hint)?;
+        }
+        let Ok(traced) = host.trace(&listed) else {
+            self.skip(&listed, &entry.source, "it cannot be reached");
+            return Ok(());
+        };
+        if is_within(&traced.path, &self.project.root) {
+            return Ok(());
+        }
+        // A link in the project is dealt with in `finish`, and must not make a run stuck here.
+        let is_direct = !traced.links.iter().any(|link| is_within(link, &self.project.root));
+        if layer.rank == Rank::Project && is_direct {
+            if let Some(why) = too_wide(&traced.path, self.project, host) {
+                let refusal = format!("refusing to grant {}: it {why}", host.show(&traced.path));
+                return Err(entry.error(&refusal, host).hint("name a narrower folder"));
+            } else if !trust.admits(Widening::Writable(traced.path.clone())) {
+                return Ok(());
+            }
+        }
+        self.add_existing(traced, &entry.source, is_direct);
+        Ok(())
+    }
+
+    pub fn add_allowed(&mut self, path: &Path) {
+        match self.host.trace(path) {
+            Ok(traced) if traced.path == path => self.add_existing(traced, &Source::Allowed, true),
+            _ => self.skip(path, &Source::Allowed, "it now leads somewhere else"),
+        }
+    }
+
+    pub fn add_profile(&mut self, profile: &Profile, needs: &Needs) {
+        let host = self.host;
+        let source = Source::Profile(profile.name.clone());
+        for tool in &profile.tools {
+            let is_needed =
+                needs.include(tool) || profile.source != Source::Default && !tool.never_create;
+            if is_needed {
+                self.variables.extend(tool.variables(host));
+            }
+            let caches = tool.caches().map(|place| (place, Reach::Tree));
+            for (place, reach) in caches.chain(tool.files.iter().map(|place| (place, Reach::File)))
+            {
+                if let Some((path, moved)) = place.locate(host) {
+                    // An outer fence would block the creation, and blame the command.
+                    self.add_cache(&path, reach, &source, is_needed && !host.is_fenced(), moved);
+                }
+            }
+            for device in tool.devices.iter().flat_map(|place| place.matches(host)) {
+                if device
+                    .symlink_metadata()
+                    .is_ok_and(|found| !found.is_dir() && !found.is_symlink())
+                {
+                    self.add(Grant::new(device, Reach::Stream, source.clone()), Vec::new());
+                }
+            }
+        }
+    }
+
+    /// Drops each grant that is reached through a link which a fenced command could have made.
+    pub fn finish(&mut self) -> Result<Vec<Grant>> {
+        let all = std::mem::take(&mut self.grants);
+        let planted_link = |index: usize| {
+            let others = || {
+                all.iter()
+                    .enumerate()
+                    .filter(move |(other, _)| *other != index)
+                    .map(|(_, (grant, _))| grant)
+            };
+            let link = all[index].1.iter().find(|link| others().any(|grant| grant.holds(link)))?;
+            let is_direct = |(grant, links): &(Grant, Vec<PathBuf>)| {
+                links.is_empty() && grant.holds(&all[index].0.path)
+            };
+            Some((link.clone(), all.iter().any(is_direct)))
+        };
+        let planted: Vec<_> = (0..all.len()).map(planted_link).collect();
+        let mut grants: Vec<Grant> = Vec::new();
+        for ((grant, _), planted) in all.into_iter().zip(planted) {
+            match planted {
+                None if grants
+                    .iter()
+                    .any(|have| have.path == grant.path && have.except.is_empty()) => {}
+                None => grants.push(grant),
+                // It leads to a place that is writable anyway.
+                Some((_, true)) => {}
+                Some((link, false)) => {
+                    let why = format!(
+                        "it is reached through {}, a link that a fenced command can change",
+                        self.host.show(&link)
+                    );
+                    if grant.source == Source::Flag {
+                        let error = Error::new(format!(
+                            "refusing to grant {}: {why}",
+                            self.host.show(&grant.path)
+                        ));
+                        return Err(
+                            error.hint("if that place is meant, give --writable its real path")
+                        );
+                    }
+                    self.skip(&grant.path, &grant.source, &why);
+                }
+            }
+        }
+        Ok(grants)
+    }
+
+    fn add_existing(&mut self, Traced { path, links }: Traced, source: &Source, may_warn: bool) {
+        let Ok(grant) = Grant::of_existing(path.clone(), source.clone()) else {
+            return self.skip(&path, source, "it does not exist here");
+        };
+        if let Some(why) = too_wide(&path, self.project, self.host).filter(|_| may_warn) {
+            self.notes
+                .push(format!("warning: {} is writable, and it {why}", self.host.show(&path)));
+        }
+        self.add(grant, links);
+    }
+
+    fn add_cache(
+        &mut self,
+        path: &Path,
+        reach: Reach,
+        source: &Source,
+        may_create: bool,
+        moved: bool,
+    ) {
+        if !may_create && path.symlink_metadata().is_err() {
+            return;
+        }
+        let Ok(Traced { path, links }) = self.host.trace(path) else { return };
+        if is_within(&path, &self.project.root) {
+            return;
+        }
+        // Looking at PATH is slow, and a cache in its usual place is known not to hold programs.
+        let is_suspect = moved || !links.is_empty() || is_within(&self.project.root, &path);
+        if let Some(why) = is_suspect.then(|| too_wide(&path, self.project, self.host)).flatten() {
+            return self.skip(&path, source, &format!("it {why}"));
+        }
+        match Grant::of_existing(path.clone(), source.clone()) {
+            Ok(grant) if grant.reach == reach => self.add(grant, links),
+            Err(_) if may_create => self
+                .add(Grant { is_missing: true, ..Grant::new(path, reach, source.clone()) }, links),
+            _ => {}
+        }
+    }
+
+    fn skip(&mut self, path: &Path, source: &Source, why: &str) {
+        self.notes.push(format!(
+            "skipped {} ({}): {why}",
+            self.host.show(path),
+            source.describe(self.host)
+        ));
+    }
+}
+
+/// Why granting a path would give too much away, as words that follow "it".
+pub fn too_wide(path: &Path, project: &Project, host: &Host) -> Option<String> {
+    if host.covers_home(path) {
+        return Some(
+            if path.parent().is_none() { "is the whole filesystem" } else { "holds all of home" }
+                .to_owned(),
+        );
+    } else if is_within(&project.root, path) {
+        return Some("holds the project and what lies beside it".to_owned());
+    }
+    // Package managers put folders of their own caches on PATH while they run.
+    let is_lasting = |folder: &&PathBuf| !folder.ends_with("node_modules/.bin");
+    let folder =
+        host.program_folders().iter().filter(is_lasting).find(|folder| is_within(folder, path))?;
+    Some(format!("covers {}, a folder on PATH", host.show(folder)))
+}

@@ -1,0 +1,192 @@
+//! Compares the protected paths and git's config before and after a run.
+//!
+//! It finds what got past the supervisor, what git checked out, and all changes where there is no
+//! supervisor. It only reads.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::policy::paths::is_within;
+use crate::policy::settings::saved;
+use crate::policy::{Action, Kind, Policy, Protection, git_config};
+use crate::text;
+
+/// For each protection, so that a huge folder does not hold up every run.
+const MOST_FILES: usize = 2000;
+const MOST_LINES: usize = 5;
+
+pub struct Audit {
+    files: BTreeMap<PathBuf, State>,
+    configs: BTreeMap<PathBuf, Vec<u8>>,
+}
+
+#[derive(PartialEq)]
+enum State {
+    Folder {
+        mode: u32,
+    },
+    /// For what git may rewrite and then put back.
+    Contents {
+        mode: u32,
+        bytes: Vec<u8>,
+    },
+    Stamp {
+        mode: u32,
+        inode: u64,
+        size: u64,
+        changed: (i64, i64),
+    },
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    #[serde(serialize_with = "lossy")]
+    path: PathBuf,
+    /// `created`, `changed`, `deleted` or `configured`.
+    change: &'static str,
+    /// For `configured`: the git key that runs a program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+}
+
+impl Audit {
+    pub fn take(policy: &Policy) -> Self {
+        let mut audit = Self { files: BTreeMap::new(), configs: BTreeMap::new() };
+        for protection in &policy.protections {
+            // Outside the project, these change for good reasons while a run goes on.
+            if protection.source != crate::policy::Source::Own
+                || is_within(&protection.path, policy.root())
+            {
+                audit.walk(protection);
+            }
+        }
+        let at_root = policy.root().join(".git");
+        audit.read_config(at_root.join("config"));
+        if let Some(git) = policy.project.git() {
+            audit.read_config(git.common.join("config"));
+            audit.read_config(git.own.join("config.worktree"));
+        }
+        audit
+    }
+
+    pub fn changes(&self, policy: &Policy) -> Vec<Change> {
+        let now = Self::take(policy);
+        let change = |path: &PathBuf, change| Change { path: path.clone(), change, key: None };
+        let is_gone =
+            |path: &&PathBuf| !now.files.contains_key(*path) && path.symlink_metadata().is_err();
+        let mut changes: Vec<_> =
+            self.files.keys().filter(is_gone).map(|path| change(path, "deleted")).collect();
+        for (path, state) in &now.files {
+            match self.files.get(path) {
+                None => changes.push(change(path, "created")),
+                Some(before) if before != state => changes.push(change(path, "changed")),
+                Some(_) => {}
+            }
+        }
+        for (path, config) in
+            now.configs.iter().filter(|(path, config)| self.configs.get(*path) != Some(config))
+        {
+            let before = git_config::parse(self.configs.get(path).map_or(&[], Vec::as_slice));
+            let new = git_config::parse(config).into_iter().filter(|entry| !before.contains(entry));
+            let risky = new.filter(|(key, value)| runs_later(key, value, policy));
+            changes.extend(
+                risky.map(|(key, _)| Change { key: Some(key), ..change(path, "configured") }),
+            );
+        }
+        changes
+    }
+
+    fn walk(&mut self, protection: &Protection) {
+        let mut pending = vec![protection.path.clone()];
+        for _ in 0..MOST_FILES {
+            let Some(path) = pending.pop() else { break };
+            let Ok(found) = path.symlink_metadata() else { continue };
+            let is_submodule =
+                protection.kind == Kind::SubmoduleHooks && path.join("HEAD").is_file();
+            if is_submodule {
+                self.read_config(path.join("config"));
+                pending.extend([path.join("hooks"), path.join("modules")]);
+            } else if found.is_dir() {
+                let entries = path
+                    .read_dir()
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .take(MOST_FILES)
+                    .map(|entry| entry.path());
+                pending.extend(entries.filter(|entry| {
+                    protection.kind == Kind::SubmoduleHooks
+                        || protection.refuses(Action::Write, entry)
+                }));
+            }
+            if protection.refuses(Action::Delete, &path) {
+                self.files.insert(path.clone(), State::of(&path, &found, protection.kind));
+            }
+        }
+    }
+
+    fn read_config(&mut self, path: PathBuf) {
+        if !self.configs.contains_key(&path)
+            && let Ok(bytes) = saved::read_bytes(&path)
+        {
+            self.configs.insert(path, bytes);
+        }
+    }
+}
+
+impl State {
+    fn of(path: &Path, found: &Metadata, kind: Kind) -> Self {
+        let mode = found.mode();
+        if found.is_dir() {
+            return Self::Folder { mode };
+        }
+        let is_small_file = found.is_file() && found.len() <= 16 * 1024;
+        match (kind == Kind::Tracked && is_small_file).then(|| saved::read_bytes(path)) {
+            Some(Ok(bytes)) => Self::Contents { mode, bytes },
+            _ => Self::Stamp {
+                mode,
+                inode: found.ino(),
+                size: found.len(),
+                changed: (found.ctime(), found.ctime_nsec()),
+            },
+        }
+    }
+}
+
+fn runs_later(key: &str, value: &str, policy: &Policy) -> bool {
+    if key != "core.hookspath" {
+        return git_config::runs_a_program(key, value);
+    }
+    // Hooks in the project, as husky keeps them, are files that the user can see and review.
+    let top = policy.project.top();
+    let folder = policy.host.resolve(&top.join(value)).ok().filter(|_| !value.starts_with('~'));
+    !folder.is_some_and(|folder| {
+        folder == Path::new("/dev/null")
+            || is_within(&folder, top) && !is_within(&folder, &top.join(".git"))
+    })
+}
+
+/// One line for each of the first few changes.
+pub fn describe(changes: &[Change], policy: &Policy) -> Vec<String> {
+    let line = |Change { path, change, key }: &Change| match key {
+        Some(key) => format!(
+            "warning: {} now sets {}, which makes git run a program",
+            policy.show(path),
+            text::shorten(key, 80)
+        ),
+        None => {
+            format!("warning: the protected path {} was {change} during the run", policy.show(path))
+        }
+    };
+    let more = (changes.len() > MOST_LINES)
+        .then(|| format!("warning: and {} more such changes", changes.len() - MOST_LINES));
+    changes.iter().take(MOST_LINES).map(line).chain(more).collect()
+}
+
+fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path.to_string_lossy())
+}
