@@ -117,12 +117,18 @@ pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i3
     let path = host.resolve(named).context(format_args!("cannot resolve {}", named.display()))?;
     let (shown, is_fenced) = (host.show(&path), host.is_fenced());
     // Inside a fence, the flags and files that made it may be out of sight, so the fence is asked.
-    let mut explanation = match native::ask_running_fence(&path) {
+    let running = native::ask_running_fence(&path);
+    // A nested fence may be narrower than the supervisor's, and without one the kernel decides alone.
+    let kernel_has_a_say = is_fenced && running.as_ref().is_none_or(|answer| answer.writable);
+    let mut explanation = match running {
         Some(explanation) => explanation,
         None => Policy::resolve(request, &[], host)?.explain(&path),
     };
-    if is_fenced && let Some(writable) = native::kernel_allows(&path) {
-        overrule(&mut explanation, writable, native::is_supervised());
+    if kernel_has_a_say
+        && let Some(writable) =
+            native::kernel_allows(&path).filter(|&found| found != explanation.writable)
+    {
+        explanation = kernels_verdict(writable);
     }
     if json {
         let mut object = serde_json::json!(explanation);
@@ -140,20 +146,17 @@ pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i3
     Ok(i32::from(!explanation.writable))
 }
 
-/// The kernel always has the last "no". With no supervisor, it has the last "yes" too.
-fn overrule(explanation: &mut Explanation, writable: bool, is_supervised: bool) {
-    if explanation.writable != writable && !(writable && is_supervised) {
-        let (rule, reason) = if writable {
-            ("granted", "the running fence has no supervisor, and the kernel allows it")
-        } else {
-            ("outside", "it is outside the running fence")
-        };
-        *explanation = Explanation {
-            writable,
-            rule: rule.to_owned(),
-            source: None,
-            reason: reason.to_owned(),
-            removable: writable,
-        };
+fn kernels_verdict(writable: bool) -> Explanation {
+    let (rule, reason) = if writable {
+        ("granted", "the running fence has no supervisor, and the kernel allows it")
+    } else {
+        ("outside", "it is outside the running fence")
+    };
+    Explanation {
+        writable,
+        rule: rule.to_owned(),
+        source: None,
+        reason: reason.to_owned(),
+        removable: writable,
     }
 }

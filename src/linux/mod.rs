@@ -20,7 +20,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
-pub use outer::{ask_running_fence, is_supervised, kernel_allows};
+pub use outer::{ask_running_fence, kernel_allows};
 
 use crate::error::{Context, Error, Result};
 use crate::launch::{Attached, Evidence, Fence, Process, Strictness};
@@ -52,7 +52,7 @@ pub struct NativeFence {
 impl NativeFence {
     pub fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self> {
         let has_filter = os::has_seccomp_filters();
-        let watch = if is_supervised() {
+        let watch = if outer::is_supervised() {
             Watch::Nested
         } else if strictness.kernel_only {
             Watch::Declined

@@ -37,8 +37,8 @@ pub fn kernel_allows(path: &Path) -> Option<bool> {
     } else if folder == path || !path.exists() {
         return Some(false);
     }
-    // One file may have a grant of its own. A supervisor would count trying it as a block.
-    let can_try = path.is_file() && !is_supervised() && access(path, AccessFlags::W_OK).is_ok();
+    // One file may have a grant of its own.
+    let can_try = path.is_file() && access(path, AccessFlags::W_OK).is_ok();
     can_try.then(|| {
         std::fs::File::options().append(true).custom_flags(libc::O_NONBLOCK).open(path).is_ok()
     })

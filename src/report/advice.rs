@@ -35,7 +35,6 @@ const SENSITIVE: &[&str] = &[
     ".bash_logout",
     ".bash_profile",
     ".bashrc",
-    ".cargo/bin",
     ".cargo/config.toml",
     ".cargo/env",
     ".config/autostart",
@@ -45,7 +44,11 @@ const SENSITIVE: &[&str] = &[
     ".config/systemd",
     ".gitconfig",
     ".gnupg",
-    ".local/bin",
+    ".local/share/pnpm",
+    ".nvm",
+    ".pyenv",
+    ".rustup",
+    "Library/pnpm",
     ".npmrc",
     ".profile",
     ".ssh",
@@ -157,6 +160,8 @@ fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
     !(host.covers_home(path)
         || is_within(policy.root(), path)
         || [host.config_folder(), host.state_folder()].iter().flatten().any(|own| overlaps(own))
+        || path.iter().any(|name| name == "bin")
+        || path.join("bin").is_dir()
         || in_repository
         || is_another_project
         || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))

@@ -116,9 +116,8 @@ fn file_names_stay_text() {
     assert_eq!(world.blocks(), [format!("write ~/{name}/file")]);
 
     let advice =
-        ran.stderr.lines().find_map(|line| line.strip_prefix("│    fenced --writable ")).unwrap();
-    let echoed =
-        world.command("bash").line(&format!("printf %s {}", advice.trim_end_matches(" ...")));
+        ran.stderr.lines().find_map(|line| line.strip_prefix("│    fenced allow ")).unwrap();
+    let echoed = world.command("bash").line(&format!("printf %s {}", advice));
     assert_eq!(echoed.stdout, world.home.join(name).to_str().unwrap());
     assert!(!world.has("ran"));
 }

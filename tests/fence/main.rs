@@ -1,9 +1,16 @@
 //! Drives the real binary. Every victim is a file or process that the test made.
 
+mod agreement;
+mod caches;
 mod card;
 mod closed;
+mod commands;
+mod files;
+mod git;
+mod protect;
 mod support;
 mod terminal;
+mod trust;
 mod wrapper;
 mod writes;
 

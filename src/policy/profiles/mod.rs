@@ -45,7 +45,8 @@ pub struct Tool {
     pub files: Vec<Place>,
     pub devices: Vec<Place>,
     pub protect: Vec<Place>,
-    pub noise: Vec<Place>,
+    noise: Vec<Place>,
+    noise_from: Vec<String>,
     pub env: BTreeMap<String, String>,
 }
 
@@ -141,7 +142,7 @@ impl Tool {
             let on_the_way = is_mkdir && pattern.starts_with(path);
             on_the_way || path.ancestors().any(|above| fits_pattern(above, &pattern))
         };
-        self.commands.iter().any(|command| command.as_bytes() == program)
+        self.noise_from.iter().any(|name| program.starts_with(name.as_bytes()))
             && self
                 .noise
                 .iter()
@@ -152,7 +153,10 @@ impl Tool {
     /// The variables that the tool wants and the user has not set.
     pub fn variables(&self, host: &Host) -> impl Iterator<Item = (String, OsString)> {
         let unset = self.env.iter().filter(|(name, _)| host.variable(name).is_none());
-        unset.filter_map(|(name, value)| Some((name.clone(), choose(value, host)?.0.into())))
+        unset.filter_map(|(name, value)| match &**value {
+            "@first-cache" => Some((name.clone(), self.caches().next()?.locate(host)?.0.into())),
+            _ => Some((name.clone(), choose(value, host)?.0.into())),
+        })
     }
 }
 

@@ -64,6 +64,11 @@ impl World {
         command
             .env("FENCED_SYSTEM_CONFIG", self.top.join("system.toml"))
             .env("GIT_CONFIG_NOSYSTEM", "1");
+        for role in ["AUTHOR", "COMMITTER"] {
+            command
+                .env(format!("GIT_{role}_NAME"), "test")
+                .env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        }
         command
     }
 
@@ -140,6 +145,28 @@ impl World {
     pub fn await_line(&self, name: &str) -> String {
         eventually(name, || self.has(name) && self.read(name).ends_with('\n'));
         self.read(name).trim().to_owned()
+    }
+
+    /// Whether a fenced command, started with these flags, can write a path. Removes what it made.
+    pub fn can_write(&self, flags: &[&str], path: &str) -> bool {
+        let ran = self.fenced().args(flags).line(&format!("echo x > {path} && rm {path}"));
+        assert_ne!(ran.status.code(), Some(125), "{ran:?}");
+        ran.status.success()
+    }
+
+    /// Runs `fenced` with a subcommand.
+    pub fn ask(&self, words: &str) -> super::Ran {
+        self.fenced().args(words.split(' ')).run()
+    }
+
+    pub fn policy(&self) -> Value {
+        serde_json::from_str(&self.ask("policy --json").exits(0).stdout).unwrap()
+    }
+
+    /// Makes the project a git repository with one commit on `main`.
+    pub fn with_git(self) -> Self {
+        self.prepare("git init -q -b main; mkdir -p sub; echo 1 > sub/file; git add -A; git commit -qm first");
+        self
     }
 
     /// Runs a line bare, to set the scene.

@@ -1,0 +1,147 @@
+//! `init`, `allow`, `policy` and `why`.
+
+use serde_json::{Value, json};
+
+use crate::support::{Run, World};
+
+#[test]
+fn init_proposes_protecting_what_git_ignores_and_nobody_could_rebuild() {
+    let world = World::new().with_git();
+    world.write(".gitignore", ".env\nbackups/\nnode_modules\n*.log\n*.pem");
+    for file in [
+        ".env",
+        "backups/1",
+        "node_modules/x/.env",
+        "debug.log",
+        "sub/$a\"b.pem",
+        "package.json",
+        ".env.example",
+    ] {
+        world.write(file, "");
+    }
+    world.ask("init").succeeds_silently();
+    let written = world.read("fenced.toml");
+    assert!(
+        written.contains("protect = [\".env\", \"backups\", 'sub/$$a\"b.pem']")
+            && written.contains("caches for node"),
+        "{written}"
+    );
+    world.fenced().arg("true").run().succeeds_silently();
+    assert!(!world.can_write(&[], ".env") && !world.can_write(&[], "'sub/$a\"b.pem'"));
+    world.ask("init").exits(125).says("exists already");
+    assert_eq!(world.read("fenced.toml"), written);
+}
+
+#[test]
+fn the_cards_advice_works_and_holds_for_this_project_only() {
+    let world = World::new();
+    world.prepare("mkdir ~/.cache");
+    let job = "mkdir -p ~/.cache/tool/v1 && touch ~/.cache/tool/v1/index";
+    let card = world.fenced().line(job).fails().stderr;
+    let advice = card.lines().find_map(|line| line.strip_prefix("│    ")).unwrap();
+    assert_eq!(advice, "fenced allow ~/.cache/tool");
+    world.prepare(advice);
+    world.fenced().line(job).succeeds_silently();
+    assert!(!world.has("fenced.toml"));
+    world.fenced().current_dir(&world.sibling).line(job).fails();
+    world.prepare(&format!("{advice} --remove"));
+    world.fenced().line(job).fails();
+}
+
+#[test]
+fn allow_project_keeps_comments_and_approves_only_that_path() {
+    for (before, after) in [
+        ("", "writable = [\"~/code/api\"]\n"),
+        ("# top\r\n# end", "# top\r\n# end\r\nwritable = [\"~/code/api\"]\r\n"),
+        ("writable = \"~/x\" # why\n", "writable = [\"~/x\", \"~/code/api\"] # why\n"),
+        (
+            "# top\nwritable = [\n    \"~/x\", # why\n]\n",
+            "# top\nwritable = [\n    \"~/x\", # why\n    \"~/code/api\",\n]\n",
+        ),
+        (
+            "writable = [\n    \"~/x\" # why\n]\n",
+            "writable = [\n    \"~/x\", # why\n    \"~/code/api\",\n]\n",
+        ),
+    ] {
+        let world = World::new();
+        world.prepare("mkdir ~/x");
+        world.write("fenced.toml", before);
+        for _twice in 0..2 {
+            world.ask("allow --project ../api").exits(0);
+            assert_eq!(world.read("fenced.toml"), after);
+        }
+        assert!(world.can_write(&[], "../api/new") && !world.can_write(&[], "~/x/new"));
+        world.ask("allow --project ..").exits(125).says("refusing");
+    }
+}
+
+#[test]
+fn policy_names_each_entrys_source() {
+    let world = World::new();
+    world.prepare("mkdir ~/.npm");
+    world.write("fenced.toml", "\nprotect = ['.env']\nleftovers = 'keep'");
+    let policy = world.policy();
+    let has = |section: &str, entry: Value| policy[section].as_array().unwrap().contains(&entry);
+    assert!(has("writable", json!({"value": world.home.join(".npm"), "source": "profile node"})));
+    assert!(has(
+        "protect",
+        json!({"value": world.root.join(".env"), "source": "~/code/web/fenced.toml:2"})
+    ));
+    assert_eq!(policy["leftovers"], json!({"value": "kill", "source": "default"}));
+    let table = world.ask("policy -w ../api").exits(0).stdout;
+    let has_row =
+        |words: [&str; 2]| table.lines().any(|line| words.iter().all(|word| line.contains(word)));
+    assert!(
+        has_row(["~/code/api", "command line"])
+            && has_row(["leftovers keep", "needs `fenced trust`"]),
+        "{table}"
+    );
+}
+
+#[test]
+fn why_gives_the_verdict_and_the_rule() {
+    let world = World::new();
+    world
+        .ask("why new")
+        .exits(0)
+        .prints("~/code/web/new: writable\n  ~/code/web is granted (the root)\n");
+    world.ask("why fenced.toml").exits(1).prints(
+        "~/code/web/fenced.toml: blocked\n  ~/code/web/fenced.toml is protected (default)\n",
+    );
+    let outside: Value =
+        serde_json::from_str(&world.ask("why ../api/file --json").exits(1).stdout).unwrap();
+    assert_eq!((&outside["writable"], &outside["rule"]), (&json!(false), &json!("outside")));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn why_from_inside_answers_for_the_running_fence() {
+    let world = World::new();
+    world.prepare("mkdir inner ~/other");
+    let verdicts = "for p in ~/code/api/file ~/other/x ~/code/web/a; do fenced why $p > /dev/null; echo $?; done";
+    let elsewhere = format!("cd ~/other; {verdicts}");
+    for mode in crate::support::Mode::fenced() {
+        world
+            .in_mode(mode)
+            .args(["-w", "../api"])
+            .line(&elsewhere)
+            .exits(0)
+            .prints("0\n1\n0\n")
+            .has_no_card();
+    }
+    world.fenced().args(["--protect", "a"]).line(verdicts).prints("1\n1\n1\n");
+    world
+        .fenced()
+        .args(["-w", "../api", "fenced", "--temp", "private", "--root", "inner"])
+        .line(verdicts)
+        .prints("1\n1\n1\n");
+}
+
+#[test]
+fn a_subcommands_name_is_a_program_only_after_two_dashes() {
+    let world = World::new();
+    world.prepare("mkdir ~/bin; for name in why undo; do echo 'echo program' > ~/bin/$name; chmod +x ~/bin/$name; done");
+    let with_programs = |line: &str| world.sh().line(&format!("PATH=~/bin:$PATH; {line}"));
+    with_programs("fenced -- why; fenced -- undo").prints("program\nprogram\n");
+    with_programs("fenced undo").exits(125).prints("");
+}
