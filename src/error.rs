@@ -12,7 +12,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The exit status when fenced itself fails.
 pub const FAILED: i32 = 125;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     pub message: String,
     pub hint: Option<String>,

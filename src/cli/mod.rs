@@ -20,7 +20,7 @@ use crate::text;
 pub fn main() -> i32 {
     let inherited = Inherited::find();
     let outcome = match Cli::read(std::env::args_os().collect()) {
-        Ok(cli) => dispatch(cli, inherited),
+        Ok(cli) => dispatch(cli, &inherited),
         Err(usage) if usage.use_stderr() => {
             let lines: Vec<_> = usage.to_string().split('\n').map(text::inert).collect();
             text::to_stderr(&lines.join("\n"));
@@ -34,7 +34,7 @@ pub fn main() -> i32 {
     })
 }
 
-fn dispatch(cli: Cli, inherited: Inherited) -> Result<i32> {
+fn dispatch(cli: Cli, inherited: &Inherited) -> Result<i32> {
     let host = || Host::current(Vec::new());
     let policy = || Policy::resolve(&cli.run.request, &[], host()?);
     match cli.task {

@@ -12,36 +12,28 @@ use crate::policy::{Host, Policy};
 use crate::report::audit::Audit;
 use crate::report::json::Destination;
 
-pub fn run(args: RunArgs, inherited: Inherited) -> Result<i32> {
-    let command = command(args.line, args.command)?;
-    let host = Host::current(inherited.writable_paths())?;
-    let mut policy = Policy::resolve(&args.request, &command, host)?;
-    if let Some(source) =
-        policy.forbids_best_effort.as_ref().filter(|_| args.strictness.best_effort)
-    {
-        return Err(Error::new(format!("{} forbids --best-effort", source.describe(&policy.host))));
-    }
-    policy.create_missing()?;
-    let policy = Arc::new(policy);
-    let prepare = || {
-        let fence = NativeFence::prepare(policy.clone(), args.strictness)?;
-        let report = args.report.map(|path| Destination::prepare(&path, &policy)).transpose()?;
-        Ok((fence, report))
-    };
-    let (fence, report) = prepare().inspect_err(|_: &Error| policy.remove_private_temp())?;
-    let audit = Audit::take(&policy);
-    launch::run(
-        Launch {
-            policy,
-            command,
-            inherited,
-            timeout: args.timeout,
-            report,
-            audit,
-            quiet: args.quiet,
-        },
-        fence,
-    )
+pub fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
+    let RunArgs { request, line, timeout, report, strictness, quiet, command: words } = args;
+    let command = command(line, words)?;
+    // Opening a FIFO waits for its reader, which Ctrl-C must be able to interrupt.
+    let report = report.as_deref().map(Destination::open).transpose()?;
+    launch::run(inherited, || {
+        let mut policy =
+            Policy::resolve(&request, &command, Host::current(inherited.writable_paths())?)?;
+        if let Some(source) = policy.forbids_best_effort.as_ref().filter(|_| strictness.best_effort)
+        {
+            return Err(Error::new(format!(
+                "{} forbids --best-effort",
+                source.describe(&policy.host)
+            )));
+        }
+        report.iter().try_for_each(|report| report.check(&policy))?;
+        policy.create_missing()?;
+        let policy = Arc::new(policy);
+        let fence = NativeFence::prepare(policy.clone(), strictness)
+            .inspect_err(|_| policy.remove_private_temp())?;
+        Ok((Launch { audit: Audit::take(&policy), policy, command, timeout, report, quiet }, fence))
+    })
 }
 
 /// Words after a shell line become its `$0`, `$1` and so on, as with `sh -c`.

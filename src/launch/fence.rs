@@ -21,7 +21,7 @@ pub trait Fence {
     fn warning(&self) -> Option<String>;
 
     /// Makes the calling process the parent of its descendants' orphans.
-    fn adopt_orphans(&self);
+    fn adopt_orphans();
 
     /// In the child, before the command is executed: raises the fence.
     fn enter(&self, keeper: &UnixStream) -> Result<()>;
@@ -30,7 +30,7 @@ pub trait Fence {
     fn attach(&mut self, child: &UnixStream, evidence: &Arc<Evidence>) -> Result<Attached>;
 
     /// The live processes below the calling one that are certainly inside this fence.
-    fn processes(&self) -> Vec<Process>;
+    fn processes() -> Vec<Process>;
 }
 
 pub enum Attached {

@@ -12,7 +12,7 @@ use super::{Fence, leftovers};
 use crate::error::{Error, Result};
 use crate::report::Exit;
 
-pub fn run(keeper: Pid, link: &UnixStream, fence: &impl Fence) -> Result<i32> {
+pub fn run<F: Fence>(keeper: Pid, link: &UnixStream) -> Result<i32> {
     if getpid() == Pid::from_raw(1) {
         signals::reap_automatically();
     }
@@ -34,9 +34,9 @@ pub fn run(keeper: Pid, link: &UnixStream, fence: &impl Fence) -> Result<i32> {
             }
             None => {
                 process::wait_for(keeper);
-                leftovers::end(fence, Duration::ZERO, |pause| {
+                leftovers::end::<F>(Duration::ZERO, |pause| {
                     std::thread::sleep(pause);
-                    fence.processes().is_empty()
+                    F::processes().is_empty()
                 });
                 return Err(Error::new(
                     "the supervising process was killed, so the command was ended",

@@ -10,7 +10,7 @@ use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{Pid, getpgid, getpgrp, getppid, setsid};
 
 use super::message::Message;
-use super::os::descriptors::{self, wait_readable};
+use super::os::descriptors::{self, Inherited, wait_readable};
 use super::os::process::{self, Change};
 use super::os::signals::{self, CallerSignals, Forwarded};
 use super::outcome::{self, Ending};
@@ -22,8 +22,8 @@ use crate::report::{Exit, card};
 /// A blocked program may hang instead of failing, so the card alone would never be seen.
 const NOTICE_AFTER: Duration = Duration::from_secs(5);
 
-struct Keeper {
-    front: UnixStream,
+struct Keeper<'a> {
+    front: &'a UnixStream,
     front_pid: Pid,
     callers_group: Pid,
     /// Rings when a child changes state or the first block arrives.
@@ -33,44 +33,57 @@ struct Keeper {
     exit: Option<Exit>,
 }
 
-pub fn run(
-    mut launch: Launch,
-    mut fence: impl Fence,
-    front: UnixStream,
+pub fn run<F: Fence>(
+    prepare: impl FnOnce() -> Result<(Launch, F)>,
+    front: &UnixStream,
     caller: &CallerSignals,
-) -> i32 {
-    let finished = keep(&mut launch, &mut fence, &front, caller).unwrap_or_else(|error| {
+    inherited: &Inherited,
+) -> ! {
+    process::share_one_heap();
+    let mut prepared = prepare();
+    let kept = match &mut prepared {
+        Ok((launch, fence)) => {
+            let kept = keep(launch, fence, front, caller, inherited);
+            launch.policy.remove_private_temp();
+            kept
+        }
+        Err(error) => Err(error.clone()),
+    };
+    let finished = kept.unwrap_or_else(|error| {
         error.print();
         Some(Exit::Code(error.status))
     });
-    launch.policy.remove_private_temp();
     if let Some(exit) = finished {
-        Message::Finished { exit, keeper_stays: false }.send(&front);
+        Message::Finished { exit, keeper_stays: false }.send(front);
     }
-    0
+    process::exit(0)
 }
 
 /// Returns the exit that the front is still waiting for.
-fn keep(
+fn keep<F: Fence>(
     launch: &mut Launch,
-    fence: &mut impl Fence,
+    fence: &mut F,
     front: &UnixStream,
     caller: &CallerSignals,
+    inherited: &Inherited,
 ) -> Result<Option<Exit>> {
     let (front_pid, callers_group) = (getppid(), getpgrp());
-    let front = front.try_clone().context("cannot copy a socket")?;
     let (bell, ringer) = UnixStream::pair().context("cannot make a socket pair")?;
     ringer.set_nonblocking(true).context("cannot set up a socket")?;
     signals::ring_on_child(ringer.as_fd());
     let evidence = Arc::new(Evidence::new(launch.policy.clone(), ringer));
-    fence.adopt_orphans();
+    F::adopt_orphans();
     launch.policy.notes.iter().for_each(|note| launch.say(note));
 
+    // The command is not there yet to hear the terminal, so these are passed on whoever sent them.
+    let is_waiting = || wait_readable([front.as_fd()], Some(Duration::ZERO)) == [true];
+    let early: Vec<_> =
+        std::iter::from_fn(|| is_waiting().then(|| Forwarded::receive(front))?).collect();
     let started = child::start(launch, fence, caller, &evidence)?;
     // A session of its own keeps the keeper clear of signals to the caller's group, and leaves
     // that group orphaned exactly when it would be without fenced.
     let _ = setsid();
-    launch.inherited.close();
+    inherited.close();
     signals::hear_children();
     {
         let mut ledger = evidence.ledger();
@@ -81,6 +94,7 @@ fn keep(
     let command = started.pid;
     let mut keeper =
         Keeper { front, front_pid, callers_group, bell, command, is_stopped: false, exit: None };
+    early.iter().for_each(|early| keeper.pass_on(Forwarded { from_terminal: false, ..*early }));
     let ending = keeper.watch(launch, &evidence);
     let stays = ending == Ending::Exited
         && launch.policy.leftovers.value == Leftovers::Keep
@@ -88,7 +102,7 @@ fn keep(
     if stays {
         evidence.never_stop();
     } else {
-        keeper.end_tree(ending, launch, fence);
+        keeper.end_tree::<F>(ending, launch);
     }
     let drain = || started.relay.iter().for_each(|relay| relay.drain());
     drain();
@@ -99,13 +113,13 @@ fn keep(
     }
     descriptors::release_stderr();
     let _ = std::env::set_current_dir("/");
-    Message::Finished { exit, keeper_stays: true }.send(&keeper.front);
+    Message::Finished { exit, keeper_stays: true }.send(front);
     while !keeper.all_gone(Duration::from_secs(3600)) {}
     drain();
     Ok(None)
 }
 
-impl Keeper {
+impl Keeper<'_> {
     fn watch(&mut self, launch: &Launch, evidence: &Evidence) -> Ending {
         let deadline = launch.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let (mut has_block, mut notice) = (false, None);
@@ -132,7 +146,7 @@ impl Keeper {
                 self.silence_bell();
             }
             if from_front {
-                match Forwarded::receive(&self.front) {
+                match Forwarded::receive(self.front) {
                     Some(forwarded) => self.pass_on(forwarded),
                     None => return Ending::Abandoned,
                 }
@@ -163,7 +177,7 @@ impl Keeper {
                 Ok(Some((pid, _))) if pid != self.command || self.exit.is_some() => {}
                 Ok(Some((_, Change::Stopped(signal)))) => {
                     self.is_stopped = true;
-                    Message::Stopped(signal).send(&self.front);
+                    Message::Stopped(signal).send(self.front);
                 }
                 Ok(Some((_, Change::Continued))) => self.wake_front(),
                 Ok(Some((_, Change::Ended(exit)))) => {
@@ -177,12 +191,12 @@ impl Keeper {
     fn wake_front(&mut self) {
         if std::mem::take(&mut self.is_stopped) && getppid() == self.front_pid {
             // The message comes first: a front that has not stopped yet looks for it.
-            Message::Continued.send(&self.front);
+            Message::Continued.send(self.front);
             signals::send(self.front_pid, libc::SIGCONT);
         }
     }
 
-    fn end_tree(&mut self, ending: Ending, launch: &Launch, fence: &impl Fence) {
+    fn end_tree<F: Fence>(&mut self, ending: Ending, launch: &Launch) {
         let (settle, grace) = match ending {
             Ending::Exited => (leftovers::SETTLE, leftovers::GRACE),
             Ending::TimedOut | Ending::Abandoned => (Duration::ZERO, leftovers::GRACE),
@@ -191,11 +205,11 @@ impl Keeper {
         if self.all_gone(settle) {
             return;
         }
-        if self.exit.is_none() && fence.processes().is_empty() {
+        if self.exit.is_none() && F::processes().is_empty() {
             // Without a process list, the command is the one process that is certainly ours.
             signals::send(self.command, libc::SIGKILL);
         }
-        let mut ended = leftovers::end(fence, grace, |pause| self.all_gone(pause));
+        let mut ended = leftovers::end::<F>(grace, |pause| self.all_gone(pause));
         ended.remove(&self.command);
         if let Some(names) = leftovers::describe(&ended) {
             let hint =

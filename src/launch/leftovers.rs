@@ -22,17 +22,13 @@ const MOST_NAMED: usize = 4;
 pub type Names = BTreeMap<Pid, OsString>;
 
 /// Sends TERM, and KILL after `grace`. `all_gone` waits for up to the time that it is given.
-pub fn end(
-    fence: &impl Fence,
-    grace: Duration,
-    mut all_gone: impl FnMut(Duration) -> bool,
-) -> Names {
+pub fn end<F: Fence>(grace: Duration, mut all_gone: impl FnMut(Duration) -> bool) -> Names {
     let started = Instant::now();
     let mut ended = Names::new();
     // Each round finds whatever was forked since the last one.
     loop {
         let graceful = started.elapsed() < grace;
-        for process in fence.processes() {
+        for process in F::processes() {
             let is_new = ended.insert(process.pid, process.name).is_none();
             if !graceful {
                 signals::send(process.pid, libc::SIGKILL);

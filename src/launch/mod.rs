@@ -33,7 +33,6 @@ use crate::report::json::Destination;
 pub struct Launch {
     pub policy: Arc<Policy>,
     pub command: Vec<OsString>,
-    pub inherited: Inherited,
     pub timeout: Option<Duration>,
     pub report: Option<Destination>,
     pub audit: Audit,
@@ -41,20 +40,24 @@ pub struct Launch {
 }
 
 /// Runs the command and returns its exit status, or dies of the signal that it died of.
-pub fn run(launch: Launch, fence: impl Fence) -> Result<i32> {
+///
+/// `prepare` runs in the keeper. Forking first leaves less to copy, and nothing to fault in twice.
+pub fn run<F: Fence>(
+    inherited: &Inherited,
+    prepare: impl FnOnce() -> Result<(Launch, F)>,
+) -> Result<i32> {
     let (to_keeper, to_front) = UnixStream::pair().context("cannot make a socket pair")?;
     let caller = CallerSignals::hold().context("cannot block signals")?;
-    fence.adopt_orphans();
-    os::process::share_one_heap();
+    F::adopt_orphans();
     match fork().context("cannot start a process")? {
         Forked::Child => {
             drop(to_keeper);
-            os::process::exit(keeper::run(launch, fence, to_front, &caller))
+            keeper::run(prepare, &to_front, &caller, inherited)
         }
         Forked::Parent(keeper) => {
             drop(to_front);
-            launch.inherited.close();
-            front::run(keeper, &to_keeper, &fence)
+            inherited.close();
+            front::run::<F>(keeper, &to_keeper)
         }
     }
 }

@@ -178,7 +178,7 @@ impl Fence for NativeFence {
         Some(format!("warning: {why}. Not enforced: {}", Gap::list(&self.gaps())))
     }
 
-    fn adopt_orphans(&self) {
+    fn adopt_orphans() {
         let _ = prctl::set_child_subreaper(true);
     }
 
@@ -212,13 +212,13 @@ impl Fence for NativeFence {
         }
     }
 
-    fn processes(&self) -> Vec<Process> {
+    fn processes() -> Vec<Process> {
         if !proc::is_ours() {
             return Vec::new();
         }
         // The front may have had children before it became fenced. They have no filter of ours.
         let filters = |pid| proc::Fields::read(pid, "status")?.number::<u32>("Seccomp_filters", 0);
-        let own = filters(Pid::this().as_raw()).filter(|_| self.has_filter);
+        let own = filters(Pid::this().as_raw()).filter(|_| os::has_seccomp_filters());
         let is_fenced = |pid| own.is_none() || filters(pid) > own;
         let live =
             proc::descendants().into_iter().filter(|found| !found.is_dead && is_fenced(found.pid));

@@ -45,7 +45,7 @@ struct Entry<'a> {
     noise: bool,
 }
 
-/// Where the report goes. It is checked before the command starts.
+/// Where the report goes.
 pub enum Destination {
     /// A descriptor, device or FIFO, opened at once.
     Stream(File),
@@ -54,7 +54,7 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub fn prepare(path: &Path, policy: &Policy) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let names_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"]
             .iter()
             .any(|prefix| path.starts_with(prefix));
@@ -69,11 +69,16 @@ impl Destination {
         if kind.is_some_and(|kind| kind.is_dir()) {
             return Err(Errno::EISDIR).context(step(path));
         }
+        Ok(Self::File(path.to_owned()))
+    }
+
+    /// So that a bad path is found before the command runs.
+    pub fn check(&self, policy: &Policy) -> Result<()> {
+        let Self::File(path) = self else { return Ok(()) };
         let file = locate(path, policy)?;
         access(file.parent().unwrap_or(&file), AccessFlags::W_OK)
             .context(step(path))
-            .map_err(|error| error.hint("name a file in a writable folder that exists"))?;
-        Ok(Self::File(path.to_owned()))
+            .map_err(|error| error.hint("name a file in a writable folder that exists"))
     }
 
     pub fn write(self, run: &Run) -> Result<()> {
