@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const FENCED: &str = env!("CARGO_BIN_EXE_fenced");
 const WAYS: [&str; 4] = ["bare", "fenced", "--kernel-only", "bubblewrap"];
 const CACHES: [&str; 12] = [
     ".npm",
@@ -25,6 +24,7 @@ const CACHES: [&str; 12] = [
 ];
 
 struct Bench {
+    fenced: String,
     home: PathBuf,
     project: PathBuf,
 }
@@ -32,8 +32,14 @@ struct Bench {
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let bench =
-        Bench { home: scratch.path().join("home"), project: scratch.path().join("project") };
+    // Copied, as installing it would: the linker leaves its pages scattered in the cache.
+    let fenced = scratch.path().join("fenced").into_os_string().into_string().unwrap();
+    fs::copy(env!("CARGO_BIN_EXE_fenced"), &fenced).unwrap();
+    let bench = Bench {
+        fenced,
+        home: scratch.path().join("home"),
+        project: scratch.path().join("project"),
+    };
     for folder in
         CACHES.iter().map(|cache| bench.home.join(cache)).chain([bench.project.join(".git")])
     {
@@ -152,8 +158,8 @@ impl Bench {
         let project = self.project.to_str().unwrap();
         let prefix = match way {
             "bare" => vec![],
-            "fenced" => vec![FENCED],
-            "--kernel-only" => vec![FENCED, way],
+            "fenced" => vec![&*self.fenced],
+            "--kernel-only" => vec![&self.fenced, way],
             _ => "bwrap --ro-bind / / --dev /dev --proc /proc --bind /tmp /tmp --unshare-pid --die-with-parent"
                 .split(' ')
                 .chain(["--bind", project, project])

@@ -8,9 +8,3 @@
 extern "C" fn main() -> std::ffi::c_int {
     fenced::main()
 }
-
-// Linking the unwinder in saves loading libgcc_s on every run.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[allow(unsafe_code)]
-#[link(name = "gcc_eh", kind = "static", modifiers = "+whole-archive")]
-unsafe extern "C" {}

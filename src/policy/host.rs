@@ -37,10 +37,7 @@ impl Host {
             variables: std::env::vars_os().collect(),
             program_folders: OnceLock::new(),
         };
-        host.home = host.path_variable("HOME").or_else(|| {
-            let account = nix::unistd::User::from_uid(nix::unistd::geteuid()).ok()??;
-            host.resolve(&account.dir).ok()
-        });
+        host.home = host.path_variable("HOME").or_else(|| host.resolve(&accounts_home()?).ok());
         Ok(host)
     }
 
@@ -122,4 +119,13 @@ impl Host {
     pub fn show(&self, path: &Path) -> String {
         crate::text::path(path, self.home.as_deref())
     }
+}
+
+/// Read from the file, because a statically linked program cannot load name-service modules.
+fn accounts_home() -> Option<PathBuf> {
+    let user = nix::unistd::geteuid().to_string();
+    let accounts = std::fs::read_to_string("/etc/passwd").ok()?;
+    let mut entries = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
+    let home = Path::new(*entries.find(|fields| fields.get(2) == Some(&&*user))?.get(5)?);
+    home.is_absolute().then(|| home.to_owned())
 }

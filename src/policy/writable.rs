@@ -1,6 +1,7 @@
 //! Collects the grants that files, flags and profiles ask for, and keeps those that are safe.
 
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use super::host::Traced;
@@ -173,7 +174,8 @@ impl<'a> Writable<'a> {
         may_create: bool,
         moved: bool,
     ) {
-        if !may_create && path.symlink_metadata().is_err() {
+        let found = path.metadata();
+        if found.is_err() && !may_create {
             return;
         }
         let Ok(Traced { path, links }) = self.host.trace(path) else { return };
@@ -185,11 +187,13 @@ impl<'a> Writable<'a> {
         if let Some(why) = is_suspect.then(|| too_wide(&path, self.project, self.host)).flatten() {
             return self.skip(&path, source, &format!("it {why}"));
         }
-        match Grant::of_existing(path.clone(), source.clone()) {
-            Ok(grant) if grant.reach == reach => self.add(grant, links),
-            Err(_) if may_create => self
-                .add(Grant { is_missing: true, ..Grant::new(path, reach, source.clone()) }, links),
-            _ => {}
+        let fits =
+            |found: &Metadata| if reach == Reach::Tree { found.is_dir() } else { found.is_file() };
+        if found.as_ref().map_or(true, fits) {
+            self.add(
+                Grant { is_missing: found.is_err(), ..Grant::new(path, reach, source.clone()) },
+                links,
+            );
         }
     }
 

@@ -23,6 +23,15 @@ fn a_missing_path_is_a_clear_error() {
 }
 
 #[test]
+fn no_home_is_needed() {
+    let world = World::new();
+    let mut fenced = world.fenced();
+    // With no HOME the account's own would be searched for a config.
+    fenced.env_remove("HOME").env("XDG_CONFIG_HOME", &world.top).env("XDG_STATE_HOME", &world.top);
+    fenced.args(["touch", "ran"]).run().succeeds_silently();
+}
+
+#[test]
 fn doctor_finds_every_promise_kept_and_leaves_nothing() {
     let world = World::new();
     let ran = world.fenced().arg("doctor").run().succeeds_silently();
