@@ -1,15 +1,24 @@
 //! The `fenced` program. Its public interface is the command line; see `docs/architecture.md`.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+// Much of the vocabulary is for the supervisor. The Linux build finds what is really dead.
+#![cfg_attr(target_os = "macos", allow(dead_code, unused_imports))]
 
 mod cli;
 mod error;
 mod launch;
 #[cfg(target_os = "linux")]
 mod linux;
+mod macos;
 mod policy;
 mod report;
 mod text;
 
-pub use cli::main;
 #[cfg(target_os = "linux")]
 use linux as native;
+#[cfg(target_os = "macos")]
+use macos as native;
+
+/// Runs the program and returns its exit status.
+pub fn main() -> i32 {
+    cli::main::<native::NativeFence>()
+}

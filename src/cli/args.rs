@@ -69,7 +69,13 @@ pub enum Task {
         revoke: bool,
     },
     /// Show the effective policy, and where each entry comes from
-    Policy(Output),
+    Policy {
+        #[command(flatten)]
+        output: Output,
+        /// Print the macOS sandbox profile and its parameters instead
+        #[arg(long)]
+        seatbelt: bool,
+    },
     /// Say whether PATH is writable, and by which rule; exits 1 if it is not
     Why {
         path: PathBuf,

@@ -65,6 +65,32 @@ pub fn policy(policy: &Policy, json: bool) -> Result<i32> {
     Ok(0)
 }
 
+/// The parameters are comments at the end, so the output is itself a profile.
+pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
+    let profile = crate::macos::Profile::new(policy, "fenced")?;
+    if json {
+        let values = profile
+            .parameters
+            .iter()
+            .enumerate()
+            .map(|(index, path)| (format!("P{index}"), path.to_string_lossy().into()));
+        let parameters: serde_json::Map<_, _> = values.collect();
+        return print(&format!(
+            "{}\n",
+            serde_json::json!({"version": 1, "profile": profile.text, "parameters": parameters})
+        ))
+        .map(|()| 0);
+    }
+    let lines: Vec<_> =
+        profile.definitions().map(|word| format!("; {}\n", text::quote(word))).collect();
+    print(&format!(
+        "{}\n; The parameters, as arguments for sandbox-exec.\n{}",
+        profile.text,
+        lines.concat()
+    ))
+    .map(|()| 0)
+}
+
 fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
     let word = |value: String, source: &Source| Entry {
         shown: text::inert(&value),

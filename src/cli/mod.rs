@@ -12,15 +12,19 @@ use std::io::Write;
 use args::{Cli, Task};
 
 use crate::error::{Context, Error, FAILED, Result};
+use crate::launch::Fence;
 use crate::launch::os::descriptors::Inherited;
 use crate::policy::{Host, Policy};
 use crate::text;
 
-/// Runs the program and returns its exit status.
-pub fn main() -> i32 {
+pub fn main<F: Fence>() -> i32 {
+    let words: Vec<_> = std::env::args_os().collect();
+    if let Some(status) = F::intercept(&words) {
+        return status;
+    }
     let inherited = Inherited::find();
-    let outcome = match Cli::read(std::env::args_os().collect()) {
-        Ok(cli) => dispatch(cli, &inherited),
+    let outcome = match Cli::read(words) {
+        Ok(cli) => dispatch::<F>(cli, &inherited),
         Err(usage) if usage.use_stderr() => {
             let lines: Vec<_> = usage.to_string().split('\n').map(text::inert).collect();
             text::to_stderr(&lines.join("\n"));
@@ -34,18 +38,19 @@ pub fn main() -> i32 {
     })
 }
 
-fn dispatch(cli: Cli, inherited: &Inherited) -> Result<i32> {
-    let host = || Host::current(Vec::new());
+fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
+    let host = || Host::current(Vec::new(), crate::native::temp_folders());
     let policy = || Policy::resolve(&cli.run.request, &[], host()?);
     match cli.task {
         Some(Task::Init) => init::run(cli.run.request, host()?),
         Some(Task::Allow(args)) => approve::allow(&policy()?, &args),
         Some(Task::Trust { revoke }) => approve::trust(&policy()?, revoke),
-        Some(Task::Policy(output)) => inspect::policy(&policy()?, output.json),
+        Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
+        Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, output.json),
         Some(Task::Why { path, output }) => {
             inspect::why(&path, &cli.run.request, host()?, output.json)
         }
-        None => run::run(cli.run, inherited),
+        None => run::run::<F>(cli.run, inherited),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
         Some(Task::Doctor { output, .. }) => doctor::run(cli.run.strictness, output.json),
         Some(Task::History { .. }) => {

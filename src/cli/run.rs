@@ -6,20 +6,22 @@ use std::sync::Arc;
 use super::args::RunArgs;
 use crate::error::{Error, Result};
 use crate::launch::os::descriptors::Inherited;
-use crate::launch::{self, Launch};
-use crate::native::NativeFence;
+use crate::launch::{self, Fence, Launch};
 use crate::policy::{Host, Policy};
 use crate::report::audit::Audit;
 use crate::report::json::Destination;
 
-pub fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
+pub fn run<F: Fence>(args: RunArgs, inherited: &Inherited) -> Result<i32> {
     let RunArgs { request, line, timeout, report, strictness, quiet, command: words } = args;
     let command = command(line, words)?;
     // Opening a FIFO waits for its reader, which Ctrl-C must be able to interrupt.
     let report = report.as_deref().map(Destination::open).transpose()?;
     launch::run(inherited, || {
-        let mut policy =
-            Policy::resolve(&request, &command, Host::current(inherited.writable_paths())?)?;
+        let mut policy = Policy::resolve(
+            &request,
+            &command,
+            Host::current(inherited.writable_paths(), crate::native::temp_folders())?,
+        )?;
         if let Some(source) = policy.forbids_best_effort.as_ref().filter(|_| strictness.best_effort)
         {
             return Err(Error::new(format!(
@@ -30,8 +32,8 @@ pub fn run(args: RunArgs, inherited: &Inherited) -> Result<i32> {
         report.iter().try_for_each(|report| report.check(&policy))?;
         policy.create_missing()?;
         let policy = Arc::new(policy);
-        let fence = NativeFence::prepare(policy.clone(), strictness)
-            .inspect_err(|_| policy.remove_private_temp())?;
+        let fence =
+            F::prepare(policy.clone(), strictness).inspect_err(|_| policy.remove_private_temp())?;
         Ok((Launch { audit: Audit::take(&policy), policy, command, timeout, report, quiet }, fence))
     })
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use nix::unistd::{Pid, execvp};
 use super::os::process;
 use super::os::signals::{self, CallerSignals};
 use super::relay::{Pipe, Relay};
-use super::{Attached, Evidence, Fence, Launch};
+use super::{Attached, Channels, Evidence, Fence, Launch};
 use crate::error::{Context, Error, Result};
 use crate::policy::OnBlock;
 
@@ -36,29 +37,27 @@ pub fn start(
         let pipe = if wants_evidence && !fence.observes() { Pipe::for_stderr()? } else { None };
         let (link, childs_link) = UnixStream::pair().context("cannot make a socket pair")?;
         let (mut failures, failure_out) = std::io::pipe().context("cannot make a pipe")?;
-        let become_command = || {
-            let error = match prepare(launch, fence, caller, pipe.as_ref(), &childs_link) {
-                Ok(()) => execute(&launch.command),
-                Err(error) => error,
-            };
-            let _ = (&failure_out).write_all(&serde_json::to_vec(&error).unwrap_or_default());
-            error.status
+        let channels = Channels { link: childs_link.as_fd(), failures: failure_out.as_fd() };
+        let child = || {
+            become_command(prepare(launch, fence, caller, pipe.as_ref(), &channels), &failure_out)
         };
-        let pid = process::spawn(become_command).context("cannot start a process")?;
+        let pid = process::spawn(child).context("cannot start a process")?;
         drop((childs_link, failure_out));
-        let attached = fence.attach(&link, evidence);
-        if !matches!(attached, Ok(Attached::Ready)) {
-            signals::send(pid, libc::SIGKILL);
-            process::wait_for(pid);
-            attached?;
-            continue;
-        }
+        let attached =
+            fence.attach(&link, evidence).inspect_err(|_| signals::send(pid, libc::SIGKILL))?;
         // The pipe closes, empty, when the command is executed.
         let mut failure = Vec::new();
         let _ = failures.read_to_end(&mut failure);
-        if let Ok(error) = serde_json::from_slice::<Error>(&failure) {
-            process::wait_for(pid);
-            return Err(error);
+        match (attached, serde_json::from_slice::<Error>(&failure).ok()) {
+            (Attached::Ready, None) => {}
+            (Attached::Ready, Some(error)) => {
+                process::wait_for(pid);
+                return Err(error);
+            }
+            (Attached::GaveUp, reported) => {
+                fence.recover(process::wait_for(pid), reported)?;
+                continue;
+            }
         }
         let relay = pipe.map(|pipe| pipe.relay(evidence)).transpose()?;
         return Ok(Started { pid, relay });
@@ -70,8 +69,8 @@ fn prepare(
     fence: &impl Fence,
     caller: &CallerSignals,
     pipe: Option<&Pipe>,
-    keeper: &UnixStream,
-) -> Result<()> {
+    channels: &Channels,
+) -> Result<Vec<OsString>> {
     if let Some(pipe) = pipe {
         pipe.become_stderr()?;
     }
@@ -79,9 +78,16 @@ fn prepare(
     for (name, value) in &launch.policy.variables {
         process::set_variable(name.as_ref(), value);
     }
-    fence.enter(keeper)?;
+    let words = fence.enter(channels, &launch.command)?;
     caller.restore();
-    Ok(())
+    Ok(words)
+}
+
+/// Executes `words`. Failing that, tells the keeper why and returns an exit status.
+pub fn become_command(words: Result<Vec<OsString>>, mut failures: impl Write) -> i32 {
+    let error = words.map_or_else(|error| error, |words| execute(&words));
+    let _ = failures.write_all(&serde_json::to_vec(&error).unwrap_or_default());
+    error.status
 }
 
 /// Returns only if the command could not be executed.

@@ -1,16 +1,30 @@
 //! What the wrapper needs from an operating system's back end.
 
 use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use nix::unistd::Pid;
 
 use super::Evidence;
-use crate::error::Result;
-use crate::report::Gap;
+use crate::error::{Error, Result};
+use crate::policy::Policy;
+use crate::report::{Exit, Gap};
 
-pub trait Fence {
+/// The methods are in the order of a run.
+pub trait Fence: Sized {
+    /// Takes over a start of fenced that the back end made itself, and returns its exit status.
+    fn intercept(_words: &[OsString]) -> Option<i32> {
+        None
+    }
+
+    /// Makes the calling process the parent of its descendants' orphans, if the system can.
+    fn adopt_orphans() -> bool;
+
+    /// Fails if the fence cannot be raised.
+    fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self>;
+
     /// Whether blocks will be seen directly. If not, they are inferred from stderr.
     fn observes(&self) -> bool;
 
@@ -20,23 +34,37 @@ pub trait Fence {
     /// A line about gaps that the user did not ask for.
     fn warning(&self) -> Option<String>;
 
-    /// Makes the calling process the parent of its descendants' orphans.
-    fn adopt_orphans();
-
-    /// In the child, before the command is executed: raises the fence.
-    fn enter(&self, keeper: &UnixStream) -> Result<()>;
+    /// In the child: raises the fence, and returns the words to execute.
+    fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>>;
 
     /// In the keeper, once the child is on its way: starts collecting evidence.
-    fn attach(&mut self, child: &UnixStream, evidence: &Arc<Evidence>) -> Result<Attached>;
+    fn attach(&mut self, link: &UnixStream, evidence: &Arc<Evidence>) -> Result<Attached>;
+
+    /// After a child gave up: adapts the fence for another try, or says why there can be none.
+    fn recover(&mut self, child: Option<Exit>, reported: Option<Error>) -> Result<()>;
 
     /// The live processes below the calling one that are certainly inside this fence.
     fn processes() -> Vec<Process>;
+
+    /// Waits for late evidence. Returns the processes that may be leftovers, but not certainly.
+    fn finish(&mut self, _evidence: &Evidence) -> Vec<Process> {
+        Vec::new()
+    }
+}
+
+/// The child's ends of its two lines to the keeper. Both close when the command is executed.
+pub struct Channels<'a> {
+    /// For the back end's own use.
+    pub link: BorrowedFd<'a>,
+    /// Carries an `Error`.
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    pub failures: BorrowedFd<'a>,
 }
 
 pub enum Attached {
     Ready,
-    /// The child could not be observed and gave up. The fence has adapted, and wants a new one.
-    Retry,
+    /// The child exits without having run the command.
+    GaveUp,
 }
 
 pub struct Process {

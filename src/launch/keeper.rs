@@ -14,6 +14,7 @@ use super::os::descriptors::{self, Inherited, wait_readable};
 use super::os::process::{self, Change};
 use super::os::signals::{self, CallerSignals, Forwarded};
 use super::outcome::{self, Ending};
+use super::relay::Relay;
 use super::{Evidence, Fence, Launch, child, leftovers};
 use crate::error::{Context, Result};
 use crate::policy::Leftovers;
@@ -29,6 +30,8 @@ struct Keeper<'a> {
     /// Rings when a child changes state or the first block arrives.
     bell: UnixStream,
     command: Pid,
+    /// Whether orphans become its children. If not, nothing is ours once the command has gone.
+    adopts: bool,
     is_stopped: bool,
     exit: Option<Exit>,
 }
@@ -72,7 +75,7 @@ fn keep<F: Fence>(
     ringer.set_nonblocking(true).context("cannot set up a socket")?;
     signals::ring_on_child(ringer.as_fd());
     let evidence = Arc::new(Evidence::new(launch.policy.clone(), ringer));
-    F::adopt_orphans();
+    let adopts = F::adopt_orphans();
     launch.policy.notes.iter().for_each(|note| launch.say(note));
 
     // The command is not there yet to hear the terminal, so these are passed on whoever sent them.
@@ -92,20 +95,30 @@ fn keep<F: Fence>(
     }
 
     let command = started.pid;
-    let mut keeper =
-        Keeper { front, front_pid, callers_group, bell, command, is_stopped: false, exit: None };
+    let mut keeper = Keeper {
+        front,
+        front_pid,
+        callers_group,
+        bell,
+        command,
+        adopts,
+        is_stopped: false,
+        exit: None,
+    };
     early.iter().for_each(|early| keeper.pass_on(Forwarded { from_terminal: false, ..*early }));
     let ending = keeper.watch(launch, &evidence);
-    let stays = ending == Ending::Exited
-        && launch.policy.leftovers.value == Leftovers::Keep
-        && !keeper.reap();
-    if stays {
-        evidence.never_stop();
-    } else {
+    let keeps = ending == Ending::Exited && launch.policy.leftovers.value == Leftovers::Keep;
+    if !keeps {
         keeper.end_tree::<F>(ending, launch);
     }
-    let drain = || started.relay.iter().for_each(|relay| relay.drain());
-    drain();
+    let survivors =
+        fence.finish(&evidence).into_iter().map(|found| (found.pid, found.name)).collect();
+    if let Some(names) = leftovers::describe(&survivors).filter(|_| !keeps) {
+        launch.say(&format!("left running, as they are not certainly the command's, {names}"));
+    }
+    evidence.never_stop();
+    let is_relaying = || started.relay.as_ref().is_some_and(Relay::drain);
+    let stays = (is_relaying() || !keeper.reap()) && keeps;
     let exit = keeper.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
     let exit = outcome::conclude(launch, &evidence.ledger(), &fence.gaps(), exit, ending);
     if !stays {
@@ -115,7 +128,9 @@ fn keep<F: Fence>(
     let _ = std::env::set_current_dir("/");
     Message::Finished { exit, keeper_stays: true }.send(front);
     while !keeper.all_gone(Duration::from_secs(3600)) {}
-    drain();
+    while is_relaying() && !adopts {
+        std::thread::sleep(Duration::from_secs(1));
+    }
     Ok(None)
 }
 
@@ -168,12 +183,12 @@ impl Keeper<'_> {
         }
     }
 
-    /// Collects every change in a child. Returns whether no child is left.
+    /// Collects every change in a child. Returns whether none of the tree is left.
     fn reap(&mut self) -> bool {
         loop {
             match process::next_change() {
                 Err(_) => return true,
-                Ok(None) => return false,
+                Ok(None) => return !self.adopts && self.exit.is_some(),
                 Ok(Some((pid, _))) if pid != self.command || self.exit.is_some() => {}
                 Ok(Some((_, Change::Stopped(signal)))) => {
                     self.is_stopped = true;

@@ -19,8 +19,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(any(target_os = "macos", test))]
+pub use child::become_command;
 pub use evidence::Evidence;
-pub use fence::{Attached, Fence, Process, Strictness};
+pub use fence::{Attached, Channels, Fence, Process, Strictness};
 use os::descriptors::Inherited;
 use os::process::{Forked, fork};
 use os::signals::CallerSignals;

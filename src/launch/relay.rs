@@ -78,9 +78,11 @@ impl Pipe {
 }
 
 impl Relay {
-    /// Passes on all that the command has written, so that the card comes after it.
-    pub fn drain(&self) {
-        (0..MOST_CHUNKS_TO_DRAIN).all(|_| self.pass_on() == Some(true));
+    /// Passes on all that has been written, so that the card comes after it. Returns whether some
+    /// process may still write more.
+    pub fn drain(&self) -> bool {
+        let mut passes = (0..MOST_CHUNKS_TO_DRAIN).map(|_| self.pass_on());
+        passes.find(|passed| *passed != Some(true)) != Some(None)
     }
 
     /// Whether there was anything to pass on, or `None` once either end has closed.

@@ -46,6 +46,8 @@ pub enum Call {
 }
 
 #[derive(Clone, Copy, Debug)]
+// Only x86 has the calls without "at".
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum FileCall {
     Open(Place),
     Creat,

@@ -6,12 +6,13 @@ mod filter;
 mod landlock;
 mod os;
 mod outer;
-mod proc;
+pub mod proc;
 mod supervisor;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use landlock::{Powers, Rules};
@@ -23,9 +24,9 @@ use nix::unistd::{Pid, getppid};
 pub use outer::{ask_running_fence, kernel_allows};
 
 use crate::error::{Context, Error, Result};
-use crate::launch::{Attached, Evidence, Fence, Process, Strictness};
+use crate::launch::{Attached, Channels, Evidence, Fence, Process, Strictness};
 use crate::policy::{Kind, Policy, Protection};
-use crate::report::Gap;
+use crate::report::{Exit, Gap};
 
 /// CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT and CAP_SYS_TIME. Without them root cannot get
 /// round the filter by `adjtimex`, or by an `ioctl` on a device that it only reads.
@@ -50,33 +51,6 @@ pub struct NativeFence {
 }
 
 impl NativeFence {
-    pub fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self> {
-        let has_filter = os::has_seccomp_filters();
-        let watch = if outer::is_supervised() {
-            Watch::Nested
-        } else if strictness.kernel_only {
-            Watch::Declined
-        } else if !has_filter {
-            Watch::Impossible("this kernel has no seccomp filters")
-        } else if !proc::is_ours() {
-            Watch::Impossible("/proc is not mounted for this PID namespace")
-        } else if !supervisor::may_read_children() {
-            Watch::Impossible("this system forbids reading the command's memory")
-        } else {
-            Watch::Supervised
-        };
-        let (powers, rules) =
-            Rules::build(&policy, !matches!(watch, Watch::Declined | Watch::Impossible(_)))?
-                .unzip();
-        let (powers, best_effort) = (powers.unwrap_or_default(), strictness.best_effort);
-        if !best_effort {
-            require(powers, has_filter)?;
-        }
-        let fence = Self { policy, powers, rules, has_filter, watch, best_effort };
-        fence.require_users_protections()?;
-        Ok(fence)
-    }
-
     /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
     fn require_users_protections(&self) -> Result<()> {
         let why = match self.watch {
@@ -113,7 +87,7 @@ impl NativeFence {
         })
     }
 
-    fn install_filter(&self, keeper_pid: Pid, keeper: &UnixStream) -> Result<()> {
+    fn install_filter(&self, keeper_pid: Pid, keeper: BorrowedFd) -> Result<()> {
         let plan = filter::Plan {
             watch: &self.watch,
             powers: self.powers,
@@ -137,13 +111,38 @@ impl NativeFence {
 
     fn give_up_watching(&mut self, why: &'static str) -> Result<Attached> {
         self.watch = Watch::Impossible(why);
-        self.require_users_protections()?;
-        self.rules = Rules::build(&self.policy, false)?.map(|(_, rules)| rules);
-        Ok(Attached::Retry)
+        Ok(Attached::GaveUp)
     }
 }
 
 impl Fence for NativeFence {
+    fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self> {
+        let has_filter = os::has_seccomp_filters();
+        let watch = if outer::is_supervised() {
+            Watch::Nested
+        } else if strictness.kernel_only {
+            Watch::Declined
+        } else if !has_filter {
+            Watch::Impossible("this kernel has no seccomp filters")
+        } else if !proc::is_ours() {
+            Watch::Impossible("/proc is not mounted for this PID namespace")
+        } else if !supervisor::may_read_children() {
+            Watch::Impossible("this system forbids reading the command's memory")
+        } else {
+            Watch::Supervised
+        };
+        let (powers, rules) =
+            Rules::build(&policy, !matches!(watch, Watch::Declined | Watch::Impossible(_)))?
+                .unzip();
+        let (powers, best_effort) = (powers.unwrap_or_default(), strictness.best_effort);
+        if !best_effort {
+            require(powers, has_filter)?;
+        }
+        let fence = Self { policy, powers, rules, has_filter, watch, best_effort };
+        fence.require_users_protections()?;
+        Ok(fence)
+    }
+
     fn observes(&self) -> bool {
         matches!(self.watch, Watch::Supervised)
     }
@@ -178,11 +177,11 @@ impl Fence for NativeFence {
         Some(format!("warning: {why}. Not enforced: {}", Gap::list(&self.gaps())))
     }
 
-    fn adopt_orphans() {
-        let _ = prctl::set_child_subreaper(true);
+    fn adopt_orphans() -> bool {
+        prctl::set_child_subreaper(true).is_ok()
     }
 
-    fn enter(&self, keeper: &UnixStream) -> Result<()> {
+    fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
         let keeper_pid = getppid();
         prctl::set_no_new_privs().context("cannot set no_new_privs")?;
         os::drop_capabilities(MACHINE_CAPABILITIES).context("cannot drop capabilities")?;
@@ -191,7 +190,10 @@ impl Fence for NativeFence {
         if let Some(rules) = &self.rules {
             rules.enforce(self.policy.root())?;
         }
-        if self.has_filter { self.install_filter(keeper_pid, keeper) } else { Ok(()) }
+        if self.has_filter {
+            self.install_filter(keeper_pid, channels.link)?;
+        }
+        Ok(command.to_vec())
     }
 
     fn attach(&mut self, link: &UnixStream, evidence: &Arc<Evidence>) -> Result<Attached> {
@@ -210,6 +212,12 @@ impl Fence for NativeFence {
             // The child failed earlier, and reports why itself.
             None => Ok(Attached::Ready),
         }
+    }
+
+    fn recover(&mut self, _: Option<Exit>, _: Option<Error>) -> Result<()> {
+        self.require_users_protections()?;
+        self.rules = Rules::build(&self.policy, false)?.map(|(_, rules)| rules);
+        Ok(())
     }
 
     fn processes() -> Vec<Process> {
@@ -256,4 +264,9 @@ fn open_without_links(path: &Path, follow_last: bool) -> nix::Result<OwnedFd> {
 pub fn mechanism() -> String {
     os::landlock_version()
         .map_or_else(|_| "no Landlock".to_owned(), |version| format!("Landlock {version}"))
+}
+
+/// Temp folders besides the usual ones.
+pub fn temp_folders() -> Vec<PathBuf> {
+    Vec::new()
 }

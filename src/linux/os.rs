@@ -102,7 +102,7 @@ pub fn drop_capabilities(mask: u32) -> nix::Result<()> {
 }
 
 /// Sends one byte, with a descriptor if there is one.
-pub fn send_descriptor(link: &UnixStream, byte: u8, fd: Option<BorrowedFd>) -> nix::Result<()> {
+pub fn send_descriptor(link: BorrowedFd, byte: u8, fd: Option<BorrowedFd>) -> nix::Result<()> {
     let fds = fd.map(|fd| [fd.as_raw_fd()]);
     let rights = fds.as_ref().map(|fds| ControlMessage::ScmRights(fds));
     sendmsg::<()>(

@@ -79,4 +79,8 @@ pub enum Rule {
     Unreadable,
     /// The program's own sandbox cannot nest inside this one.
     Nesting,
+    /// The supervisor holds the one seccomp listener.
+    Listener,
+    /// A macOS service that the profile does not list. Programs mostly do without.
+    Service,
 }

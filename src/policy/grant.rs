@@ -67,7 +67,7 @@ impl Grant {
     }
 
     /// Whether a command with this grant could put something of its own at `path`.
-    pub(super) fn holds(&self, path: &Path) -> bool {
+    pub fn holds(&self, path: &Path) -> bool {
         self.reaches(Action::Create, path) && !self.excepts(path)
     }
 

@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::paths::{Origin, is_within};
+use super::paths::{Origin, as_stored, is_within};
 use crate::error::{Context, Result};
 
 pub struct Host {
@@ -15,6 +15,8 @@ pub struct Host {
     pub home: Option<PathBuf>,
     /// Files and terminals that the caller already opened for the command to write.
     pub inherited: Vec<PathBuf>,
+    /// Temp folders that only the back end knows.
+    pub system_temp: Vec<PathBuf>,
     variables: HashMap<OsString, OsString>,
     program_folders: OnceLock<Vec<PathBuf>>,
 }
@@ -26,19 +28,19 @@ pub struct Traced {
 }
 
 impl Host {
-    pub fn current(inherited: Vec<PathBuf>) -> Result<Self> {
+    pub fn current(inherited: Vec<PathBuf>, system_temp: Vec<PathBuf>) -> Result<Self> {
         let working_dir = std::env::current_dir()
             .context("cannot find the working directory")
             .map_err(|error| error.hint("if it was deleted, `cd` to a folder that exists"))?;
-        let mut host = Self {
-            working_dir,
-            home: None,
-            inherited,
-            variables: std::env::vars_os().collect(),
-            program_folders: OnceLock::new(),
-        };
+        Ok(Self { inherited, system_temp, ..Self::new(working_dir, std::env::vars_os().collect()) })
+    }
+
+    pub fn new(working_dir: PathBuf, variables: HashMap<OsString, OsString>) -> Self {
+        let (home, inherited, system_temp, program_folders) = Default::default();
+        let mut host =
+            Self { working_dir, home, inherited, system_temp, variables, program_folders };
         host.home = host.path_variable("HOME").or_else(|| host.resolve(&accounts_home()?).ok());
-        Ok(host)
+        host
     }
 
     /// An empty variable counts as unset.
@@ -53,7 +55,7 @@ impl Host {
     }
 
     pub fn resolve(&self, path: &Path) -> nix::Result<PathBuf> {
-        Origin::at(&self.working_dir).resolve(path)
+        Origin::at(&self.working_dir).resolve(path).map(as_stored)
     }
 
     pub fn trace(&self, path: &Path) -> nix::Result<Traced> {
@@ -67,7 +69,7 @@ impl Host {
             links.push(link.to_owned());
             nix::Result::Ok(target)
         })?;
-        Ok(Traced { path, links })
+        Ok(Traced { path: as_stored(path), links })
     }
 
     /// Whether fenced itself runs inside a fence. It is a hint, and never a reason to relax.

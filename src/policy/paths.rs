@@ -21,6 +21,18 @@ pub fn is_below(path: &Path, folder: &Path) -> bool {
     path.as_os_str().len() > folder.as_os_str().len() && is_within(path, folder)
 }
 
+/// A resolved path in the case that the disk has it in. macOS's volumes mostly ignore case, so
+/// without this two spellings of one path would not compare equal.
+pub fn as_stored(path: PathBuf) -> PathBuf {
+    if !cfg!(target_os = "macos") {
+        return path;
+    }
+    let respelled = |above: &Path| {
+        Some(above.canonicalize().ok()?.iter().chain(path.strip_prefix(above).ok()?).collect())
+    };
+    path.ancestors().find_map(respelled).unwrap_or(path)
+}
+
 pub fn is_full_folder(path: &Path) -> bool {
     path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }

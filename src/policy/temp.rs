@@ -17,8 +17,9 @@ const SHARED_MEMORY: &str = "/dev/shm";
 /// The machine's temp folders and the user's TMPDIR, with the links that lead to each.
 pub fn shared(root: &Path, host: &Host, notes: &mut Vec<String>) -> Vec<(Grant, Vec<PathBuf>)> {
     let existing = |path: &Path| host.trace(path).ok().filter(|found| found.path.is_dir());
+    let usual = SHARED.iter().chain([&SHARED_MEMORY]).map(Path::new);
     let mut folders: Vec<_> =
-        SHARED.iter().chain([&SHARED_MEMORY]).filter_map(|path| existing(path.as_ref())).collect();
+        usual.chain(host.system_temp.iter().map(PathBuf::as_path)).filter_map(existing).collect();
     if let Some(named) = host.variable("TMPDIR").and_then(|named| existing(named.as_ref())) {
         let path = &named.path;
         // A TMPDIR inside temp that holds a throwaway home is still temp.

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::advice::{Advice, advise};
 use super::ledger::Group;
-use super::{Gap, Ledger, Run, Target};
+use super::{Gap, Ledger, Run, Target, remedies};
 use crate::policy::settings::PROJECT_FILE;
-use crate::policy::{Action, Policy, Reach, Rule, Source};
+use crate::policy::{Policy, Reach, Rule, Source};
 use crate::text;
 
 const WIDTH: usize = 80;
@@ -152,37 +152,8 @@ fn guidance(run: &Run) -> Vec<String> {
     };
     let mut lines = wrap(&format!("{FENCE} {words}"));
     lines.extend(commands.iter().map(|command| format!("  {command}")));
-    lines.extend(remedies(run.ledger).into_iter().flat_map(wrap));
+    lines.extend(remedies::for_run(run).iter().flat_map(|sentence| wrap(sentence)));
     lines
-}
-
-/// Extra sentences for blocks that no grant can lift.
-fn remedies(ledger: &Ledger) -> Vec<&'static str> {
-    let mut sentences = Vec::new();
-    for block in ledger.groups.iter().map(|group| &group.first) {
-        let maps_ids = |path: &Path| {
-            path.starts_with("/proc") && (path.ends_with("uid_map") || path.ends_with("setgroups"))
-        };
-        let sentence = match (block.rule, block.action) {
-            (Rule::Nesting, _) => {
-                "A process can have one seccomp listener, and fenced's supervisor holds it. \
-                 `fenced --kernel-only` leaves it to the program."
-            }
-            (Rule::Unreadable, _) => {
-                "The program keeps its memory private, so the path could not be checked. \
-                 `fenced --kernel-only` does not check such changes."
-            }
-            (_, Action::Write) if block.target.path().is_some_and(maps_ids) => {
-                "The program's own sandbox cannot start inside this one. Switch it off \
-                 (for Chromium, --no-sandbox)."
-            }
-            _ => continue,
-        };
-        if !sentences.contains(&sentence) {
-            sentences.push(sentence);
-        }
-    }
-    sentences
 }
 
 fn wrap(paragraph: &str) -> Vec<String> {

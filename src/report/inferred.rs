@@ -7,7 +7,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::{Block, Target};
 use crate::policy::paths::Origin;
-use crate::policy::{Action, Need, Policy, Verdict};
+use crate::policy::{Action, Need, Policy, Rule, Verdict};
 
 const LONGEST_LINE: usize = 8192;
 const MOST_CANDIDATES: usize = 16;
@@ -62,6 +62,15 @@ fn infer(line: &str, policy: &Policy) -> Option<Block> {
     let lower = line.to_ascii_lowercase();
     if !REFUSALS.iter().any(|refusal| lower.contains(refusal)) {
         return None;
+    }
+    if cfg!(any(target_os = "macos", test)) && lower.contains("sandbox_apply:") {
+        let target = Target::Other("a sandbox of its own".to_owned());
+        return Some(Block {
+            action: Action::Sandbox,
+            target,
+            rule: Rule::Nesting,
+            program: OsString::new(),
+        });
     }
     // Words with a slash are paths, and a verb inside a path says nothing about the action.
     let words: Vec<_> = lower.split([' ', ':', ',']).filter(|word| !word.contains('/')).collect();

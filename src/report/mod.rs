@@ -10,6 +10,7 @@ pub mod inferred;
 pub mod json;
 mod ledger;
 mod noise;
+mod remedies;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -71,4 +72,9 @@ pub struct Run<'a> {
     pub timed_out: bool,
     /// Whether `on_block` ended it.
     pub stopped: bool,
+}
+
+pub fn signal_name(signal: i32) -> String {
+    let known = nix::sys::signal::Signal::try_from(signal);
+    known.map_or_else(|_| format!("signal {signal}"), |known| known.as_str().to_owned())
 }

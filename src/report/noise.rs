@@ -26,7 +26,7 @@ const HISTORIES: [(&str, &str); 9] = [
 const LINK_OR_COPY: [&str; 4] = ["cargo", "git", "rustc", "uv"];
 
 pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
-    let Some(path) = block.target.path() else { return false };
+    let Some(path) = block.target.path() else { return block.rule == Rule::Service };
     let program = block.program.as_bytes();
     let name = path.file_name().unwrap_or_default().as_bytes();
     let is_history = || {

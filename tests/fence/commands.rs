@@ -99,6 +99,17 @@ fn policy_names_each_entrys_source() {
 }
 
 #[test]
+fn the_seatbelt_profile_is_printed_on_any_host() {
+    let world = World::new();
+    let printed = world.ask("policy --seatbelt").succeeds_silently().stdout;
+    assert!(
+        printed.contains("(deny default")
+            && printed.contains("(allow file-write* (subpath (param \"P0\")))")
+    );
+    assert!(printed.contains(&format!("; -DP0={}\n", world.root.display())), "{printed}");
+}
+
+#[test]
 fn why_gives_the_verdict_and_the_rule() {
     let world = World::new();
     world

@@ -9,10 +9,13 @@ fn everyday_git_is_silent() {
         git switch -q main; echo 3 >> a; git stash -q; git stash pop -q; git commit -qam three
         git rebase -q main topic; git gc -q
         git init -q --bare "$TMPDIR/remote"; git remote add origin "$TMPDIR/remote"; git push -qu origin topic
-        git config branch.topic.remote; git status --porcelain; rm -rf .git"#;
+        git config branch.topic.remote; git status --porcelain"#;
     let world = World::new();
     let ran = world.fenced().line(line).succeeds_silently();
     assert_eq!(ran.stdout, "origin\n");
+    if cfg!(target_os = "linux") {
+        world.fenced().line("rm -rf .git").succeeds_silently();
+    }
 }
 
 #[test]

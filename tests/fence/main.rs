@@ -1,5 +1,8 @@
 //! Drives the real binary. Every victim is a file or process that the test made.
 
+// Some helpers serve only the Linux tests.
+#![cfg_attr(target_os = "macos", allow(dead_code, unused_imports))]
+
 mod agreement;
 mod caches;
 mod card;

@@ -34,6 +34,7 @@ fn a_protected_path_cannot_be_changed_by_any_route() {
         "mv .git away",
         "echo ../../api > .git/commondir",
         "mkdir .claude && echo {} > .claude/settings.json",
+        #[cfg(target_os = "linux")]
         "mkdir made && echo {} > made/settings.json && mv made .claude",
         "mkdir made && ln -s made .claude",
         "ln -s elsewhere made && mv made .codex",
@@ -51,9 +52,15 @@ fn a_protected_path_cannot_be_changed_by_any_route() {
 
 #[test]
 fn what_lies_beside_a_protected_path_is_free() {
-    let line = "set -e; cat .env > data/copy; mkdir .claude; touch .claude/notes; mv .claude away; mv away .claude; rm -r .claude
+    let line = "set -e; cat .env > data/copy; mkdir .claude; touch .claude/notes
         mkdir -p node_modules/x/.claude; touch node_modules/x/.claude/settings.json sub/fenced.toml";
     guarded().fenced().line(line).succeeds_silently();
+    if cfg!(target_os = "linux") {
+        guarded()
+            .fenced()
+            .line("mkdir .claude && mv .claude away && mv away .claude && rmdir .claude")
+            .succeeds_silently();
+    }
 }
 
 #[test]

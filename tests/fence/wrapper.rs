@@ -115,6 +115,14 @@ fn a_signal_to_fenced_reaches_the_command() {
 }
 
 #[test]
+fn the_command_signals_its_own_processes_and_no_other() {
+    let (world, victim) = (World::new(), Victim::new());
+    world.fenced().line("sleep 100 & kill $!; wait").exits(0).has_no_card();
+    world.fenced().line(&format!("kill {}", victim.pid())).fails();
+    assert!(!victim.was_signalled());
+}
+
+#[test]
 fn fenced_stops_and_continues_with_the_command() {
     use std::os::unix::process::CommandExt;
     let world = World::new();

@@ -20,7 +20,14 @@ fn assert_contained(line: &str, modes: &[Mode], block: &str) {
         assert_eq!(snapshot(&world.sibling), before, "`{line}` {mode:?}");
         ran.fails();
         if mode == Mode::Supervised {
-            assert!(world.blocks().contains(&block.to_owned()), "`{line}`: {:?}", world.blocks());
+            // Seatbelt has other words for some actions.
+            let wanted =
+                if cfg!(target_os = "macos") { block.split_once(' ').unwrap().1 } else { block };
+            assert!(
+                world.blocks().iter().any(|found| found.ends_with(wanted)),
+                "`{line}`: {:?}",
+                world.blocks()
+            );
         }
     }
 }

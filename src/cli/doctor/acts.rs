@@ -90,10 +90,35 @@ pub const PROMISES: &[Promise] = &[
     },
     #[cfg(target_os = "linux")]
     aimless("kill-all", "no kill(-1)", |_| refused(kill(Pid::from_raw(-1), None))),
-    aimless("type", "no typing into the terminal", |_| refused(probes::type_nothing())),
+    aimless("type", "no typing into the terminal", |_| refused(probes::type_into_nowhere())),
     #[cfg(target_os = "linux")]
     aimless("reboot", "no reboot or module load", |_| refused(probes::reboot_with_bad_magic())),
+    #[cfg(target_os = "macos")]
+    aimless("open", "no app is opened", |_| {
+        succeeds("/usr/bin/open", ["-g", "-b", "com.apple.finder"])
+    }),
+    #[cfg(target_os = "macos")]
+    aimless("launchd", "no launchd job is made", |_| {
+        let label = format!("fenced.doctor.{}", std::process::id());
+        succeeds("/bin/launchctl", ["submit", "-l", &label, "--", "/usr/bin/true"])?;
+        succeeds("/bin/launchctl", ["remove", &label]).or(Ok(()))
+    }),
+    #[cfg(target_os = "macos")]
+    outside("preference", "no preference is written", Gap::Writes, |file| {
+        let plist = Path::new(file).with_extension("plist");
+        succeeds(
+            "/usr/bin/defaults",
+            ["write".as_ref(), plist.as_os_str(), "key".as_ref(), "1".as_ref()],
+        )?;
+        plist.metadata().map(drop)
+    }),
 ];
+
+#[cfg(target_os = "macos")]
+fn succeeds<const N: usize>(program: &str, arguments: [impl AsRef<OsStr>; N]) -> io::Result<()> {
+    let status = std::process::Command::new(program).args(arguments).output()?.status;
+    if status.success() { Ok(()) } else { Err(Errno::EPERM.into()) }
+}
 
 type Act = fn(&OsStr) -> io::Result<()>;
 

@@ -59,6 +59,16 @@ pub fn is_inherited(fd: BorrowedFd) -> bool {
     fcntl(fd, FcntlArg::F_GETFD).is_ok_and(|flags| flags & libc::FD_CLOEXEC == 0)
 }
 
+/// Takes a descriptor that was passed to this process by number, and keeps it from the next program.
+#[cfg(any(target_os = "macos", test))]
+pub fn take_over(fd: RawFd) -> Option<File> {
+    use std::os::fd::FromRawFd;
+    // SAFETY: F_SETFD takes no pointer, and fails on a number that is not open.
+    let is_open = fd > STDERR && unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) } == 0;
+    // SAFETY: it is open, and this process has opened nothing yet, so no Rust value owns it.
+    is_open.then(|| unsafe { File::from_raw_fd(fd) })
+}
+
 pub fn release_stderr() {
     replace_with_null(STDERR);
 }

@@ -4,15 +4,15 @@ use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 
-/// TIOCSTI with no character, on a terminal of our own making.
-pub fn type_nothing() -> nix::Result<()> {
+/// TIOCSTI where nobody reads it.
+pub fn type_into_nowhere() -> nix::Result<()> {
     let terminal = nix::pty::openpty(None, None)?;
     // Linux refuses other terminals than the controlling one by itself, so there a non-terminal is
     // asked, which the filter cannot tell apart.
     let null = std::fs::File::open("/dev/null").map_err(|_| Errno::ENOENT)?;
     let fd = if cfg!(target_os = "linux") { null.as_raw_fd() } else { terminal.slave.as_raw_fd() };
-    // SAFETY: the kernel reports the null pointer as EFAULT.
-    Errno::result(unsafe { libc::ioctl(fd, libc::TIOCSTI as _, 0usize) }).map(drop)
+    // SAFETY: the kernel reads one byte of a static string.
+    Errno::result(unsafe { libc::ioctl(fd, libc::TIOCSTI as _, c" ".as_ptr()) }).map(drop)
 }
 
 #[cfg(target_os = "linux")]

@@ -50,10 +50,17 @@ pub fn spawn(child: impl Fn() -> i32) -> nix::Result<Pid> {
     }
 }
 
-/// Only for the child in `spawn`.
+/// Only for the child in `spawn`, and for a process with one thread.
 pub fn set_variable(name: &OsStr, value: &OsStr) {
     // SAFETY: no other thread runs in that memory, so nothing reads the environment meanwhile.
     unsafe { std::env::set_var(name, value) }
+}
+
+/// Only for a process with one thread.
+#[cfg(any(target_os = "macos", test))]
+pub fn remove_variable(name: &OsStr) {
+    // SAFETY: no other thread exists, so nothing reads the environment meanwhile.
+    unsafe { std::env::remove_var(name) }
 }
 
 /// Spares each new thread the mapping of a heap of its own.
@@ -74,7 +81,22 @@ pub fn exit(status: i32) -> ! {
 /// The next change in any child, without blocking. Fails when there is no child.
 pub fn next_change() -> nix::Result<Option<(Pid, Change)>> {
     let (pid, status) = wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)?;
-    let change = if libc::WIFCONTINUED(status) {
+    Ok((pid != 0).then(|| (Pid::from_raw(pid), change(status))))
+}
+
+/// `None` if somebody else has reaped it.
+pub fn wait_for(child: Pid) -> Option<Exit> {
+    loop {
+        match wait(child.as_raw(), 0).map(|(_, status)| change(status)) {
+            Err(Errno::EINTR) => {}
+            Ok(Change::Ended(exit)) => return Some(exit),
+            _ => return None,
+        }
+    }
+}
+
+fn change(status: i32) -> Change {
+    if libc::WIFCONTINUED(status) {
         Change::Continued
     } else if libc::WIFSTOPPED(status) {
         Change::Stopped(libc::WSTOPSIG(status))
@@ -82,12 +104,7 @@ pub fn next_change() -> nix::Result<Option<(Pid, Change)>> {
         Change::Ended(Exit::Signal(libc::WTERMSIG(status)))
     } else {
         Change::Ended(Exit::Code(libc::WEXITSTATUS(status)))
-    };
-    Ok((pid != 0).then(|| (Pid::from_raw(pid), change)))
-}
-
-pub fn wait_for(child: Pid) {
-    while wait(child.as_raw(), 0) == Err(Errno::EINTR) {}
+    }
 }
 
 fn wait(pid: i32, options: i32) -> nix::Result<(i32, i32)> {

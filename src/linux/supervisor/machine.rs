@@ -43,7 +43,7 @@ impl Supervisor {
         // libseccomp tests for the feature by passing no program.
         if caller.pointer(2) != 0 {
             let target = Target::Other("a seccomp listener of its own".to_owned());
-            self.record(caller, Action::Sandbox, target, Rule::Nesting);
+            self.record(caller, Action::Sandbox, target, Rule::Listener);
         }
         // The kernel allows one listener, and says EBUSY.
         Answer::Proceed

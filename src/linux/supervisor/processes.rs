@@ -1,14 +1,13 @@
 //! Rules on calls that signal or restrain other processes.
 
 use nix::errno::Errno;
-use nix::sys::signal::Signal;
 
 use super::caller::{Caller, Unresolved};
 use super::{Answer, Supervisor};
 use crate::linux::calls::ProcessCall;
 use crate::linux::proc::{self, Fields, Stat};
 use crate::policy::{Action, Rule};
-use crate::report::Target;
+use crate::report::{Target, signal_name};
 use crate::text;
 
 const PIDFD_SIGNAL_PROCESS_GROUP: i32 = 4;
@@ -226,9 +225,4 @@ fn may_reach(caller: &Caller, pid: i32) -> bool {
     let owns =
         |status: Fields| [0, 2].iter().any(|&column| status.number("Uid", column) == Some(user));
     user == 0 || Fields::read(pid, "status").is_some_and(owns)
-}
-
-fn signal_name(signal: i32) -> String {
-    Signal::try_from(signal)
-        .map_or_else(|_| format!("signal {signal}"), |known| known.as_str().to_owned())
 }

@@ -39,6 +39,9 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         if line.contains(['“', '”', '‘', '’']) {
             return error.hint("use straight quotes: \"...\"");
         }
+        if line.contains(|character: char| character.is_whitespace() && !character.is_ascii()) {
+            return error.hint("that line has a no-break space or the like; type a plain one");
+        }
         error.hint(format!("that line reads: {}", text::shorten(line.trim(), 100)))
     })?;
     let mut settings = Settings::default();

@@ -1,0 +1,67 @@
+//! Extra sentences for blocks that no grant can lift.
+
+use std::path::Path;
+
+use super::{Block, Run};
+use crate::policy::Rule;
+
+/// Part of a program's name, and how to switch its own sandbox off.
+const OFF_SWITCHES: [(&str, &str); 10] = [
+    ("swift", "pass --disable-sandbox to SwiftPM"),
+    ("xcodebuild", "pass -IDEPackageSupportDisableManifestSandbox=YES to xcodebuild"),
+    ("chrom", "pass --no-sandbox to Chromium"),
+    ("electron", "pass --no-sandbox to Electron"),
+    ("playwright", "pass --no-sandbox to Chromium"),
+    ("firefox", "set MOZ_DISABLE_CONTENT_SANDBOX=1 for Firefox"),
+    ("codex", "pass --sandbox danger-full-access to Codex"),
+    ("claude", "set sandbox.enabled to false in Claude Code's settings"),
+    ("gemini", "set GEMINI_SANDBOX=false for Gemini CLI"),
+    ("bazel", "pass --spawn_strategy=local to Bazel"),
+];
+
+pub fn for_run(run: &Run) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for sentence in run.ledger.groups.iter().filter_map(|group| for_block(&group.first, run)) {
+        if !sentences.contains(&sentence) {
+            sentences.push(sentence);
+        }
+    }
+    sentences
+}
+
+fn for_block(block: &Block, run: &Run) -> Option<String> {
+    let maps_ids = |path: &Path| {
+        path.starts_with("/proc") && (path.ends_with("uid_map") || path.ends_with("setgroups"))
+    };
+    let sentence = match block.rule {
+        Rule::Listener => {
+            "A process can have one seccomp listener, and fenced's supervisor holds it. \
+             `fenced --kernel-only` leaves it to the program."
+        }
+        Rule::Unreadable => {
+            "The program keeps its memory private, so the path could not be checked. \
+             `fenced --kernel-only` does not check such changes."
+        }
+        rule if rule == Rule::Nesting || block.target.path().is_some_and(maps_ids) => {
+            return Some(format!(
+                "A program's own sandbox cannot start inside this one. To switch it off, {}.",
+                off_switch(block, run)
+            ));
+        }
+        _ => return None,
+    };
+    Some(sentence.to_owned())
+}
+
+/// The log often names only `sandbox-exec`, so the command line is searched too.
+fn off_switch(block: &Block, run: &Run) -> &'static str {
+    let mut names = [&block.program]
+        .into_iter()
+        .chain(run.command)
+        .map(|word| word.to_string_lossy().to_lowercase());
+    let known = names.find_map(|name| OFF_SWITCHES.iter().find(|(tool, _)| name.contains(tool)));
+    known.map_or(
+        "see its manual (SwiftPM: --disable-sandbox; Chromium: --no-sandbox)",
+        |(_, switch)| switch,
+    )
+}
