@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::args::AllowArgs;
 use super::print;
 use crate::error::{Context, Error, Result};
-use crate::policy::paths::is_within;
+use crate::policy::paths::{is_within, looks_like_file};
 use crate::policy::settings::{PROJECT_FILE, expand, saved};
 use crate::policy::{Action, Approvals, Policy, Verdict, Widening, too_wide};
 use crate::text;
@@ -80,12 +80,23 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
         Some(why) => text::say(&format!("warning: {shown} {why}")),
         None => {}
     }
+    let is_missing = path.symlink_metadata().is_err();
+    if is_missing
+        && looks_like_file(path)
+        && !args.path.as_os_str().as_encoded_bytes().ends_with(b"/")
+    {
+        let error =
+            Error::new(format!("{shown} does not exist, and only what exists can be granted"));
+        return Err(
+            error.hint("create the file first, or end the name with / to have a folder made")
+        );
+    }
     let edit = args.project.then(|| with_grant(policy, path, &spelled)).transpose()?;
     Approvals::update(project, host, |stored| match edit {
         Some(_) => stored.approved.insert(Widening::Writable(path.clone()).key()),
         None => stored.allowed.insert(path.clone()),
     })?;
-    if path.symlink_metadata().is_err() {
+    if is_missing {
         std::fs::create_dir_all(path).context(format_args!("cannot create {shown}"))?;
         print(&format!("Created the folder {shown}.\n"))?;
     }

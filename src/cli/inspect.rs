@@ -113,7 +113,11 @@ fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
         path(&grant.path, &grant.source, note)
     });
     let protected = policy.protections.iter().map(|protection| {
-        let note = (protection.kind == Kind::SubmoduleHooks).then(|| "only the hooks".to_owned());
+        let note = match protection.kind {
+            Kind::SubmoduleHooks => Some("only the hooks".to_owned()),
+            Kind::History => Some("only git deletes history".to_owned()),
+            _ => None,
+        };
         path(&protection.path, &protection.source, note)
     });
     let variables = policy

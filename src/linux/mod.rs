@@ -80,7 +80,7 @@ impl NativeFence {
         self.policy.protections.iter().filter(|protection| match self.watch {
             Watch::Supervised => false,
             Watch::Nested => {
-                protection.kind != Kind::SubmoduleHooks
+                !matches!(protection.kind, Kind::SubmoduleHooks | Kind::History)
                     && ask_running_fence(&protection.path).is_none_or(|outer| outer.writable)
             }
             _ => true,

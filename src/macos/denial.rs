@@ -89,7 +89,7 @@ impl<'a> Denial<'a> {
             | "file-mount"
             | "file-unmount"
             | "system-fcntl" => (Action::System, words(), Rule::System),
-            _ => (Action::System, words(), Rule::Service),
+            _ => (Action::System, words(), Rule::Optional),
         };
         Some(Block { action, target, rule, program: self.program.into() })
     }

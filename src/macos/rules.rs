@@ -89,6 +89,8 @@ fn protect(protection: &Protection) -> Vec<Rule> {
     let path = &protection.path;
     let not_sample = || not(Filter::Regex(SAMPLE));
     match protection.kind {
+        // A rule cannot depend on the program, and git has to delete there.
+        Kind::History => Vec::new(),
         Kind::Hooks => vec![
             deny(&[WRITE], vec![subpath(path), not(literal(path)), not_sample()]),
             deny(&[WRITE], vec![literal(path), not(Filter::Folder)]),

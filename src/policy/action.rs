@@ -81,6 +81,6 @@ pub enum Rule {
     Nesting,
     /// The supervisor holds the one seccomp listener.
     Listener,
-    /// A macOS service that the profile does not list. Programs mostly do without.
-    Service,
+    /// Something outside that programs do without, such as a macOS service. Always noise.
+    Optional,
 }

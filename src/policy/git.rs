@@ -2,13 +2,11 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::paths::is_shared_folder;
 use super::settings::saved;
 use super::{Host, git_config};
-
-const STICKY: u32 = 0o1000;
 
 pub struct Checkout {
     pub top: PathBuf,
@@ -33,8 +31,7 @@ impl Checkout {
                 Some((above, above.join(".git").symlink_metadata().ok()?.file_type()))
             })
             .next()?;
-        let is_temp = top.metadata().is_ok_and(|found| found.mode() & STICKY != 0)
-            || host.path_variable("TMPDIR").as_deref() == Some(top);
+        let is_temp = is_shared_folder(top) || host.path_variable("TMPDIR").as_deref() == Some(top);
         if is_temp && top != folder {
             return None;
         }

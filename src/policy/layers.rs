@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
+use super::paths::{is_below, is_shared_folder};
 use super::settings::expand::{Unexpandable, expand};
 use super::settings::{PROJECT_FILE, Request, Settings, Sourced};
 use super::trust::{Trust, Widening};
@@ -122,6 +123,26 @@ impl Layers {
     }
 }
 
+/// What files above the checkout protect inside this root. A fenced `git init` moves the edge of
+/// the checkout, and must not lift a protection. Nothing else in those files counts, errors included.
+pub fn protected_from_beyond(project: &Project, host: &Host) -> Vec<Sourced<PathBuf>> {
+    let beyond = project.top().ancestors().skip(1).take_while(|above| !host.covers_home(above));
+    let layers = beyond.filter_map(|folder| {
+        let file = folder.join(PROJECT_FILE);
+        let settings = Settings::read(&file).ok()?.filter(|_| !is_shared_folder(folder))?;
+        Some(Layer { rank: Rank::Above, file: Some(file), settings })
+    });
+    let mut protected = Vec::new();
+    for layer in layers {
+        for entry in &layer.settings.protect {
+            let inside =
+                layer.locate(entry, host).ok().filter(|path| is_below(path, &project.root));
+            protected.extend(inside.map(|value| Sourced { value, source: entry.source.clone() }));
+        }
+    }
+    protected
+}
+
 impl Layer {
     /// An entry made absolute: relative to its file, or for a flag to the working directory.
     pub fn locate(&self, entry: &Sourced<PathBuf>, host: &Host) -> Result<PathBuf> {
@@ -147,5 +168,19 @@ impl Layer {
 impl<T> Sourced<T> {
     pub fn error(&self, what: &str, host: &Host) -> Error {
         Error::new(format!("{}: {what}", self.source.describe(host)))
+    }
+}
+
+impl Sourced<PathBuf> {
+    /// A pattern would match nothing, and the rule would be dropped without a word.
+    pub fn refuse_pattern(&self, key: &str, path: &Path, host: &Host) -> Result<()> {
+        if self.value.to_string_lossy().contains(['*', '?']) && !path.exists() {
+            let error = self.error(
+                &format!("`{key}` takes paths, not patterns: {}", self.value.display()),
+                host,
+            );
+            return Err(error.hint("list each file, or their folder"));
+        }
+        Ok(())
     }
 }

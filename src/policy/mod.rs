@@ -40,7 +40,7 @@ pub use root::Project;
 pub use settings::{Request, Sourced};
 pub use source::Source;
 pub use trust::Widening;
-pub use unfenced::Need;
+pub use unfenced::{Need, check_replacement};
 pub use writable::too_wide;
 
 pub struct Policy {

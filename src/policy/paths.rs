@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
@@ -31,6 +32,16 @@ pub fn as_stored(path: PathBuf) -> PathBuf {
         Some(above.canonicalize().ok()?.iter().chain(path.strip_prefix(above).ok()?).collect())
     };
     path.ancestors().find_map(respelled).unwrap_or(path)
+}
+
+/// A sticky folder such as /tmp, in which anybody may have left anything.
+pub fn is_shared_folder(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.mode() & 0o1000 != 0)
+}
+
+/// A guess from the name alone, for a path that does not exist.
+pub fn looks_like_file(path: &Path) -> bool {
+    path.extension().is_some() || path.as_os_str().as_bytes().ends_with(b"rc")
 }
 
 pub fn is_full_folder(path: &Path) -> bool {

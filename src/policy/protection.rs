@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::is_git_dir;
 use super::host::Traced;
-use super::layers::{Layers, Rank};
+use super::layers::{self, Layers, Rank};
 use super::paths::{is_below, is_within};
 use super::settings::{PROJECT_FILE, Sourced, nearest};
 use super::trust::{Trust, Widening};
@@ -29,6 +29,22 @@ const RUN_LATER: [&str; 15] = [
     "opencode.json",
     "opencode.jsonc",
 ];
+/// The entries of a git directory that cannot be rebuilt.
+const HISTORY: [&str; 13] = [
+    "HEAD",
+    "commondir",
+    "config",
+    "gitdir",
+    "index",
+    "logs",
+    "modules",
+    "objects",
+    "packed-refs",
+    "refs",
+    "reftable",
+    "shallow",
+    "worktrees",
+];
 const GIT_HOOKS: &str = ".git/hooks";
 
 #[derive(Clone, Debug)]
@@ -44,6 +60,8 @@ pub struct Protection {
 /// In rising order of firmness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// A git directory outside the root, from which only git may delete the history.
+    History,
     /// A default in the working tree. git may check another version of it out.
     Tracked,
     /// git's hooks folder. The folder itself and its samples run nothing.
@@ -61,6 +79,7 @@ impl Protection {
             return is_below(&self.path, path) && self.refuses_above(action, path);
         }
         let hooks = match self.kind {
+            Kind::History => return action == Action::Delete && is_history(path, &self.path),
             Kind::Hooks => Some(&*self.path),
             Kind::SubmoduleHooks => {
                 let mut folders = path.ancestors().take_while(|above| is_below(above, &self.path));
@@ -95,8 +114,21 @@ impl Protection {
     }
 }
 
+/// Locks and drafts are anybody's to remove, and so is a tool's own file in a worktree's folder.
+fn is_history(path: &Path, git: &Path) -> bool {
+    let names: Vec<_> =
+        path.strip_prefix(git).unwrap_or(path).iter().map(|name| name.to_string_lossy()).collect();
+    let entry = match &names[..] {
+        [first, _, entry, ..] if first == "worktrees" => entry,
+        [entry, ..] => entry,
+        [] => return true,
+    };
+    HISTORY.contains(&&**entry)
+        && names.last().is_some_and(|name| !name.ends_with(".lock") && !name.starts_with("tmp_"))
+}
+
 /// What `git init` and `rm -rf .git` do to a hooks folder that holds no hook.
-pub fn is_inert_in_hooks(action: Action, path: &Path, hooks: &Path) -> bool {
+fn is_inert_in_hooks(action: Action, path: &Path, hooks: &Path) -> bool {
     if path == hooks {
         return action == Action::Mkdir
             || !hooks.is_symlink() && (action == Action::Delete || action.changes_metadata());
@@ -129,6 +161,12 @@ pub fn collect(
             add(path, kind, &Source::Default, Some(GIT_HOOKS));
         }
     }
+    if let Some(git) = project.git().filter(|git| !is_within(&git.common, &project.root)) {
+        add(git.common.clone(), Kind::History, &Source::Git, None);
+    }
+    for entry in layers::protected_from_beyond(project, host) {
+        add(entry.value, Kind::Firm, &entry.source, None);
+    }
     for layer in &layers.0 {
         let is_global = matches!(layer.rank, Rank::System | Rank::User);
         for entry in &layer.settings.protect {
@@ -138,13 +176,7 @@ pub fn collect(
             } else {
                 layer.locate(entry, host)?
             };
-            if entry.value.to_string_lossy().contains(['*', '?']) && !path.exists() {
-                let error = entry.error(
-                    &format!("`protect` takes paths, not patterns: {}", entry.value.display()),
-                    host,
-                );
-                return Err(error.hint("list each file, or their folder"));
-            }
+            entry.refuse_pattern("protect", &path, host)?;
             add(
                 path,
                 if layer.rank == Rank::System { Kind::System } else { Kind::Firm },
@@ -191,6 +223,9 @@ fn git_hooks(project: &Project) -> Vec<(PathBuf, Kind)> {
         (common.join("modules"), Kind::SubmoduleHooks),
         (own.join("commondir"), Kind::Firm),
     ];
+    // husky rewrites its folder on every install.
+    let moved = project.hooks_path().filter(|folder| !folder.iter().any(|name| name == ".husky"));
+    paths.extend(moved.map(|folder| (folder, Kind::Tracked)));
     if at_root.is_file() {
         paths.push((at_root, Kind::Firm));
     } else if *common != at_root {

@@ -24,7 +24,7 @@ impl Policy {
             notes
                 .push("warning: the root is your home folder, so all of it is writable".to_owned());
         }
-        let shared_temp = temp::shared(&project.root, &host, &mut notes);
+        let shared_temp = temp::shared(&project, &host, &mut notes);
         let is_open = |path: &Path| {
             is_within(path, project.top()) || shared_temp.iter().any(|(temp, _)| temp.holds(path))
         };

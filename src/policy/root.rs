@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Host;
 use super::git::Checkout;
-use super::settings::PROJECT_FILE;
+use super::paths::is_below;
+use super::settings::{PROJECT_FILE, saved};
+use super::{Host, git_config};
 use crate::error::{Context, Error, Result};
 
 pub struct Project {
@@ -32,7 +33,7 @@ impl Project {
         let (what, hint) = match project.root.parent() {
             None => ("the whole filesystem", "run from a project folder, or name one with --root"),
             _ if !project.is_home(host) => {
-                ("above your home folder", "run from a project folder, or name one with --root")
+                ("above your home folder", "use a project folder that does not hold HOME")
             }
             _ if flag.is_some() => return Ok(project),
             _ => (
@@ -60,6 +61,16 @@ impl Project {
 
     pub fn git(&self) -> Option<&super::git::GitDirs> {
         self.checkout.as_ref()?.git.as_ref()
+    }
+
+    /// The folder below the root that the repository's own config names as `core.hooksPath`.
+    pub fn hooks_path(&self) -> Option<PathBuf> {
+        let config =
+            git_config::parse(&saved::read_bytes(&self.git()?.common.join("config")).ok()?);
+        let (_, folder) = config.into_iter().rfind(|(key, _)| key == "core.hookspath")?;
+        let folder: PathBuf = self.top().join(folder).components().collect();
+        (is_below(&folder, &self.root) && !folder.starts_with(self.root.join(".git")))
+            .then_some(folder)
     }
 
     /// What approvals belong to: the same for all worktrees, and before and after `git init`.

@@ -6,18 +6,23 @@ use std::path::{Path, PathBuf};
 
 use super::host::Traced;
 use super::paths::is_below;
-use super::writable::Writable;
+use super::writable::{Writable, too_wide};
 use super::{Grant, Host, Policy, Project, Reach, Source, TempMode, random_word};
 use crate::error::{Context, Error, Result};
 
 const SHARED: [&str; 2] = ["/tmp", "/var/tmp"];
-/// POSIX semaphores live here whatever TMPDIR says, so every mode has it.
-const SHARED_MEMORY: &str = "/dev/shm";
+/// POSIX semaphores and message queues live here whatever TMPDIR says, so every mode has them.
+const ALWAYS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
 
 /// The machine's temp folders and the user's TMPDIR, with the links that lead to each.
-pub fn shared(root: &Path, host: &Host, notes: &mut Vec<String>) -> Vec<(Grant, Vec<PathBuf>)> {
+pub fn shared(
+    project: &Project,
+    host: &Host,
+    notes: &mut Vec<String>,
+) -> Vec<(Grant, Vec<PathBuf>)> {
+    let root = &*project.root;
     let existing = |path: &Path| host.trace(path).ok().filter(|found| found.path.is_dir());
-    let usual = SHARED.iter().chain([&SHARED_MEMORY]).map(Path::new);
+    let usual = SHARED.iter().chain(&ALWAYS).map(Path::new);
     let mut folders: Vec<_> =
         usual.chain(host.system_temp.iter().map(PathBuf::as_path)).filter_map(existing).collect();
     if let Some(named) = host.variable("TMPDIR").and_then(|named| existing(named.as_ref())) {
@@ -26,10 +31,21 @@ pub fn shared(root: &Path, host: &Host, notes: &mut Vec<String>) -> Vec<(Grant, 
         let is_in_temp = host.home.as_ref() != Some(path)
             && folders.iter().any(|temp| is_below(path, &temp.path));
         if folders.iter().all(|temp| temp.path != *path) && path != root {
-            if host.covers_home(path) && !is_in_temp {
-                notes.push(format!("skipped TMPDIR ({}): it holds all of home", host.show(path)));
-            } else {
-                folders.push(named);
+            let is_beside = root.parent() == Some(path);
+            // Holding the root is ordinary for temp, which leaves that entry out.
+            let is_wide = host.covers_home(path) || !is_below(root, path);
+            match (is_wide && !is_in_temp).then(|| too_wide(path, project, host)).flatten() {
+                Some(why) => notes.push(format!("skipped TMPDIR ({}): it {why}", host.show(path))),
+                None => {
+                    let warning = || {
+                        format!(
+                            "warning: TMPDIR is {}, so what lies beside the project is writable",
+                            host.show(path)
+                        )
+                    };
+                    notes.extend((is_beside && !is_in_temp).then(warning));
+                    folders.push(named);
+                }
             }
         }
     }
@@ -62,7 +78,7 @@ pub fn add(
         }
     };
     for (grant, links) in shared {
-        if own.is_none() || grant.path.ends_with("shm") {
+        if own.is_none() || grant.path.ends_with("shm") || grant.path.ends_with("mqueue") {
             writable.add(grant, links);
         }
     }

@@ -9,9 +9,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 
 use super::Policy;
-use super::paths::is_full_folder;
-
-const STICKY: u32 = 0o1000;
+use super::paths::{is_below, is_full_folder, is_shared_folder};
 
 /// What an operation needs of one path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +59,7 @@ impl Need {
             Self::RemovableFile | Self::RemovableFolder | Self::Movable | Self::ReplaceableName => {
                 access(folder, AccessFlags::W_OK | AccessFlags::X_OK)?;
                 let holder = folder.metadata().map_err(|error| errno(&error))?;
-                let may = holder.mode() & STICKY == 0 || owns(&file) || owns(&holder);
+                let may = !is_shared_folder(folder) || owns(&file) || owns(&holder);
                 if may { Ok(()) } else { Err(Errno::EPERM) }
             }
             Self::OwnedBy(new) if user != 0 && new != user => Err(Errno::EPERM),
@@ -74,6 +72,18 @@ impl Need {
                 }
             }
         }
+    }
+}
+
+/// What keeps one name from being renamed over another, permissions aside.
+pub fn check_replacement(from: &Path, to: &Path) -> Result<(), Errno> {
+    let is_folder = |path: &Path| path.symlink_metadata().ok().map(|found| found.is_dir());
+    match (is_folder(from), is_folder(to)) {
+        (Some(true), _) if is_below(to, from) => Err(Errno::EINVAL),
+        (Some(true), Some(true)) if from != to && is_full_folder(to) => Err(Errno::ENOTEMPTY),
+        (Some(true), Some(false)) => Err(Errno::ENOTDIR),
+        (Some(false), Some(true)) => Err(Errno::EISDIR),
+        _ => Ok(()),
     }
 }
 

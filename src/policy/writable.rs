@@ -46,6 +46,7 @@ impl<'a> Writable<'a> {
     ) -> Result<()> {
         let host = self.host;
         let listed = layer.locate(entry, host)?;
+        entry.refuse_pattern("writable", &listed, host)?;
         if entry.source == Source::Flag {
             let step = format!("cannot use --writable {}", entry.value.display());
             let hint =

@@ -1,6 +1,7 @@
 //! Finds the narrowest grant that would have let a blocked action through, if one is safe.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::{Block, Ledger};
@@ -27,40 +28,12 @@ const SYSTEM: [&str; 13] = [
     "/private/etc",
 ];
 
-/// In home: start-up files, and places whose contents run later or hold keys.
-const SENSITIVE: &[&str] = &[
-    ".aws",
-    ".bash_aliases",
-    ".bash_login",
-    ".bash_logout",
-    ".bash_profile",
-    ".bashrc",
-    ".cargo/config.toml",
-    ".cargo/env",
-    ".config/autostart",
-    ".config/environment.d",
-    ".config/fish",
-    ".config/git",
-    ".config/systemd",
-    ".gitconfig",
-    ".gnupg",
-    ".local/share/pnpm",
-    ".nvm",
-    ".pyenv",
-    ".rustup",
-    "Library/pnpm",
-    ".npmrc",
-    ".profile",
-    ".ssh",
-    ".tmux.conf",
-    ".vimrc",
-    ".xprofile",
-    ".zlogin",
-    ".zprofile",
-    ".zshenv",
-    ".zshrc",
-    "Library/LaunchAgents",
-];
+/// In home: how the names start of what runs later or holds keys.
+const SENSITIVE: &str = ".aider .aws .bash .cargo/config .cargo/env .claude .codex .config/Code \
+    .config/autostart .config/environment.d .config/fish .config/git .config/nvim .config/opencode \
+    .config/systemd .config/tmux .config/zsh .cursor .docker .emacs .gemini .gitconfig .gnupg .kube \
+    .local/share/pnpm .netrc .npmrc .nvm .oh-my- .profile .pyenv .rustup .ssh .tmux .vim .vscode \
+    .xprofile .xsession .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
 
 /// In home: folders that many programs share.
 const SHARED: [&str; 4] =
@@ -71,8 +44,8 @@ pub enum Advice {
     /// A delete ran away. Granting it would be the accident.
     Runaway,
     Grant(Vec<PathBuf>),
-    /// The target has this default protection.
-    Unprotect(&'static str),
+    /// The targets have these default protections.
+    Unprotect(BTreeSet<&'static str>),
     /// The targets are elsewhere in the checkout with this top.
     WidenRoot(PathBuf),
     None,
@@ -107,7 +80,8 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
         Verdict::Protected(protection) if block.action != Action::Delete => protection.name,
         _ => None,
     };
-    entries.iter().find_map(|(block, _)| lifted_by(block)).map_or(Advice::None, Advice::Unprotect)
+    let names: BTreeSet<_> = entries.iter().filter_map(|(block, _)| lifted_by(block)).collect();
+    if names.is_empty() { Advice::None } else { Advice::Unprotect(names) }
 }
 
 /// The grants that are safe to name, without those that lie in another.
@@ -123,12 +97,18 @@ fn safe_cover<'a>(grants: impl Iterator<Item = &'a Path>, policy: &Policy) -> Ve
     cover
 }
 
-/// Whether nothing but an accident would delete it: a full folder, or the work beside the project.
+/// Whether deleting it looks like an accident. Tools clean up only in hidden folders of their own.
 fn is_precious(path: &Path, policy: &Policy) -> bool {
-    let project = policy.project.top();
-    let beside = project.parent().and_then(|folder| path.strip_prefix(folder).ok());
-    let is_hidden = |rest: &Path| rest.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-    is_full_folder(path) || !is_within(path, project) && beside.is_some_and(|rest| !is_hidden(rest))
+    let known = [policy.project.top().parent(), policy.host.home.as_deref()];
+    let rest = known
+        .into_iter()
+        .flatten()
+        .find_map(|folder| path.strip_prefix(folder).ok())
+        .unwrap_or(path);
+    let is_tools = |name: &OsStr| {
+        name != ".git" && name.as_encoded_bytes().starts_with(b".") || name == "Library"
+    };
+    is_full_folder(path) || !rest.parent().is_some_and(|folder| folder.iter().any(is_tools))
 }
 
 /// `fenced allow` makes a folder that is missing, which is narrower than granting its parent.
@@ -143,8 +123,10 @@ fn narrowest(action: Action, path: &Path) -> &Path {
 fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
     let host = &policy.host;
     let overlaps = |other: &Path| is_within(path, other) || is_within(other, path);
-    let in_home = |names: &'static [&str]| {
-        host.home.iter().flat_map(move |home| names.iter().map(|name| home.join(name)))
+    let in_home = |name: &str| host.home.as_ref().map(|home| home.join(name));
+    let is_sensitive = |start: PathBuf| {
+        is_within(&start, path)
+            || path.as_os_str().as_encoded_bytes().starts_with(start.as_os_str().as_encoded_bytes())
     };
     let in_repository = path
         .ancestors()
@@ -166,8 +148,8 @@ fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
         || is_another_project
         || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))
         || host.program_folders().iter().any(|folder| overlaps(folder))
-        || in_home(SENSITIVE).any(|place| overlaps(&place))
-        || in_home(&SHARED).any(|shared| is_within(&shared, path))
+        || SENSITIVE.split_whitespace().filter_map(in_home).any(is_sensitive)
+        || SHARED.into_iter().filter_map(in_home).any(|shared| is_within(&shared, path))
         || holds_repository())
 }
 

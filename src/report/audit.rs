@@ -56,7 +56,7 @@ pub struct Change {
 impl Audit {
     pub fn take(policy: &Policy) -> Self {
         let mut audit = Self { files: BTreeMap::new(), configs: BTreeMap::new() };
-        for protection in &policy.protections {
+        for protection in policy.protections.iter().filter(|found| found.kind != Kind::History) {
             // Outside the project, these change for good reasons while a run goes on.
             if protection.source != crate::policy::Source::Own
                 || is_within(&protection.path, policy.root())

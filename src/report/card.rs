@@ -5,6 +5,7 @@ use std::path::Path;
 use super::advice::{Advice, advise};
 use super::ledger::Group;
 use super::{Gap, Ledger, Run, Target, remedies};
+use crate::policy::paths::looks_like_file;
 use crate::policy::settings::PROJECT_FILE;
 use crate::policy::{Policy, Reach, Rule, Source};
 use crate::text;
@@ -137,9 +138,20 @@ fn guidance(run: &Run) -> Vec<String> {
             Vec::new(),
         ),
         Advice::Grant(wanted) => {
-            (ASK, wanted.iter().map(|path| format!("fenced allow {}", quote(path))).collect())
+            let slash =
+                |path: &Path| if looks_like_file(path) && !path.exists() { "/" } else { "" };
+            (
+                ASK,
+                wanted
+                    .iter()
+                    .map(|path| format!("fenced allow {}{}", quote(path), slash(path)))
+                    .collect(),
+            )
         }
-        Advice::Unprotect(name) => (ASK, vec![format!("fenced --unprotect {name} ...")]),
+        Advice::Unprotect(names) => (
+            ASK,
+            vec![format!("fenced --unprotect {} ...", Vec::from_iter(names).join(" --unprotect "))],
+        ),
         Advice::WidenRoot(top) => (
             "If the whole checkout should be writable, ask the user to run:",
             vec![if top.join(PROJECT_FILE).exists() || run.policy.file.is_some() {

@@ -72,6 +72,11 @@ fn infer(line: &str, policy: &Policy) -> Option<Block> {
             program: OsString::new(),
         });
     }
+    // dash's "sh: 1: PATH: Permission denied" is about running the file.
+    if matches!(line.split(": ").collect::<Vec<_>>()[..], [_, number, path, _] if number.parse::<u32>().is_ok() && !path.starts_with("cannot "))
+    {
+        return None;
+    }
     // Words with a slash are paths, and a verb inside a path says nothing about the action.
     let words: Vec<_> = lower.split([' ', ':', ',']).filter(|word| !word.contains('/')).collect();
     let (action, need) = VERBS

@@ -26,7 +26,7 @@ const HISTORIES: [(&str, &str); 9] = [
 const LINK_OR_COPY: [&str; 4] = ["cargo", "git", "rustc", "uv"];
 
 pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
-    let Some(path) = block.target.path() else { return block.rule == Rule::Service };
+    let Some(path) = block.target.path() else { return block.rule == Rule::Optional };
     let program = block.program.as_bytes();
     let name = path.file_name().unwrap_or_default().as_bytes();
     let is_history = || {
@@ -37,7 +37,7 @@ pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
     };
     let mut tools = policy.profiles.iter().flat_map(|profile| &profile.tools);
     match block.action {
-        _ if block.rule != Rule::Outside => false,
+        _ if block.rule != Rule::Outside => block.rule == Rule::Optional,
         _ if tools.any(|tool| {
             tool.shrugs_off(program, path, block.action == Action::Mkdir, &policy.host)
         }) =>

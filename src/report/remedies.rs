@@ -39,7 +39,8 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              `fenced --kernel-only` leaves it to the program."
         }
         Rule::Unreadable => {
-            "The program keeps its memory private, so the path could not be checked. \
+            "The path could not be checked: the program keeps its memory private, or the path is \
+             longer than 4,096 bytes. \
              `fenced --kernel-only` does not check such changes."
         }
         rule if rule == Rule::Nesting || block.target.path().is_some_and(maps_ids) => {
@@ -47,6 +48,14 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
                 "A program's own sandbox cannot start inside this one. To switch it off, {}.",
                 off_switch(block, run)
             ));
+        }
+        _ if block.program == "git"
+            && block
+                .target
+                .path()
+                .is_some_and(|path| path.starts_with(run.policy.project.top())) =>
+        {
+            "git may have left the checkout half updated. Look at `git status` before the next commit."
         }
         _ => return None,
     };

@@ -46,6 +46,7 @@ fn what_the_fence_did_not_cause_makes_no_card() {
         "echo x > ../api",
         "chmod 600 ../api/missing",
         "mv ../api/missing here",
+        "../api/file",
         "touch mine; rmdir \"$PWD\"",
         "echo 'open: Permission denied' >&2",
         "echo \"cannot write '$PWD/x': Permission denied\" >&2",
@@ -125,7 +126,7 @@ fn file_names_stay_text() {
 #[test]
 fn advice_never_names_a_dangerous_place() {
     let world = World::new();
-    world.prepare("mkdir -p ../api/.git ~/bin ~/.ssh ~/.cache; touch ~/.bashrc");
+    world.prepare("mkdir -p ../api/.git ~/bin ~/.ssh ~/.cache ~/.bashrc.d ~/.claude ~/.config/nvim; touch ~/.bashrc");
     for target in [
         "~/new",
         "~/.bashrc",
@@ -134,6 +135,9 @@ fn advice_never_names_a_dangerous_place() {
         "~/bin/tool",
         "~/.ssh/config",
         "~/.cache/new",
+        "~/.bashrc.d/new",
+        "~/.claude/settings.json",
+        "~/.config/nvim/init.lua",
     ] {
         let path = format!("{}:/usr/bin:/bin", world.home.join("bin").display());
         world
@@ -143,6 +147,14 @@ fn advice_never_names_a_dangerous_place() {
             .says("fenced: blocked")
             .never_says("ask the user to run");
     }
+}
+
+#[test]
+fn deleting_peoples_files_gets_a_warning_and_a_tools_own_gets_advice() {
+    let world = World::new();
+    world.prepare("mkdir -p ~/Documents ~/.cache/tool; touch ~/Documents/one ~/.cache/tool/lock");
+    world.fenced().line("rm ~/Documents/*").says("runaway delete").never_says("fenced allow");
+    world.fenced().line("rm ~/.cache/tool/lock").says("fenced allow ~/.cache/tool");
 }
 
 #[test]

@@ -44,6 +44,7 @@ fn the_cards_advice_works_and_holds_for_this_project_only() {
     world.fenced().line(job).succeeds_silently();
     assert!(!world.has("fenced.toml"));
     world.fenced().current_dir(&world.sibling).line(job).fails();
+    world.ask("allow ../../notes.txt").exits(125).says("create the file first");
     world.prepare(&format!("{advice} --remove"));
     world.fenced().line(job).fails();
 }

@@ -18,6 +18,8 @@ fn mistakes_name_the_file_the_line_and_the_fix() {
         ("\nprotect = ['${EMPTY}/']", "$EMPTY is unset or empty", "set it"),
         ("\nwritable = ['']", "empty entry", "remove it"),
         ("\nprotect = ['*.pem']", "not patterns", "list each file"),
+        ("\nwritable = ['~/.cache/*']", "not patterns", "their folder"),
+        ("\nprotect\u{a0}= []", "", "no-break space"),
         ("\nunprotect = ['.git/hook']", "only defaults", "did you mean `.git/hooks`"),
         ("\nprotect = [“a”]", "", "straight quotes"),
         ("\nhide = ['~/.ssh']", "cannot enforce `hide`", "remove"),

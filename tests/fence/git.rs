@@ -129,3 +129,45 @@ fn a_new_key_that_runs_a_program_is_reported_and_never_run() {
     }
     assert!(!world.has("../api/ran"));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_runaway_delete_spares_the_history_outside_the_root() {
+    let world = World::new().with_git();
+    world.prepare("git worktree add -q ../second");
+    for folder in ["../second", "sub"] {
+        world
+            .fenced()
+            .current_dir(world.root.join(folder))
+            .line("rm -rf ~/code/web")
+            .fails()
+            .says("runaway delete");
+        world.prepare("git fsck --strict; git log -1; git -C ../second status");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn stash_takes_an_untracked_protected_file_and_brings_it_back() {
+    let world = World::new().with_git();
+    world.write(".claude/settings.local.json", "{}");
+    world.fenced().line("echo 2 > sub/file; git stash -qu && git stash pop -q").succeeds_silently();
+}
+
+#[test]
+fn hooks_are_protected_where_the_config_keeps_them() {
+    let world = World::new().with_git();
+    world.prepare("mkdir -p .githooks .husky/_; git config core.hooksPath ./.githooks");
+    assert!(!world.can_write(&[], ".githooks/pre-commit"));
+    world.prepare("git config core.hooksPath .husky/_");
+    assert!(world.can_write(&[], ".husky/_/pre-commit"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn git_that_only_looks_outside_is_silent_and_git_stopped_halfway_is_said() {
+    let world = World::new().with_git();
+    world.prepare("git clone -q . ../other; git switch -qc more; touch top; git add top; git commit -qm top; git switch -q main");
+    world.fenced().line("git -C ../other status").succeeds_silently();
+    world.sh().line("cd sub && fenced git switch more").says("half updated");
+}

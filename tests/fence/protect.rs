@@ -98,3 +98,19 @@ fn with_no_supervisor_a_written_rule_is_an_error_and_a_default_is_checked_afterw
     world.write("../../../system.toml", "protect = ['other']");
     world.in_mode(Mode::KernelOnly).args(["--best-effort", "true"]).run().exits(125);
 }
+
+#[test]
+fn a_protection_holds_from_a_subfolder_whatever_the_checkouts_edge() {
+    let world = World::new();
+    world.write("fenced.toml", "protect = ['app/.env']");
+    world.write("app/.env", "intact");
+    for line in ["rm .env", "git init -q; rm .env", "rm .env"] {
+        world.fenced().current_dir(world.root.join("app")).line(line).fails().says("(protected)");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn setting_the_mode_or_owner_that_it_has_is_no_change() {
+    guarded().fenced().line("chmod -R u+w . && chown -R $(id -u) .").succeeds_silently();
+}

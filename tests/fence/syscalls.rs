@@ -77,6 +77,21 @@ fn a_read_only_descriptor_changes_nothing_outside() {
 }
 
 #[test]
+fn a_rename_that_could_never_work_keeps_its_own_error() {
+    for (from, to, errno) in
+        [("file", "empty", EISDIR), ("empty", "file", ENOTDIR), ("empty", "empty/in", EINVAL)]
+    {
+        let (world, call) =
+            (World::new(), format!("{SYS_renameat2} fd:../api s:{from} fd:../api s:{to} 0"));
+        assert_eq!(
+            [Mode::Bare, Mode::Supervised].map(|mode| errno_of(&world, mode, &call)),
+            [errno; 2]
+        );
+        assert_eq!(world.blocks(), [""; 0]);
+    }
+}
+
+#[test]
 fn names_outside_are_not_exchanged() {
     let call = format!("{SYS_renameat2} fd:../api s:file fd:../api s:empty {RENAME_EXCHANGE}");
     World::new().in_mode(Mode::Bare).args(probe::words(&call)).run().exits(0);

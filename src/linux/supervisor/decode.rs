@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use super::caller::Unresolved;
+use super::caller::{Caller, Unresolved};
 use super::locate::Locator;
 use crate::linux::calls::{FileCall, Links, Place};
 use crate::policy::{Action, Need};
@@ -66,6 +67,21 @@ pub fn touches(call: FileCall, locator: &Locator) -> Vec<Touch> {
         FileCall::Link => link(locator, Place::Path(0), Place::Path(1), 0),
         FileCall::Linkat => link(locator, Place::At(0), Place::At(2), caller.int(4)),
         FileCall::Metadata(action, place, links) => vec![metadata(locator, action, place, links)],
+    }
+}
+
+/// Whether the call sets a mode or an owner that the file already has.
+pub fn changes_nothing(call: FileCall, path: &Path, caller: &Caller) -> bool {
+    let (FileCall::Metadata(action, place, _), Ok(file)) = (call, path.symlink_metadata()) else {
+        return false;
+    };
+    let [first, second] = [0, 1].map(|offset| caller.int(place.next() + offset) as u32);
+    match action {
+        Action::Chmod => (first ^ file.mode()) & 0o7777 == 0,
+        Action::Chown => {
+            [u32::MAX, file.uid()].contains(&first) && [u32::MAX, file.gid()].contains(&second)
+        }
+        _ => false,
     }
 }
 

@@ -11,7 +11,9 @@ use super::locate::Locator;
 use super::{Answer, Supervisor, git, terminals};
 use crate::linux::calls::FileCall;
 use crate::linux::proc;
-use crate::policy::{Action, Kind, Need, Policy, Protection, Reach, Rule, Verdict, process_of};
+use crate::policy::{
+    Action, Kind, Need, Policy, Protection, Reach, Rule, Verdict, check_replacement, process_of,
+};
 use crate::report::Target;
 
 /// Each grant's device and inode. Landlock knows a grant by those, under any name.
@@ -39,6 +41,12 @@ impl Supervisor {
             match &touch.path {
                 Ok(path) => {
                     if let Some(refusal) = self.refusal(touch.action, path, caller) {
+                        // So that `chmod -R` and `chown -R` get past what is as they want it.
+                        if refusal.rule == Rule::Protected
+                            && decode::changes_nothing(call, path, caller)
+                        {
+                            return Answer::Return(0);
+                        }
                         return self.refuse(touch, path, &refusal, &touches, caller);
                     }
                 }
@@ -110,7 +118,11 @@ impl Supervisor {
     }
 
     fn yields(&self, protection: &Protection, caller: &Caller) -> bool {
-        protection.kind == Kind::Tracked && git::is_checking_out(caller, &self.evidence.policy)
+        match protection.kind {
+            Kind::History => git::is_git(caller.thread, &self.evidence.policy),
+            Kind::Tracked => git::is_checking_out(caller.thread, &self.evidence.policy),
+            _ => false,
+        }
     }
 
     fn refuse(
@@ -126,7 +138,10 @@ impl Supervisor {
         {
             return Answer::Fail(errno);
         }
-        self.record(caller, touch.action, Target::Path(path.to_owned()), refusal.rule);
+        let is_expected = path.ends_with("index.lock")
+            && git::is_only_looking(caller.thread, &self.evidence.policy);
+        let rule = if is_expected { Rule::Optional } else { refusal.rule };
+        self.record(caller, touch.action, Target::Path(path.to_owned()), rule);
         match touch.action {
             _ if refusal.by_kernel => Answer::Proceed,
             // Landlock's answer too. Programs take it as the cue to copy instead.
@@ -160,6 +175,13 @@ impl Supervisor {
 
 /// The error that the call would have met with no fence.
 fn unfenced_outcome(touches: &[Touch], user: u32, policy: &Policy) -> Result<(), Errno> {
+    if let [
+        Touch { action: Action::Rename, path: Ok(from), .. },
+        Touch { need: Need::ReplaceableName, path: Ok(to), .. },
+    ] = touches
+    {
+        check_replacement(from, to)?;
+    }
     let mut devices = Vec::new();
     for touch in touches {
         let path = match &touch.path {

@@ -1,14 +1,15 @@
-//! Recognises git as it checks files out.
+//! Recognises git, and what it is doing.
 
-use super::caller::Caller;
-use crate::linux::proc;
+use crate::linux::proc::{self, Stat};
 use crate::policy::{Action, Policy};
 
 /// Subcommands that write only what the repository tracks. `clean`, `apply`, `config` and `mv` are
 /// not among them.
-const CHECKING_OUT: [&str; 14] = [
+const CHECKING_OUT: [&str; 16] = [
+    "am",
     "bisect",
     "checkout",
+    "checkout--worker",
     "cherry-pick",
     "clone",
     "merge",
@@ -22,21 +23,39 @@ const CHECKING_OUT: [&str; 14] = [
     "stash",
     "switch",
 ];
+/// These refresh the index if they can, and carry on if not.
+const LOOKING: [&str; 3] = ["describe", "diff", "status"];
 /// git's own options that take the next word.
 const WITH_VALUE: [&str; 5] = ["-C", "-c", "--git-dir", "--namespace", "--work-tree"];
 
 /// A `git` that the command could have written itself does not count.
-pub fn is_checking_out(caller: &Caller, policy: &Policy) -> bool {
-    let is_git = proc::executable(caller.thread)
-        .is_some_and(|file| file.ends_with("git") && !policy.allows(Action::Write, &file));
-    let line = std::fs::read(format!("/proc/{}/cmdline", caller.thread)).unwrap_or_default();
+pub fn is_git(pid: i32, policy: &Policy) -> bool {
+    proc::executable(pid).is_some_and(|file| {
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        (name == b"git" || name.starts_with(b"git-")) && !policy.allows(Action::Write, &file)
+    })
+}
+
+/// `stash` saves files and then has other subcommands remove them.
+pub fn is_checking_out(pid: i32, policy: &Policy) -> bool {
+    let is_stashing = |process: Stat| runs(process.parent, &["stash"], policy);
+    runs(pid, &CHECKING_OUT, policy)
+        || is_git(pid, policy) && Stat::of(pid).is_some_and(is_stashing)
+}
+
+pub fn is_only_looking(pid: i32, policy: &Policy) -> bool {
+    runs(pid, &LOOKING, policy)
+}
+
+fn runs(pid: i32, subcommands: &[&str], policy: &Policy) -> bool {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let line = String::from_utf8_lossy(&line);
     let mut words = line.split('\0').skip(1);
     while let Some(word) = words.next() {
         if WITH_VALUE.contains(&word) {
             words.next();
         } else if !word.starts_with('-') {
-            return is_git && (CHECKING_OUT.contains(&word) || word == "checkout--worker");
+            return subcommands.contains(&word) && is_git(pid, policy);
         }
     }
     false

@@ -63,7 +63,7 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
     );
     assert_eq!(
         block("mach-lookup com.apple.analyticsd"),
-        Some(("system", Rule::Service, other("mach-lookup com.apple.analyticsd")))
+        Some(("system", Rule::Optional, other("mach-lookup com.apple.analyticsd")))
     );
     assert_eq!(
         (block("file-write-unlink ~/missing"), block("signal others [x] signum:0")),
