@@ -113,11 +113,20 @@ fn is_precious(path: &Path, policy: &Policy) -> bool {
 
 /// `fenced allow` makes a folder that is missing, which is narrower than granting its parent.
 fn narrowest(action: Action, path: &Path) -> &Path {
-    if action == Action::Mkdir || path.exists() && !action.changes_entry() {
-        path
+    let is_enough = if path.exists() {
+        !action.changes_entry()
     } else {
-        path.parent().unwrap_or(path)
-    }
+        action == Action::Mkdir && !has_random_name(path)
+    };
+    if is_enough { path } else { path.parent().unwrap_or(path) }
+}
+
+/// The next run would pick another name, so granting this one would not help.
+fn has_random_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_random =
+        |part: &str| part.len() >= 6 && part.bytes().filter(u8::is_ascii_digit).count() >= 3;
+    name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) || name.starts_with("tmp")
 }
 
 fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {

@@ -154,6 +154,10 @@ fn deleting_peoples_files_gets_a_warning_and_a_tools_own_gets_advice() {
     let world = World::new();
     world.prepare("mkdir -p ~/Documents ~/.cache/tool; touch ~/Documents/one ~/.cache/tool/lock");
     world.fenced().line("rm ~/Documents/*").says("runaway delete").never_says("fenced allow");
+    world
+        .fenced()
+        .line("mkdir ~/.cache/tool/run-25f8af2dc462")
+        .says("fenced allow ~/.cache/tool ╰─");
     world.fenced().line("rm ~/.cache/tool/lock").says("fenced allow ~/.cache/tool");
 }
 
