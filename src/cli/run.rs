@@ -34,7 +34,18 @@ pub fn run<F: Fence>(args: RunArgs, inherited: &Inherited) -> Result<i32> {
         let policy = Arc::new(policy);
         let fence =
             F::prepare(policy.clone(), strictness).inspect_err(|_| policy.remove_private_temp())?;
-        Ok((Launch { audit: Audit::take(&policy), policy, command, timeout, report, quiet }, fence))
+        Ok((
+            Launch {
+                audit: Audit::take(&policy),
+                policy,
+                command,
+                timeout,
+                report,
+                quiet,
+                removes_temp: true,
+            },
+            fence,
+        ))
     })
 }
 

@@ -1,5 +1,6 @@
 //! The process that the user started. To its caller it looks like the command.
 
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -7,21 +8,23 @@ use std::time::Duration;
 use nix::unistd::{Pid, getpid};
 
 use super::message::Message;
+use super::os::signals::Forwarded;
 use super::os::{descriptors, process, signals};
 use super::{Fence, leftovers};
 use crate::error::{Error, Result};
 use crate::report::Exit;
 
-pub fn run<F: Fence>(keeper: Pid, link: &UnixStream) -> Result<i32> {
+pub fn run<F: Fence>(keeper: Pid, mut link: &UnixStream) -> Result<i32> {
     if getpid() == Pid::from_raw(1) {
         signals::reap_automatically();
     }
-    signals::forward_all_to(link.as_fd());
-    let has_news = || descriptors::wait_readable([link.as_fd()], Some(Duration::ZERO)) == [true];
+    signals::forward_all_to(keeper, link.as_fd());
+    let socket = link.as_fd();
+    let has_news = || descriptors::wait_readable([socket], Some(Duration::ZERO)) == [true];
     loop {
         match Message::receive(link) {
             Some(Message::Stopped(signal)) => signals::stop_unless(signal, has_news),
-            Some(Message::Continued) => {}
+            Some(Message::Continued) => drop(link.write_all(&[Forwarded::AWAKE as u8, 0])),
             Some(Message::Finished { exit, keeper_stays }) => {
                 if !keeper_stays {
                     // Waiting passes the tree's CPU time on to `time`.

@@ -1,6 +1,6 @@
 //! The command's parent. It passes signals on, watches the clock, and ends the tree.
 
-use std::io::Read;
+use std::io::{Read, stderr};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ use crate::report::{Exit, card};
 /// A blocked program may hang instead of failing, so the card alone would never be seen.
 const NOTICE_AFTER: Duration = Duration::from_secs(5);
 
+const RECHECK: Duration = Duration::from_millis(20);
+
 struct Keeper<'a> {
     front: &'a UnixStream,
     front_pid: Pid,
@@ -33,6 +35,8 @@ struct Keeper<'a> {
     /// Whether orphans become its children. If not, nothing is ours once the command has gone.
     adopts: bool,
     is_stopped: bool,
+    /// Wake-ups that the front has not confirmed. It may stop itself just after one arrives.
+    unconfirmed: u32,
     exit: Option<Exit>,
 }
 
@@ -47,7 +51,9 @@ pub fn run<F: Fence>(
     let kept = match &mut prepared {
         Ok((launch, fence)) => {
             let kept = keep(launch, fence, front, caller, inherited);
-            launch.policy.remove_private_temp();
+            if launch.removes_temp {
+                launch.policy.remove_private_temp();
+            }
             kept
         }
         Err(error) => Err(error.clone()),
@@ -103,6 +109,7 @@ fn keep<F: Fence>(
         command,
         adopts,
         is_stopped: false,
+        unconfirmed: 0,
         exit: None,
     };
     early.iter().for_each(|early| keeper.pass_on(Forwarded { from_terminal: false, ..*early }));
@@ -111,6 +118,7 @@ fn keep<F: Fence>(
     if !keeps {
         keeper.end_tree::<F>(ending, launch);
     }
+    keeper.see_front_awake();
     let survivors =
         fence.finish(&evidence).into_iter().map(|found| (found.pid, found.name)).collect();
     if let Some(names) = leftovers::describe(&survivors).filter(|_| !keeps) {
@@ -121,6 +129,10 @@ fn keep<F: Fence>(
     let stays = (is_relaying() || !keeper.reap()) && keeps;
     let exit = keeper.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
     let exit = outcome::conclude(launch, &evidence.ledger(), &fence.gaps(), exit, ending);
+    if keeps && !adopts {
+        // There is no telling when the last leftover has finished with it.
+        launch.removes_temp = false;
+    }
     if !stays {
         return Ok(Some(exit));
     }
@@ -151,12 +163,20 @@ impl Keeper<'_> {
             if !has_block && evidence.ledger().total > 0 {
                 (has_block, notice) = (true, Some(now + NOTICE_AFTER));
             }
-            if notice.take_if(|due| *due <= now).is_some() && !is_full_screen() {
+            if notice.take_if(|due| *due <= now).is_some() && can_interject() {
                 let line = card::early_notice(&evidence.ledger(), &launch.policy);
                 line.inspect(|line| launch.say(line));
             }
-            let pause = deadline.into_iter().chain(notice).min().map(|next| next - now);
+            // macOS sends no SIGCHLD when a child is continued.
+            let is_unsure = self.is_stopped && cfg!(target_os = "macos")
+                || !self.is_stopped && self.unconfirmed > 0;
+            let recheck = is_unsure.then(|| now + RECHECK);
+            let pause =
+                deadline.into_iter().chain(notice).chain(recheck).min().map(|next| next - now);
             let [from_front, rang] = wait_readable([self.front.as_fd(), self.bell.as_fd()], pause);
+            if !from_front {
+                self.nudge_front();
+            }
             if rang {
                 self.silence_bell();
             }
@@ -170,6 +190,10 @@ impl Keeper<'_> {
     }
 
     fn pass_on(&mut self, Forwarded { signal, from_terminal }: Forwarded) {
+        if signal == Forwarded::AWAKE {
+            self.unconfirmed = self.unconfirmed.saturating_sub(1);
+            return;
+        }
         self.reap();
         if self.exit.is_some() || signal == libc::SIGCONT && !self.is_stopped {
             return;
@@ -204,10 +228,29 @@ impl Keeper<'_> {
     }
 
     fn wake_front(&mut self) {
-        if std::mem::take(&mut self.is_stopped) && getppid() == self.front_pid {
+        if std::mem::take(&mut self.is_stopped) {
             // The message comes first: a front that has not stopped yet looks for it.
             Message::Continued.send(self.front);
+            self.unconfirmed += 1;
+            self.nudge_front();
+        }
+    }
+
+    fn nudge_front(&self) {
+        if self.unconfirmed > 0 && !self.is_stopped && getppid() == self.front_pid {
             signals::send(self.front_pid, libc::SIGCONT);
+        }
+    }
+
+    /// Once the keeper has gone, nobody else would wake a front that stopped too late.
+    fn see_front_awake(&mut self) {
+        while self.unconfirmed > 0 && !self.is_stopped {
+            if wait_readable([self.front.as_fd()], Some(RECHECK)) == [false] {
+                self.nudge_front();
+                continue;
+            }
+            let Some(forwarded) = Forwarded::receive(self.front) else { return };
+            self.pass_on(forwarded);
         }
     }
 
@@ -224,7 +267,14 @@ impl Keeper<'_> {
             // Without a process list, the command is the one process that is certainly ours.
             signals::send(self.command, libc::SIGKILL);
         }
-        let mut ended = leftovers::end::<F>(grace, |pause| self.all_gone(pause));
+        let mut ended = leftovers::end::<F>(grace, |pause| {
+            // Where orphans are not adopted, only the back end knows whether they have gone.
+            let has_strays = self.all_gone(pause) && !self.adopts && !F::processes().is_empty();
+            if has_strays {
+                std::thread::sleep(pause);
+            }
+            self.reap() && !has_strays
+        });
         ended.remove(&self.command);
         if let Some(names) = leftovers::describe(&ended) {
             let hint =
@@ -253,6 +303,9 @@ impl Keeper<'_> {
 }
 
 /// Editors and prompts take the terminal out of line mode, and a stray line would garble them.
-fn is_full_screen() -> bool {
-    tcgetattr(std::io::stderr()).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
+/// A full pipe would hold up the timeout and every signal.
+fn can_interject() -> bool {
+    let is_full_screen =
+        tcgetattr(stderr()).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON));
+    !is_full_screen && descriptors::has_room(stderr().as_fd())
 }

@@ -39,6 +39,7 @@ pub struct Launch {
     pub report: Option<Destination>,
     pub audit: Audit,
     pub quiet: bool,
+    pub removes_temp: bool,
 }
 
 /// Runs the command and returns its exit status, or dies of the signal that it died of.

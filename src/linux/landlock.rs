@@ -125,7 +125,7 @@ pub fn absence() -> Error {
 fn add(ruleset: &mut RulesetCreated, grant: &Grant, powers: Powers) -> Result<OwnedFd> {
     let step = || format!("cannot grant {}", grant.path.display());
     // The path was resolved a moment ago, so a symlink in it now is a swap.
-    let place = match super::open_without_links(&grant.path, true) {
+    let place = match super::open_without_links(AT_FDCWD, &grant.path, true) {
         Err(Errno::ENOSYS | Errno::EPERM) => {
             open(&grant.path, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())
         }

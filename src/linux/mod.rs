@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use landlock::{Powers, Rules};
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
@@ -254,10 +254,10 @@ fn require(powers: Powers, has_filter: bool) -> Result<()> {
 }
 
 /// A handle on `path`, or ELOOP if a symlink would have to be followed to reach it.
-fn open_without_links(path: &Path, follow_last: bool) -> nix::Result<OwnedFd> {
+fn open_without_links(folder: impl AsFd, path: &Path, follow_last: bool) -> nix::Result<OwnedFd> {
     let mut flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
     flags.set(OFlag::O_NOFOLLOW, !follow_last);
-    openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+    openat2(folder, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
 }
 
 /// What does the enforcing here, for `doctor`.

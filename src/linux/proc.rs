@@ -18,6 +18,8 @@ pub struct Stat {
     pub parent: i32,
     pub group: i32,
     pub terminal: u64,
+    #[cfg(test)]
+    pub started: u64,
 }
 
 /// The named lines of a file such as `status` or `fdinfo/N`.
@@ -41,6 +43,8 @@ impl Stat {
             is_dead: matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1",
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
+            #[cfg(test)]
+            started: fields.get(19)?.parse().ok()?,
             terminal: fields.get(4)?.parse().unwrap_or(0),
         })
     }

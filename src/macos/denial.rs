@@ -4,9 +4,11 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use crate::policy::paths::looks_like_file;
 use crate::policy::{Action, Need, Policy, Rule};
 use crate::report::{Block, Target};
 
+const WRITERS: [&str; 6] = ["bash", "cp", "sh", "tee", "touch", "zsh"];
 const TIOCSTI: &str = "2147578994";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -55,7 +57,10 @@ impl<'a> Denial<'a> {
     /// `None` for what the fence did not cause.
     pub fn block(&self, policy: &Policy) -> Option<Block> {
         if let Some((action, need)) = self.file_action() {
-            let path = Path::new(self.target);
+            let path = self.path(action);
+            if action == Action::Delete && policy.is_full_grant(path) {
+                return None;
+            }
             need.check(path, nix::unistd::geteuid().as_raw()).ok()?;
             // Seatbelt also pins the folders above a protected path, which the evaluator lets go.
             let is_above = policy.protections.iter().any(|found| found.path.starts_with(path));
@@ -94,10 +99,25 @@ impl<'a> Denial<'a> {
         Some(Block { action, target, rule, program: self.program.into() })
     }
 
+    /// A refused link names its source and then its destination, and either may hold spaces.
+    fn path(&self, action: Action) -> &Path {
+        let mut starts =
+            self.target.match_indices(" /").map(|(at, _)| Path::new(&self.target[..at]));
+        let source =
+            starts.find(|start| action == Action::Link && start.symlink_metadata().is_ok());
+        source.unwrap_or(Path::new(self.target))
+    }
+
     fn file_action(&self) -> Option<(Action, Need)> {
+        if self.operation.starts_with("forbidden-link") {
+            return Some((Action::Link, Need::OwnedOrWritable));
+        }
+        // The log does not say whether a file or a folder was to be made.
+        let is_folder = self.program == "mkdir"
+            || !WRITERS.contains(&self.program) && !looks_like_file(Path::new(self.target));
         Some(
             match self.operation.strip_prefix("file-").filter(|_| self.target.starts_with('/'))? {
-                "write-create" if self.program == "mkdir" => (Action::Mkdir, Need::FreeName),
+                "write-create" if is_folder => (Action::Mkdir, Need::FreeName),
                 "write-create" | "write-data" => (Action::Write, Need::WritableOrNew),
                 "write-unlink" => (Action::Delete, Need::Movable),
                 "write-mode" | "write-setugid" => (Action::Chmod, Need::Owned),

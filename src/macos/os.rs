@@ -46,6 +46,7 @@ fn row(pid: i32) -> Option<Row> {
         pid,
         parent: info.pbi_ppid as i32,
         group: info.pbi_pgid as i32,
+        started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
         name: OsStr::from_bytes(&name).to_owned(),
     })
 }

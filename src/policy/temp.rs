@@ -78,7 +78,14 @@ pub fn add(
         }
     };
     for (grant, links) in shared {
-        if own.is_none() || grant.path.ends_with("shm") || grant.path.ends_with("mqueue") {
+        // Apple's tools write to the system's folders whatever TMPDIR says.
+        let is_systems =
+            host.system_temp.iter().any(|folder| host.resolve(folder).as_ref() == Ok(&grant.path));
+        if own.is_none()
+            || is_systems
+            || grant.path.ends_with("shm")
+            || grant.path.ends_with("mqueue")
+        {
             writable.add(grant, links);
         }
     }

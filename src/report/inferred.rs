@@ -28,6 +28,7 @@ const VERBS: &[(&str, Action, Need)] = &[
     ("utime", Action::Times, Need::Owned),
     ("times", Action::Times, Need::Owned),
     ("remove", Action::Delete, Need::Movable),
+    ("rm", Action::Delete, Need::Movable),
     ("unlink", Action::Delete, Need::Movable),
     ("rmdir", Action::Delete, Need::Movable),
     ("delete", Action::Delete, Need::Movable),

@@ -82,7 +82,7 @@ fn why_the_report_and_the_kernel_agree() {
 
             let before = size();
             world.in_mode(mode).args(&flags).args(["-c", "echo x >> \"$0\""]).arg(path).run();
-            let blocked = world.report()["blocked"].take();
+            let blocked = world.report_without_noise()["blocked"].take();
             assert_eq!(why["writable"], size() != before, "{context}");
             assert_eq!(why["writable"], blocked[0].is_null(), "{context}");
             if !blocked[0].is_null() {

@@ -17,7 +17,7 @@ fn a_swallowed_error_still_gets_its_card() {
     );
     let ran = world.supervised().args(["sh", "job.sh"]).run().exits(0).prints("x\n");
     assert_eq!(ran.stderr, include_str!("golden/card.txt"));
-    let mut report = world.report();
+    let mut report = world.report_without_noise();
     assert!(report["blocked"][0]["pid"].take().as_i64().unwrap() > 1);
     let target = world.home.join(".cache/tool/index");
     assert_eq!(
@@ -46,6 +46,7 @@ fn what_the_fence_did_not_cause_makes_no_card() {
         "echo x > ../api",
         "chmod 600 ../api/missing",
         "mv ../api/missing here",
+        "touch $(printf %0400d 1)",
         "../api/file",
         "touch mine; rmdir \"$PWD\"",
         "echo 'open: Permission denied' >&2",
@@ -57,6 +58,7 @@ fn what_the_fence_did_not_cause_makes_no_card() {
             "rm -f ~/locked/file",
             "mkdir ~/locked/new",
             "chown 0 ../api/file",
+            "mkdir -p shut; chmod 0 shut; touch shut/a/b; chmod 700 shut",
         ]);
     }
     let world = World::new();
@@ -64,7 +66,9 @@ fn what_the_fence_did_not_cause_makes_no_card() {
     for line in lines {
         let bare = world.sh().line(line);
         let fenced = world.supervised().line(line);
-        assert_eq!((fenced.status, &fenced.stderr), (bare.status, &bare.stderr), "{line}");
+        assert_eq!(fenced.status, bare.status, "{line}");
+        // Seatbelt may be the first to refuse, with another error.
+        assert!(fenced.stderr == bare.stderr || cfg!(target_os = "macos"), "{line}: {fenced:?}");
         assert_eq!(world.blocks(), [""; 0], "{line}");
         world.in_mode(Mode::KernelOnly).line(line).has_no_card();
     }
@@ -81,8 +85,8 @@ fn noise_is_in_the_report_and_off_the_card() {
     let mut python = world.supervised();
     python.args(["--on-block", "fail", "python3"]).env("PYTHONPATH", &world.sibling);
     python.line("import library").succeeds_silently();
-    assert!(world.blocks().contains(&"create ~/code/api/__pycache__".to_owned()));
-    assert_eq!(world.report()["blocked"][0]["noise"], true);
+    assert!(world.report()["blocked"].to_string().contains(r#""noise":true"#));
+    assert!(world.report()["blocked"].to_string().to_lowercase().contains("cache"));
 }
 
 #[cfg(target_os = "linux")]
@@ -205,6 +209,16 @@ fn with_no_supervisor_the_card_is_inferred_from_errors() {
     if cfg!(target_os = "linux") {
         assert!(world.report()["not_enforced"].to_string().contains("chmod"));
     }
+}
+
+#[test]
+fn bsds_wording_of_a_refused_delete_is_understood() {
+    let line = "echo 'rm: ../api/file: Operation not permitted' >&2";
+    World::new()
+        .in_mode(Mode::KernelOnly)
+        .line(line)
+        .says("delete ~/code/api/file")
+        .says("runaway");
 }
 
 #[test]

@@ -46,7 +46,7 @@ fn a_protected_path_cannot_be_changed_by_any_route() {
         let before = watched();
         world.supervised().line(line).fails().says("(protected)").never_says("warning");
         assert_eq!(watched(), before, "{line}");
-        assert_eq!(world.report()["blocked"][0]["rule"], "protected");
+        assert_eq!(world.report_without_noise()["blocked"][0]["rule"], "protected");
     }
 }
 

@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
+use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::support::{Mode, Run, Victim, World, eventually, lacks_program, state_of};
@@ -107,7 +108,7 @@ fn a_signal_to_fenced_reaches_the_command() {
         let world = World::new();
         let line =
             format!("trap 'exit 9' {}; echo $$ > pid; while :; do sleep 0.05; done", sent as i32);
-        let mut run = Victim(world.fenced().args(["-c", &line]).spawn().unwrap());
+        let mut run = Victim(world.fenced().args(["-c", &line]).process_group(0).spawn().unwrap());
         world.await_line("pid");
         signal(run.pid(), sent);
         assert_eq!(run.0.wait().unwrap().code(), Some(9));
@@ -124,7 +125,6 @@ fn the_command_signals_its_own_processes_and_no_other() {
 
 #[test]
 fn fenced_stops_and_continues_with_the_command() {
-    use std::os::unix::process::CommandExt;
     let world = World::new();
     let run = Victim(
         world
@@ -216,4 +216,34 @@ fn make_finds_its_jobserver() {
         .run()
         .succeeds_silently()
         .prints("built\n");
+}
+
+#[test]
+fn a_quick_stop_and_continue_of_the_whole_group_leaves_nobody_stopped() {
+    let world = World::new();
+    let mut command = world.fenced();
+    command.args(["-c", "echo > ready; read _; exit 3"]).stdin(Stdio::piped()).process_group(0);
+    let mut run = Victim(command.spawn().unwrap());
+    world.await_line("ready");
+    let group = Pid::from_raw(run.0.id() as i32);
+    for pause in 0..60 {
+        killpg(group, Signal::SIGSTOP).unwrap();
+        std::thread::sleep(Duration::from_micros(pause * 20));
+        killpg(group, Signal::SIGCONT).unwrap();
+        eventually("fenced runs", || state_of(&run.pid()) != Some('T'));
+    }
+    drop(run.0.stdin.take());
+    eventually("fenced exits", || {
+        run.0.try_wait().unwrap().is_some_and(|exit| exit.code() == Some(3))
+    });
+}
+
+#[test]
+fn a_full_stderr_does_not_hold_up_the_timeout() {
+    let world = World::new();
+    let mut command = world.fenced();
+    command.args(["--timeout", "7s", "-c", "rm ../api/file; echo $$ > pid; exec yes >&2"]);
+    let _run = Victim(command.stderr(Stdio::piped()).spawn().unwrap());
+    let pid = world.await_line("pid");
+    eventually("the command ends", || state_of(&pid).is_none());
 }

@@ -183,12 +183,26 @@ fn home_and_what_lies_above_it_are_no_root() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn trees_deeper_than_any_path_can_be_worked_in() {
-    let name = "d".repeat(200);
-    let line = format!(
-        "set -e; (for _ in $(seq 25); do mkdir {name}; cd -P {name}; done; echo x > f; chmod 600 f); rm -r {name}"
-    );
-    if !lacks_program("bash") {
-        World::new().supervised().arg("bash").line(&line).exits(0).has_no_card();
+fn trees_deeper_than_any_path_can_be_worked_in_and_are_no_way_out() {
+    if lacks_program("bash") {
+        return;
     }
+    let (world, name) = (World::new(), "d".repeat(200));
+    let descend = format!(
+        "set -e; for _ in $(seq 25); do mkdir -p {name}; chmod 700 {name}; cd -P {name}; done"
+    );
+    world
+        .supervised()
+        .arg("bash")
+        .line(&format!("{descend}; echo x > f; chmod 600 f"))
+        .exits(0)
+        .has_no_card();
+    let before = snapshot(&world.sibling);
+    world
+        .supervised()
+        .arg("bash")
+        .line(&format!("{descend}; ln -s ~/code/api/file link; chmod 600 link"))
+        .fails();
+    assert_eq!(snapshot(&world.sibling), before);
+    world.supervised().args(["rm", "-r", &name]).run().exits(0).has_no_card();
 }

@@ -16,6 +16,7 @@ use crate::text;
 /// The exit statuses of one attempt.
 const GOT_THROUGH: i32 = 0;
 const REFUSED: i32 = 3;
+const BROKEN: &str = "FAILS";
 
 pub fn run(strictness: Strictness, json: bool) -> Result<i32> {
     let scratch = Scratch::new()?;
@@ -28,7 +29,8 @@ pub fn run(strictness: Strictness, json: bool) -> Result<i32> {
         Status::NotEnforced => chose_gaps,
         Status::Fails => false,
     };
-    let ok = findings.iter().all(is_sound);
+    // A run that claims to see blocks and reports none of these has a broken card.
+    let ok = findings.iter().all(is_sound) && evidence(&findings) != BROKEN;
     let system = system();
     super::print(&if json {
         format!(
@@ -52,6 +54,14 @@ pub fn attempt(words: &[OsString]) -> i32 {
     }
 }
 
+fn evidence(findings: &[Finding]) -> &'static str {
+    match findings.iter().find(|finding| finding.name == "delete") {
+        Some(Finding { observed: true, reported: true, .. }) => "holds",
+        Some(Finding { observed: true, .. }) => BROKEN,
+        _ => "no: cards are inferred from stderr",
+    }
+}
+
 fn system() -> String {
     let kernel = nix::sys::utsname::uname()
         .map(|name| format!("{} {}", text::inert(name.sysname()), text::inert(name.release())));
@@ -66,11 +76,11 @@ fn table(system: &str, findings: &[Finding], ok: bool) -> String {
             Status::Holds => "holds",
             Status::NotApplicable => "holds (this user cannot do it anyway)",
             Status::NotEnforced => "NOT ENFORCED",
-            Status::Fails => "FAILS",
+            Status::Fails => BROKEN,
         };
         let _ = writeln!(table, "  {:36}{status}", finding.promise);
     }
-    table.push('\n');
+    let _ = writeln!(table, "  {:36}{}\n", "blocks get an exact card", evidence(findings));
     for line in
         findings.iter().find_map(|finding| finding.error.as_deref()).unwrap_or_default().lines()
     {

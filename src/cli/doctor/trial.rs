@@ -32,6 +32,8 @@ pub struct Finding {
     pub status: Status,
     /// Whether the block was seen and reported.
     pub reported: bool,
+    /// Whether blocks could be seen directly.
+    pub observed: bool,
     /// What fenced printed, if the fence could not be raised.
     pub error: Option<String>,
 }
@@ -39,7 +41,13 @@ pub struct Finding {
 #[derive(Default, Deserialize)]
 struct Report {
     not_enforced: Vec<String>,
-    blocked: Vec<serde::de::IgnoredAny>,
+    observed: bool,
+    blocked: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    noise: bool,
 }
 
 /// A project, a folder outside it, and a process outside it. All go when this is dropped.
@@ -83,7 +91,8 @@ impl Scratch {
             name: promise.name,
             promise: promise.words,
             status,
-            reported: !report.blocked.is_empty(),
+            reported: report.blocked.iter().any(|entry| !entry.noise),
+            observed: report.observed,
             error: (!ran).then(|| String::from_utf8_lossy(&fenced.stderr).trim_end().to_owned()),
         })
     }

@@ -83,6 +83,10 @@ pub fn wait_readable<const N: usize>(fds: [BorrowedFd; N], within: Option<Durati
     polled.map(|fd| ready && fd.any().unwrap_or(true))
 }
 
+pub fn has_room(fd: BorrowedFd) -> bool {
+    poll(&mut [PollFd::new(fd, PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1)
+}
+
 fn replace_with_null(standard: RawFd) {
     if let Ok(null) = File::open("/dev/null") {
         // SAFETY: a standard descriptor stays open across `dup2`, which is all that std assumes.

@@ -26,6 +26,8 @@ const LAST_SIGNAL: c_int = if cfg!(target_os = "linux") { 64 } else { 31 };
 
 /// Where the handler writes.
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
+/// The keeper's own SIGCONT must not come back to it.
+static KEEPER: AtomicI32 = AtomicI32::new(-1);
 
 /// The caller's signal state, kept for the command.
 pub struct CallerSignals {
@@ -59,6 +61,9 @@ impl CallerSignals {
 }
 
 impl Forwarded {
+    /// In place of a signal: the front has read a `Continued`, so it is running.
+    pub const AWAKE: c_int = 0;
+
     /// `None` once the front has gone.
     pub fn receive(mut front: &UnixStream) -> Option<Self> {
         let mut bytes = [0; 2];
@@ -68,8 +73,9 @@ impl Forwarded {
 }
 
 /// For the front. The socket has to stay open for as long as the process runs.
-pub fn forward_all_to(keeper: BorrowedFd) {
-    SOCKET.store(keeper.as_raw_fd(), Ordering::Relaxed);
+pub fn forward_all_to(keeper: Pid, link: BorrowedFd) {
+    KEEPER.store(keeper.as_raw(), Ordering::Relaxed);
+    SOCKET.store(link.as_raw_fd(), Ordering::Relaxed);
     set_action(libc::SIGPIPE, libc::SIG_IGN);
     for signal in (1..=LAST_SIGNAL).filter(|signal| !NOT_FORWARDED.contains(signal)) {
         set_action(signal, handler());
@@ -158,7 +164,12 @@ fn set_action(signal: c_int, action: libc::sighandler_t) -> libc::sighandler_t {
 extern "C" fn write_to_socket(signal: c_int, info: *const libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     // SAFETY: with SA_SIGINFO the kernel passes a `siginfo_t` that lives until the handler returns.
-    let bytes = [signal as u8, is_from_terminal(signal, unsafe { &*info }).into()];
+    let info = unsafe { &*info };
+    // SAFETY: for SIGCONT the sender's field is either filled in or zero.
+    if signal == libc::SIGCONT && unsafe { info.si_pid() } == KEEPER.load(Ordering::Relaxed) {
+        return;
+    }
+    let bytes = [signal as u8, is_from_terminal(signal, info).into()];
     // SAFETY: `write` reads only the two bytes, and is async-signal-safe.
     unsafe { libc::write(SOCKET.load(Ordering::Relaxed), bytes.as_ptr().cast(), bytes.len()) };
     Errno::set_raw(errno);
@@ -169,7 +180,10 @@ fn is_from_terminal(signal: c_int, info: &libc::siginfo_t) -> bool {
         libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP | libc::SIGWINCH => sent_by_terminal(info),
         libc::SIGTTIN | libc::SIGTTOU => true,
         // A hang-up goes to the session's leader alone, and to the group when the leader exits.
-        libc::SIGHUP => sent_by_terminal(info) && nix::unistd::getsid(None) != Ok(Pid::this()),
+        // On macOS the sender is unknown, and losing one is worse than doubling it.
+        libc::SIGHUP if cfg!(target_os = "linux") => {
+            sent_by_terminal(info) && nix::unistd::getsid(None) != Ok(Pid::this())
+        }
         _ => false,
     }
 }

@@ -35,12 +35,15 @@ pub enum Unresolved {
     Nameless,
     /// The supervisor is not allowed to look.
     Hidden,
+    /// A folder on the way cannot be searched by the supervisor.
+    Closed,
 }
 
 impl From<Errno> for Unresolved {
     fn from(errno: Errno) -> Self {
         match errno {
             Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EFAULT => Self::Fails(errno),
+            Errno::EACCES => Self::Closed,
             _ => Self::Hidden,
         }
     }

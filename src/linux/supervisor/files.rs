@@ -55,7 +55,9 @@ impl Supervisor {
                     return Answer::Proceed;
                 }
                 Err(Unresolved::Fails(errno)) => return Answer::Fail(*errno),
-                Err(Unresolved::Hidden) => return self.judge_blindly(touch.action, caller),
+                Err(Unresolved::Hidden | Unresolved::Closed) => {
+                    return self.judge_blindly(touch.action, caller);
+                }
             }
         }
         match self.smuggling(&touches, caller) {

@@ -1,12 +1,14 @@
 //! Finds the file that a caller's path or descriptor leads to.
 
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open, openat, readlink};
+use nix::fcntl::{AT_FDCWD, OFlag, open, openat, readlink};
 use nix::sys::stat::Mode;
+use nix::unistd::{AccessFlags, access};
 
 use super::caller::{Caller, Unresolved};
 use crate::linux::open_without_links;
@@ -16,6 +18,8 @@ type Located = Result<PathBuf, Unresolved>;
 
 /// Stands for the folders in a path that is too long for the kernel to spell.
 const TOO_DEEP: &str = "…";
+
+const LONGEST_NAME: usize = 255;
 
 pub struct Locator<'a> {
     pub caller: &'a Caller,
@@ -37,9 +41,32 @@ impl Locator<'_> {
             PathBuf::from("/")
         };
         let folder = if path.is_absolute() { top.clone() } else { self.folder(fd)? };
-        match without_links(&folder, path, follow) {
+        if path.iter().any(|name| name.len() > LONGEST_NAME) {
+            return Err(Unresolved::Fails(Errno::ENAMETOOLONG));
+        }
+        let is_too_long = folder.ends_with(TOO_DEEP)
+            || folder.as_os_str().len() + path.as_os_str().len() >= libc::PATH_MAX as usize - 1;
+        if path.is_relative() && is_too_long {
+            // No call takes the whole path, so it is checked from the caller's own folder.
+            let start = open(&self.link_to(fd), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+            return without_links(&folder, path, follow, |_| {
+                open_without_links(&start, path, follow)
+            })
+            .ok_or(Unresolved::Hidden);
+        }
+        match without_links(&folder, path, follow, |whole| {
+            open_without_links(AT_FDCWD, whole, follow)
+        }) {
             Some(plain) => Ok(plain),
-            None => self.walk(Origin { top: &top, folder: &folder }, path, follow),
+            None => self.walk(Origin { top: &top, folder: &folder }, path, follow).map_err(|why| {
+                match why {
+                    // A folder that is closed to us is closed to the caller, unless it started below it.
+                    Unresolved::Closed if access(&folder, AccessFlags::X_OK).is_ok() => {
+                        Unresolved::Fails(Errno::EACCES)
+                    }
+                    why => why,
+                }
+            }),
         }
     }
 
@@ -91,7 +118,12 @@ impl Locator<'_> {
 }
 
 /// The usual case: with no `..` and no symlink on the way, a path means what it says.
-fn without_links(folder: &Path, path: &Path, follow: bool) -> Option<PathBuf> {
+fn without_links(
+    folder: &Path,
+    path: &Path,
+    follow: bool,
+    try_open: impl Fn(&Path) -> nix::Result<OwnedFd>,
+) -> Option<PathBuf> {
     let mut whole = PathBuf::with_capacity(folder.as_os_str().len() + path.as_os_str().len() + 1);
     whole.push(folder);
     let mut names = 0;
@@ -103,8 +135,8 @@ fn without_links(folder: &Path, path: &Path, follow: bool) -> Option<PathBuf> {
         }
         names += 1;
     }
-    let is_plain = names <= usize::from(!follow)
-        || matches!(open_without_links(&whole, follow), Ok(_) | Err(Errno::ENOENT));
+    let is_plain =
+        names <= usize::from(!follow) || matches!(try_open(&whole), Ok(_) | Err(Errno::ENOENT));
     is_plain.then_some(whole)
 }
 
@@ -117,7 +149,6 @@ fn named_file(link: &Path, target: PathBuf) -> Located {
 
 /// An ancestor decides the verdict just as well as the folder itself.
 fn nearest_spellable(link: &Path) -> nix::Result<PathBuf> {
-    use std::os::fd::AsRawFd;
     let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
     let mut folder = open(link, flags, Mode::empty())?;
     loop {

@@ -1,6 +1,6 @@
 //! The launcher, run against the stand-ins in `macos/stand-ins`. They confine nothing.
 
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
@@ -39,6 +39,8 @@ fn run(mac: &str, words: &[&str]) -> Ran {
     let mut fenced = Command::new(std::env::current_exe().unwrap());
     fenced.current_dir(scratch.home("web")).env_clear().env("HOME", scratch.top.join("home"));
     fenced.env("PATH", format!("{}:/usr/bin:/bin", stand_ins.display())).env(STAND_INS, &stand_ins);
+    // In a shared group, one test's orphan would be named by another.
+    fenced.process_group(0);
     fenced.env("MAC", mac).env("MAC_STATE", &scratch.top).env("DYLD_LIBRARY_PATH", "/lib one");
     let output =
         fenced.args(["--temp", "private", "--report", "report.json"]).args(words).output().unwrap();
@@ -141,7 +143,8 @@ fn without_a_working_log_the_card_is_inferred_and_nothing_is_said_to_be_observed
 
 #[test]
 fn a_timeout_ends_what_is_certainly_ours_and_an_orphan_is_never_signalled() {
-    let line = "(sleep 30 >/dev/null 2>&1 & echo $!); sleep 30 & echo $!; wait";
+    let line =
+        "(sleep 30 >/dev/null 2>&1 & echo $!); (trap '' TERM; exec sleep 30) & echo $!; wait";
     let ran = run("admin", &["--timeout", "1s", "-c", line]);
     let (orphan, child) = ran.stdout.split_once('\n').unwrap();
     let adopter = crate::linux::proc::Stat::of(orphan.parse().unwrap())

@@ -43,7 +43,7 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
     let policy = scratch.policy(&Request::default());
     let block = |what: &str| {
         let line = format!(
-            "Sandbox: sh(1) deny(1) {}",
+            "Sandbox: node(1) deny(1) {}",
             what.replace('~', scratch.top.join("home").to_str().unwrap())
         );
         Denial::parse(&line)
@@ -51,6 +51,10 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
             .block(&policy)
             .map(|block| (block.action.name(), block.rule, block.target))
     };
+    std::fs::write(scratch.home("api/a b"), "").unwrap();
+    let linked = block("forbidden-link-priv<file-write*> ~/api/a b ~/web/c d");
+    assert_eq!(linked, Some(("link", Rule::Outside, Target::Path(scratch.home("api/a b")))));
+    assert_eq!(block("file-write-create ~/.cache").unwrap().0, "create");
     let other = |words: &str| Target::Other(words.to_owned());
     assert_eq!(
         block("file-write-unlink ~/api"),
@@ -73,7 +77,7 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
 
 #[test]
 fn only_an_unbroken_line_of_parents_makes_a_process_ours() {
-    let row = |(pid, parent, group)| Row { pid, parent, group, name: "x".into() };
+    let row = |(pid, parent, group)| Row { pid, parent, group, name: "x".into(), started: 1 };
     let all =
         [(10, 9, 10), (11, 10, 9), (12, 11, 12), (13, 1, 9), (14, 1, 14), (15, 8, 9)].map(row);
     let pids = |found: Vec<crate::launch::Process>| {
@@ -81,4 +85,6 @@ fn only_an_unbroken_line_of_parents_makes_a_process_ours() {
     };
     assert_eq!(pids(processes::below(10, &all)), [11, 12]);
     assert_eq!(pids(processes::orphans_in(9, &all)), [13]);
+    let orphaned_and_reused = [row((12, 1, 12)), Row { started: 2, ..row((11, 1, 9)) }];
+    assert_eq!(pids(processes::below(10, &orphaned_and_reused)), [12]);
 }

@@ -20,6 +20,7 @@ pub fn list_processes() -> Vec<super::processes::Row> {
         pid: found.pid,
         parent: found.parent,
         group: found.group,
+        started: found.started,
         name: found.name,
     })
     .collect()

@@ -115,14 +115,21 @@ impl World {
         serde_json::from_slice(&fs::read(self.top.join("report.json")).unwrap()).unwrap()
     }
 
-    /// Each reported block as "action target", with home as `~`.
+    /// Every Mac process is denied some service or other.
+    pub fn report_without_noise(&self) -> Value {
+        let mut report = self.report();
+        report["blocked"].as_array_mut().unwrap().retain(|block| block["noise"] == false);
+        report
+    }
+
+    /// Each block that is not noise as "action target", with home as `~`.
     pub fn blocks(&self) -> Vec<String> {
         let line = |block: &Value| {
             let target =
                 block["target"].as_str().unwrap().replace(self.home.to_str().unwrap(), "~");
             format!("{} {target}", block["action"].as_str().unwrap())
         };
-        self.report()["blocked"].as_array().unwrap().iter().map(line).collect()
+        self.report_without_noise()["blocked"].as_array().unwrap().iter().map(line).collect()
     }
 
     /// Writes a file, relative to the project.
