@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::print;
 use crate::error::{Context, Result};
 use crate::native;
-use crate::policy::{Explanation, Host, Kind, Policy, Reach, Request, Source, name_of};
+use crate::policy::{Explanation, Host, Kind, Policy, Reach, Request, Source, Sourced, name_of};
 use crate::text;
 
 #[derive(Serialize)]
@@ -120,10 +120,9 @@ fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
         };
         path(&protection.path, &protection.source, note)
     });
-    let variables = policy
-        .variables
-        .iter()
-        .map(|(name, value)| word(format!("{name}={}", value.to_string_lossy()), &Source::Default));
+    let variables = policy.variables.iter().map(|Sourced { value: (name, value), source }| {
+        word(format!("{name}={}", value.to_string_lossy()), source)
+    });
     vec![
         ("writable", writable.collect()),
         ("protect", protected.collect()),

@@ -75,7 +75,7 @@ fn prepare(
         pipe.become_stderr()?;
     }
     process::set_variable("FENCED".as_ref(), "1".as_ref());
-    for (name, value) in &launch.policy.variables {
+    for (name, value) in launch.policy.variables.iter().map(|variable| &variable.value) {
         process::set_variable(name.as_ref(), value);
     }
     let words = fence.enter(channels, &launch.command)?;

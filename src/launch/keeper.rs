@@ -1,44 +1,24 @@
-//! The command's parent. It passes signals on, watches the clock, and ends the tree.
+//! The command's parent: one run, from the policy to the exit status.
 
-use std::io::{Read, stderr};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::sys::termios::{LocalFlags, tcgetattr};
-use nix::unistd::{Pid, getpgid, getpgrp, getppid, setsid};
+use nix::unistd::setsid;
 
 use super::message::Message;
 use super::os::descriptors::{self, Inherited, wait_readable};
-use super::os::process::{self, Change};
+use super::os::process::{self};
 use super::os::signals::{self, CallerSignals, Forwarded};
 use super::outcome::{self, Ending};
 use super::relay::Relay;
 use super::{Evidence, Fence, Launch, child, leftovers};
 use crate::error::{Context, Result};
 use crate::policy::Leftovers;
-use crate::report::{Exit, card};
+use crate::report::Exit;
 
-/// A blocked program may hang instead of failing, so the card alone would never be seen.
-const NOTICE_AFTER: Duration = Duration::from_secs(5);
-
-const RECHECK: Duration = Duration::from_millis(20);
-
-struct Keeper<'a> {
-    front: &'a UnixStream,
-    front_pid: Pid,
-    callers_group: Pid,
-    /// Rings when a child changes state or the first block arrives.
-    bell: UnixStream,
-    command: Pid,
-    /// Whether orphans become its children. If not, nothing is ours once the command has gone.
-    adopts: bool,
-    is_stopped: bool,
-    /// Wake-ups that the front has not confirmed. It may stop itself just after one arrives.
-    unconfirmed: u32,
-    exit: Option<Exit>,
-}
+use super::watcher::Watcher;
 
 pub fn run<F: Fence>(
     prepare: impl FnOnce() -> Result<(Launch, F)>,
@@ -76,7 +56,6 @@ fn keep<F: Fence>(
     caller: &CallerSignals,
     inherited: &Inherited,
 ) -> Result<Option<Exit>> {
-    let (front_pid, callers_group) = (getppid(), getpgrp());
     let (bell, ringer) = UnixStream::pair().context("cannot make a socket pair")?;
     ringer.set_nonblocking(true).context("cannot set up a socket")?;
     signals::ring_on_child(ringer.as_fd());
@@ -89,6 +68,7 @@ fn keep<F: Fence>(
     let early: Vec<_> =
         std::iter::from_fn(|| is_waiting().then(|| Forwarded::receive(front))?).collect();
     let started = child::start(launch, fence, caller, &evidence)?;
+    let mut watcher = Watcher::new(front, bell, started.pid, adopts);
     // A session of its own keeps the keeper clear of signals to the caller's group, and leaves
     // that group orphaned exactly when it would be without fenced.
     let _ = setsid();
@@ -100,25 +80,13 @@ fn keep<F: Fence>(
         ledger.inferred = started.relay.is_some();
     }
 
-    let command = started.pid;
-    let mut keeper = Keeper {
-        front,
-        front_pid,
-        callers_group,
-        bell,
-        command,
-        adopts,
-        is_stopped: false,
-        unconfirmed: 0,
-        exit: None,
-    };
-    early.iter().for_each(|early| keeper.pass_on(Forwarded { from_terminal: false, ..*early }));
-    let ending = keeper.watch(launch, &evidence);
+    early.iter().for_each(|early| watcher.pass_on(Forwarded { from_terminal: false, ..*early }));
+    let ending = watcher.watch(launch, &evidence);
     let keeps = ending == Ending::Exited && launch.policy.leftovers.value == Leftovers::Keep;
     if !keeps {
-        keeper.end_tree::<F>(ending, launch);
+        watcher.end_tree::<F>(ending, launch);
     }
-    keeper.see_front_awake();
+    watcher.see_front_awake();
     let survivors =
         fence.finish(&evidence).into_iter().map(|found| (found.pid, found.name)).collect();
     if let Some(names) = leftovers::describe(&survivors).filter(|_| !keeps) {
@@ -126,8 +94,8 @@ fn keep<F: Fence>(
     }
     evidence.never_stop();
     let is_relaying = || started.relay.as_ref().is_some_and(Relay::drain);
-    let stays = (is_relaying() || !keeper.reap()) && keeps;
-    let exit = keeper.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
+    let stays = (is_relaying() || !watcher.reap()) && keeps;
+    let exit = watcher.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
     let exit = outcome::conclude(launch, &evidence.ledger(), &fence.gaps(), exit, ending);
     if keeps && !adopts {
         // There is no telling when the last leftover has finished with it.
@@ -139,173 +107,9 @@ fn keep<F: Fence>(
     descriptors::release_stderr();
     let _ = std::env::set_current_dir("/");
     Message::Finished { exit, keeper_stays: true }.send(front);
-    while !keeper.all_gone(Duration::from_secs(3600)) {}
+    while !watcher.all_gone(Duration::from_secs(3600)) {}
     while is_relaying() && !adopts {
         std::thread::sleep(Duration::from_secs(1));
     }
     Ok(None)
-}
-
-impl Keeper<'_> {
-    fn watch(&mut self, launch: &Launch, evidence: &Evidence) -> Ending {
-        let deadline = launch.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (mut has_block, mut notice) = (false, None);
-        loop {
-            self.reap();
-            let now = Instant::now();
-            if evidence.demands_stop() {
-                return Ending::Stopped;
-            } else if self.exit.is_some() {
-                return Ending::Exited;
-            } else if deadline.is_some_and(|deadline| deadline <= now) {
-                return Ending::TimedOut;
-            }
-            if !has_block && evidence.ledger().total > 0 {
-                (has_block, notice) = (true, Some(now + NOTICE_AFTER));
-            }
-            if notice.take_if(|due| *due <= now).is_some() && can_interject() {
-                let line = card::early_notice(&evidence.ledger(), &launch.policy);
-                line.inspect(|line| launch.say(line));
-            }
-            // macOS sends no SIGCHLD when a child is continued.
-            let is_unsure = self.is_stopped && cfg!(target_os = "macos")
-                || !self.is_stopped && self.unconfirmed > 0;
-            let recheck = is_unsure.then(|| now + RECHECK);
-            let pause =
-                deadline.into_iter().chain(notice).chain(recheck).min().map(|next| next - now);
-            let [from_front, rang] = wait_readable([self.front.as_fd(), self.bell.as_fd()], pause);
-            if !from_front {
-                self.nudge_front();
-            }
-            if rang {
-                self.silence_bell();
-            }
-            if from_front {
-                match Forwarded::receive(self.front) {
-                    Some(forwarded) => self.pass_on(forwarded),
-                    None => return Ending::Abandoned,
-                }
-            }
-        }
-    }
-
-    fn pass_on(&mut self, Forwarded { signal, from_terminal }: Forwarded) {
-        if signal == Forwarded::AWAKE {
-            self.unconfirmed = self.unconfirmed.saturating_sub(1);
-            return;
-        }
-        self.reap();
-        if self.exit.is_some() || signal == libc::SIGCONT && !self.is_stopped {
-            return;
-        }
-        // Bare, a command that leads the job stays in the foreground when it makes "its own" group.
-        let group = getpgid(Some(self.command)).unwrap_or(self.callers_group);
-        if group == self.command && (from_terminal || signal == libc::SIGCONT) {
-            signals::send_to_group(group, signal);
-        } else if !from_terminal {
-            signals::send(self.command, signal);
-        }
-    }
-
-    /// Collects every change in a child. Returns whether none of the tree is left.
-    fn reap(&mut self) -> bool {
-        loop {
-            match process::next_change() {
-                Err(_) => return true,
-                Ok(None) => return !self.adopts && self.exit.is_some(),
-                Ok(Some((pid, _))) if pid != self.command || self.exit.is_some() => {}
-                Ok(Some((_, Change::Stopped(signal)))) => {
-                    self.is_stopped = true;
-                    Message::Stopped(signal).send(self.front);
-                }
-                Ok(Some((_, Change::Continued))) => self.wake_front(),
-                Ok(Some((_, Change::Ended(exit)))) => {
-                    self.exit = Some(exit);
-                    self.wake_front();
-                }
-            }
-        }
-    }
-
-    fn wake_front(&mut self) {
-        if std::mem::take(&mut self.is_stopped) {
-            // The message comes first: a front that has not stopped yet looks for it.
-            Message::Continued.send(self.front);
-            self.unconfirmed += 1;
-            self.nudge_front();
-        }
-    }
-
-    fn nudge_front(&self) {
-        if self.unconfirmed > 0 && !self.is_stopped && getppid() == self.front_pid {
-            signals::send(self.front_pid, libc::SIGCONT);
-        }
-    }
-
-    /// Once the keeper has gone, nobody else would wake a front that stopped too late.
-    fn see_front_awake(&mut self) {
-        while self.unconfirmed > 0 && !self.is_stopped {
-            if wait_readable([self.front.as_fd()], Some(RECHECK)) == [false] {
-                self.nudge_front();
-                continue;
-            }
-            let Some(forwarded) = Forwarded::receive(self.front) else { return };
-            self.pass_on(forwarded);
-        }
-    }
-
-    fn end_tree<F: Fence>(&mut self, ending: Ending, launch: &Launch) {
-        let (settle, grace) = match ending {
-            Ending::Exited => (leftovers::SETTLE, leftovers::GRACE),
-            Ending::TimedOut | Ending::Abandoned => (Duration::ZERO, leftovers::GRACE),
-            Ending::Stopped => (Duration::ZERO, Duration::ZERO),
-        };
-        if self.all_gone(settle) {
-            return;
-        }
-        if self.exit.is_none() && F::processes().is_empty() {
-            // Without a process list, the command is the one process that is certainly ours.
-            signals::send(self.command, libc::SIGKILL);
-        }
-        let mut ended = leftovers::end::<F>(grace, |pause| {
-            // Where orphans are not adopted, only the back end knows whether they have gone.
-            let has_strays = self.all_gone(pause) && !self.adopts && !F::processes().is_empty();
-            if has_strays {
-                std::thread::sleep(pause);
-            }
-            self.reap() && !has_strays
-        });
-        ended.remove(&self.command);
-        if let Some(names) = leftovers::describe(&ended) {
-            let hint =
-                if ending == Ending::Exited { "; `--leftovers keep` lets them run" } else { "" };
-            launch.say(&format!("ended {names}{hint}"));
-        }
-        if !self.reap() {
-            launch.say("some leftover processes could not be ended; they stay fenced");
-        }
-    }
-
-    fn all_gone(&mut self, within: Duration) -> bool {
-        let started = Instant::now();
-        while !self.reap() {
-            let Some(left) = within.checked_sub(started.elapsed()) else { return false };
-            if wait_readable([self.bell.as_fd()], Some(left)) == [true] {
-                self.silence_bell();
-            }
-        }
-        true
-    }
-
-    fn silence_bell(&self) {
-        let _ = (&self.bell).read(&mut [0; 256]);
-    }
-}
-
-/// Editors and prompts take the terminal out of line mode, and a stray line would garble them.
-/// A full pipe would hold up the timeout and every signal.
-fn can_interject() -> bool {
-    let is_full_screen =
-        tcgetattr(stderr()).is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON));
-    !is_full_screen && descriptors::has_room(stderr().as_fd())
 }

@@ -13,6 +13,7 @@ mod message;
 pub mod os;
 mod outcome;
 mod relay;
+mod watcher;
 
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;

@@ -3,9 +3,9 @@
 use seccompiler::SeccompCmpOp::{Eq, Ge, Le, MaskedEq, Ne};
 use seccompiler::{BackendError, BpfProgram};
 
-use super::Watch;
 use super::bpf::{self, POINTER, When};
 use super::calls::{self, Call, FileCall, ProcessCall, request};
+use super::fence::Watch;
 use super::landlock::Powers;
 
 const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;

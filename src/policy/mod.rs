@@ -13,6 +13,7 @@ mod judge;
 mod layers;
 pub mod paths;
 mod profiles;
+mod protected;
 mod protection;
 mod resolve;
 mod root;
@@ -52,7 +53,7 @@ pub struct Policy {
     pub grants: Vec<Grant>,
     pub protections: Vec<Protection>,
     /// Set for the command.
-    pub variables: Vec<(String, OsString)>,
+    pub variables: Vec<Sourced<(String, OsString)>>,
     pub temp: Sourced<TempMode>,
     /// The command's TMPDIR, unless temp is shared.
     pub own_temp: Option<PathBuf>,

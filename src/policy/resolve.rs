@@ -10,8 +10,8 @@ use super::paths::is_within;
 use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
-use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source};
-use super::{devices, profiles, protection, temp};
+use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source, Sourced};
+use super::{devices, profiles, protected, temp};
 use crate::error::{Context, Result};
 use crate::text;
 
@@ -62,10 +62,11 @@ impl Policy {
         let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
         let mut variables = writable.variables;
-        variables.extend(own_temp.clone().map(|folder| ("TMPDIR".to_owned(), folder.into())));
+        let tmpdir = own_temp.clone().map(|folder| ("TMPDIR".to_owned(), folder.into()));
+        variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
         notes.extend(writable.notes);
 
-        let mut protections = protection::collect(&layers, &profiles, &project, &host, &mut trust)?;
+        let mut protections = protected::collect(&layers, &profiles, &project, &host, &mut trust)?;
         // What no grant reaches is read-only already.
         protections.retain(|protection| {
             let touches = |grant: &Grant| {

@@ -18,7 +18,7 @@ pub struct Writable<'a> {
     project: &'a Project,
     /// Each grant, with the symlinks that led to it.
     grants: Vec<(Grant, Vec<PathBuf>)>,
-    pub variables: Vec<(String, OsString)>,
+    pub variables: Vec<Sourced<(String, OsString)>>,
     pub notes: Vec<String>,
 }
 
@@ -88,7 +88,9 @@ impl<'a> Writable<'a> {
             let is_needed =
                 needs.include(tool) || profile.source != Source::Default && !tool.never_create;
             if is_needed {
-                self.variables.extend(tool.variables(host));
+                self.variables.extend(
+                    tool.variables(host).map(|value| Sourced { value, source: source.clone() }),
+                );
             }
             let caches = tool.caches().map(|place| (place, Reach::Tree));
             for (place, reach) in caches.chain(tool.files.iter().map(|place| (place, Reach::File)))

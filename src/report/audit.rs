@@ -57,12 +57,7 @@ impl Audit {
     pub fn take(policy: &Policy) -> Self {
         let mut audit = Self { files: BTreeMap::new(), configs: BTreeMap::new() };
         for protection in policy.protections.iter().filter(|found| found.kind != Kind::History) {
-            // Outside the project, these change for good reasons while a run goes on.
-            if protection.source != crate::policy::Source::Own
-                || is_within(&protection.path, policy.root())
-            {
-                audit.walk(protection);
-            }
+            audit.walk(protection);
         }
         let at_root = policy.root().join(".git");
         audit.read_config(at_root.join("config"));
