@@ -80,7 +80,7 @@ fn npm_test(bench: &Bench) {
     for number in 0..12 {
         fs::write(bench.project.join(format!("{number}.test.js")), TEST).unwrap();
     }
-    bench.compare(21, &["npm", "test"]);
+    bench.compare(31, &["npm", "test"]);
 }
 
 /// Unpacks and removes 20,000 small files.

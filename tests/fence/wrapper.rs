@@ -46,7 +46,7 @@ fn streams_and_descriptors_are_the_callers() {
         "$RUN sh -c 'for i in 1 2 3; do echo out; echo err >&2; done' 2>&1",
         "$RUN sh -c 'for fd in 0 2 3 4 5 6; do [ -e /dev/fd/$fd ] || echo $fd closed; done' <&- 2>&-",
         "$RUN yes | head -n 1; echo ${PIPESTATUS[0]}",
-        "$RUN sh -c 'while :; do echo x >&2; done' 2>&1 | head -n 1; echo ${PIPESTATUS[0]}",
+        "$RUN sh -c 'while :; do echo x >&2; done' 2>&1 | grep -m 1 -x x; echo ${PIPESTATUS[0]}",
         "umask 027; ulimit -n 99; $RUN sh -c 'umask; ulimit -n'",
         "printf 'echo no interpreter line' > script; chmod +x script; $RUN ./script",
     ] {
