@@ -77,15 +77,14 @@ pub fn add(
             Some(host.cache_folder().ok_or_else(homeless)?.join("fenced/temp").join(project.key()))
         }
     };
+    // Apple's tools also write to the system's folders whatever TMPDIR says.
+    let is_in_every_mode = |path: &PathBuf| {
+        let mut folders =
+            ALWAYS.iter().map(Path::new).chain(host.system_temp.iter().map(PathBuf::as_path));
+        folders.any(|folder| host.resolve(folder).as_ref() == Ok(path))
+    };
     for (grant, links) in shared {
-        // Apple's tools write to the system's folders whatever TMPDIR says.
-        let is_systems =
-            host.system_temp.iter().any(|folder| host.resolve(folder).as_ref() == Ok(&grant.path));
-        if own.is_none()
-            || is_systems
-            || grant.path.ends_with("shm")
-            || grant.path.ends_with("mqueue")
-        {
+        if own.is_none() || is_in_every_mode(&grant.path) {
             writable.add(grant, links);
         }
     }

@@ -149,3 +149,19 @@ fn private_temp_is_new_and_removed_and_durable_temp_stays() {
     }
     world.prepare("chmod 700 $(cat where)/kept");
 }
+
+#[test]
+fn private_temp_keeps_shared_memory_but_not_a_tmpdir_named_like_it() {
+    let world = World::new();
+    world.prepare("mkdir ../../../shm");
+    let mut fenced = world.fenced();
+    fenced.env("TMPDIR", world.top.join("shm")).args(["--temp", "private"]);
+    fenced.line("touch ../../../shm/new").fails();
+    if cfg!(target_os = "linux") {
+        world
+            .fenced()
+            .args(["--temp", "private"])
+            .line("rm $(mktemp /dev/shm/XXXXXXXX)")
+            .succeeds_silently();
+    }
+}
