@@ -98,11 +98,6 @@ impl NativeFence {
         os::send_descriptor(keeper, holds_calls.into(), Some(listener.as_fd()))
             .context("cannot reach the supervisor")
     }
-
-    fn give_up_watching(&mut self, why: &'static str) -> Result<Attached> {
-        self.watch = Watch::Impossible(why);
-        Ok(Attached::GaveUp)
-    }
 }
 
 impl Fence for NativeFence {
@@ -195,10 +190,14 @@ impl Fence for NativeFence {
                 supervisor::start(listener, holds != 0, self.powers, evidence.clone())?;
                 Ok(Attached::Ready)
             }
-            Some((errno, None)) if errno == Errno::EBUSY as u8 => {
-                self.give_up_watching("another program holds the one seccomp listener")
+            Some((errno, None)) => {
+                self.watch = Watch::Impossible(if errno == Errno::EBUSY as u8 {
+                    "another program holds the one seccomp listener"
+                } else {
+                    "this system has no seccomp notifications"
+                });
+                Ok(Attached::GaveUp)
             }
-            Some((_, None)) => self.give_up_watching("this system has no seccomp notifications"),
             // The child failed earlier, and reports why itself.
             None => Ok(Attached::Ready),
         }
