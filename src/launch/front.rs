@@ -9,7 +9,7 @@ use nix::unistd::{Pid, getpid};
 
 use super::message::Message;
 use super::os::signals::Forwarded;
-use super::os::{descriptors, process, signals};
+use super::os::{process, signals};
 use super::{Fence, leftovers};
 use crate::error::{Error, Result};
 use crate::report::Exit;
@@ -19,11 +19,17 @@ pub fn run<F: Fence>(keeper: Pid, mut link: &UnixStream) -> Result<i32> {
         signals::reap_automatically();
     }
     signals::forward_all_to(keeper, link.as_fd());
-    let socket = link.as_fd();
-    let has_news = || descriptors::wait_readable([socket], Some(Duration::ZERO)) == [true];
+    let mut overtaking = None;
     loop {
-        match Message::receive(link) {
-            Some(Message::Stopped(signal)) => signals::stop_unless(signal, has_news),
+        match overtaking.take().unwrap_or_else(|| Message::receive(link)) {
+            // A shell may have continued the job since, and must not see it stop again.
+            Some(Message::Stopped(signal)) => signals::stop_unless(signal, || {
+                let _ = link.write_all(&[Forwarded::MAY_STOP as u8, 0]);
+                let answer = Message::receive(link);
+                overtaking = Some(answer);
+                !matches!(answer, Some(Message::StillStopped))
+            }),
+            Some(Message::StillStopped) => {}
             Some(Message::Continued) => drop(link.write_all(&[Forwarded::AWAKE as u8, 0])),
             Some(Message::Finished { exit, keeper_stays }) => {
                 if !keeper_stays {

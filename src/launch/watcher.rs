@@ -19,7 +19,8 @@ use crate::report::{Exit, card};
 /// A blocked program may hang instead of failing, so the card alone would never be seen.
 const NOTICE_AFTER: Duration = Duration::from_secs(5);
 
-const RECHECK: Duration = Duration::from_millis(20);
+/// A shell continues the front itself. It is woken from here only if it stays silent this long.
+const RECHECK: Duration = Duration::from_millis(100);
 
 pub struct Watcher<'a> {
     front: &'a UnixStream,
@@ -31,6 +32,10 @@ pub struct Watcher<'a> {
     /// Whether orphans become its children. If not, nothing is ours once the command has gone.
     adopts: bool,
     is_stopped: bool,
+    /// Stops that the front has not read. A SIGCONT that it passes on meanwhile is an older one.
+    unread_stops: u32,
+    /// Whether the keeper itself passed on a stop signal, which a SIGCONT has yet to follow.
+    passed_stop: bool,
     /// Wake-ups that the front has not confirmed. It may stop itself just after one arrives.
     unconfirmed: u32,
     pub exit: Option<Exit>,
@@ -48,6 +53,8 @@ impl<'a> Watcher<'a> {
             command,
             adopts,
             is_stopped: false,
+            unread_stops: 0,
+            passed_stop: false,
             unconfirmed: 0,
             exit: None,
         }
@@ -80,7 +87,7 @@ impl<'a> Watcher<'a> {
             let pause =
                 deadline.into_iter().chain(notice).chain(recheck).min().map(|next| next - now);
             let [from_front, rang] = wait_readable([self.front.as_fd(), self.bell.as_fd()], pause);
-            if !from_front {
+            if !from_front && !rang {
                 self.nudge_front();
             }
             if rang {
@@ -101,7 +108,17 @@ impl<'a> Watcher<'a> {
             return;
         }
         self.reap();
-        if self.exit.is_some() || signal == libc::SIGCONT && !self.is_stopped {
+        if signal == Forwarded::MAY_STOP {
+            self.unread_stops = self.unread_stops.saturating_sub(1);
+            if self.is_stop_mirrored() {
+                Message::StillStopped.send(self.front);
+            }
+            return;
+        }
+        let is_idle = signal == libc::SIGCONT
+            && !std::mem::take(&mut self.passed_stop)
+            && !self.is_stop_mirrored();
+        if self.exit.is_some() || is_idle {
             return;
         }
         // Bare, a command that leads the job stays in the foreground when it makes "its own" group.
@@ -110,7 +127,14 @@ impl<'a> Watcher<'a> {
             signals::send_to_group(group, signal);
         } else if !from_terminal {
             signals::send(self.command, signal);
+        } else {
+            return;
         }
+        self.passed_stop |= signal == libc::SIGTSTP;
+    }
+
+    fn is_stop_mirrored(&self) -> bool {
+        self.is_stopped && self.unread_stops == 0
     }
 
     /// Collects every change in a child. Returns whether none of the tree is left.
@@ -122,6 +146,7 @@ impl<'a> Watcher<'a> {
                 Ok(Some((pid, _))) if pid != self.command || self.exit.is_some() => {}
                 Ok(Some((_, Change::Stopped(signal)))) => {
                     self.is_stopped = true;
+                    self.unread_stops += 1;
                     Message::Stopped(signal).send(self.front);
                 }
                 Ok(Some((_, Change::Continued))) => self.wake_front(),
@@ -135,14 +160,13 @@ impl<'a> Watcher<'a> {
 
     fn wake_front(&mut self) {
         if std::mem::take(&mut self.is_stopped) {
-            // The message comes first: a front that has not stopped yet looks for it.
             Message::Continued.send(self.front);
             self.unconfirmed += 1;
-            self.nudge_front();
         }
     }
 
-    fn nudge_front(&self) {
+    fn nudge_front(&mut self) {
+        self.reap();
         if self.unconfirmed > 0 && !self.is_stopped && getppid() == self.front_pid {
             signals::send(self.front_pid, libc::SIGCONT);
         }

@@ -1,7 +1,7 @@
 //! Job control and full-screen programs, on a real terminal.
 
 use crate::support::pty::Terminal;
-use crate::support::{Run, World, lacks_program};
+use crate::support::{Run, World, eventually, lacks_program, state_of};
 
 const ECHOING_JOB: &str = "echo ready; while read line; do echo got $line; done; exit 3";
 
@@ -38,9 +38,13 @@ fn ctrl_z_and_fg_work() {
     world.write("job.sh", ECHOING_JOB);
     let mut terminal = Terminal::shell(&world);
     terminal.send("fenced sh job.sh\n").expect("ready");
-    for _ in 0..2 {
+    // Many rounds, so that a stop meets the messages of the round before it.
+    for _ in 0..20 {
         terminal.send("\x1a").expect("Stopped").expect("outer> ");
+        let fenced = terminal.send("jobs -p\n").expect("-p").read_until("outer> ");
         terminal.send("fg\n").expect("job.sh").send("it\n").expect("got it");
+        // Until it has run again, Ctrl-Z would stop it ahead of the command.
+        eventually("fenced waits", || state_of(&fenced) == Some('S'));
     }
     terminal.send("\x04").expect("outer> ").send("echo status $?\n").expect("status 3");
 }

@@ -63,6 +63,8 @@ impl CallerSignals {
 impl Forwarded {
     /// In place of a signal: the front has read a `Continued`, so it is running.
     pub const AWAKE: c_int = 0;
+    /// In place of a signal: the front has read a `Stopped`, and asks whether it still holds.
+    pub const MAY_STOP: c_int = 255;
 
     /// `None` once the front has gone.
     pub fn receive(mut front: &UnixStream) -> Option<Self> {
@@ -101,7 +103,7 @@ pub fn reap_automatically() {
 /// Stops this process until it is continued, unless the stop is already out of date.
 ///
 /// The signal is made pending before that check, so a SIGCONT sent after it cancels the stop.
-pub fn stop_unless(signal: c_int, outdated: impl Fn() -> bool) {
+pub fn stop_unless(signal: c_int, outdated: impl FnOnce() -> bool) {
     if signal == libc::SIGSTOP {
         // It cannot be held pending.
         if !outdated() {
