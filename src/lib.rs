@@ -12,6 +12,7 @@ mod macos;
 mod policy;
 mod report;
 mod text;
+mod undo;
 
 #[cfg(target_os = "linux")]
 use linux as native;

@@ -74,6 +74,37 @@ pub fn count(number: u64, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
+/// "a", "a and b", "a, b and c".
+pub fn list(items: &[String]) -> String {
+    match items {
+        [rest @ .., last] if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    match units.into_iter().find(|(_, shift)| bytes >> shift > 0) {
+        Some((unit, shift)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift)),
+        None => count(bytes, "byte", "bytes"),
+    }
+}
+
+pub fn ago(age: std::time::Duration) -> String {
+    match age.as_secs() {
+        seconds @ ..60 => format!("{seconds} s ago"),
+        seconds @ ..7200 => format!("{} min ago", seconds / 60),
+        seconds @ ..172_800 => format!("{} h ago", seconds / 3600),
+        seconds => format!("{} days ago", seconds / 86_400),
+    }
+}
+
+/// RFC 3339, in UTC.
+pub fn timestamp(seconds: i64) -> String {
+    let seconds = std::time::Duration::from_secs(seconds.clamp(0, 253_402_300_799) as u64);
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + seconds).to_string()
+}
+
 fn below_home<'a>(path: &'a Path, home: Option<&Path>) -> Option<&'a Path> {
     path.strip_prefix(home.filter(|home| home.parent().is_some())?).ok()
 }

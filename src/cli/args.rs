@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::launch::Strictness;
 use crate::policy::Request;
+use crate::policy::settings::amounts::duration;
 
 const USAGE: &str = "fenced [OPTIONS] [--] COMMAND [ARG...]
        fenced [OPTIONS] -c LINE
@@ -90,17 +91,72 @@ pub enum Task {
         #[arg(long, hide = true, num_args = 2)]
         attempt: Option<Vec<OsString>>,
     },
+    /// List this project's undo records
+    History {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show what a run created, changed and deleted, and by which program
+    Changes {
+        /// A record from `fenced history` [default: the one that `fenced undo` would take]
+        id: Option<String>,
+        /// Also show the lines that differ
+        #[arg(long)]
+        diff: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Bring back what a run destroyed; exits 1 if it leaves a path as it is
+    Undo(UndoArgs),
+    /// Keep the project as it is now, for edits made outside the fence
+    Snapshot {
+        /// A note to show in `fenced history`
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        label: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List expired undo records and unused durable temp folders
+    Prune {
+        /// Remove them
+        #[arg(long)]
+        apply: bool,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Names that must not start running a program of that name, and later stop.
     #[command(hide = true, aliases = RESERVED)]
-    History {
+    Setup {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
 }
 
-const SUBCOMMANDS: [&str; 7] = ["init", "allow", "trust", "policy", "why", "doctor", "history"];
-const RESERVED: [&str; 8] =
-    ["changes", "undo", "snapshot", "prune", "setup", "hook", "guard", "pass"];
+const SUBCOMMANDS: [&str; 12] = [
+    "init", "allow", "trust", "policy", "why", "doctor", "history", "changes", "undo", "snapshot",
+    "prune", "setup",
+];
+const RESERVED: [&str; 3] = ["hook", "guard", "pass"];
+
+#[derive(Args)]
+pub struct UndoArgs {
+    /// A record from `fenced history` [default: the latest announced loss, else the latest]
+    pub id: Option<String>,
+    /// Undo only at and below PATH (repeatable)
+    #[arg(long, value_name = "PATH")]
+    pub only: Vec<PathBuf>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Show the whole plan, and change nothing
+    #[arg(short = 'n', long)]
+    pub dry_run: bool,
+    /// Also take paths that have changed since
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
 
 #[derive(Args)]
 pub struct AllowArgs {
@@ -138,30 +194,9 @@ impl Cli {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0), ("", 1.0)];
-    let seconds = units
-        .iter()
-        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
-    seconds
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "expected a number above zero with ms, s, m, h or d, such as 90s".to_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn durations_take_a_unit_and_must_be_positive() {
-        assert_eq!(duration("250ms"), Ok(Duration::from_millis(250)));
-        assert_eq!(duration("1.5m"), Ok(Duration::from_secs(90)));
-        assert_eq!(duration("7"), Ok(Duration::from_secs(7)));
-        for bad in ["", "0", "-1s", "soon", "5 minutes", "inf", "NaN", "1e400"] {
-            assert!(duration(bad).is_err(), "{bad}");
-        }
-    }
 
     #[test]
     fn the_short_cut_knows_every_subcommand() {

@@ -6,10 +6,12 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::print;
+use super::records::why_off;
 use crate::error::{Context, Result};
 use crate::native;
 use crate::policy::{Explanation, Host, Kind, Policy, Reach, Request, Source, Sourced, name_of};
 use crate::text;
+use crate::undo::Method;
 
 #[derive(Serialize)]
 struct Entry {
@@ -21,8 +23,8 @@ struct Entry {
     note: Option<String>,
 }
 
-pub fn policy(policy: &Policy, json: bool) -> Result<i32> {
-    let sections = sections(policy);
+pub fn policy(policy: &Policy, method: Method, json: bool) -> Result<i32> {
+    let sections = sections(policy, method);
     let pending: Vec<_> =
         policy.pending.iter().map(|widening| widening.show(&policy.host)).collect();
     if json {
@@ -30,7 +32,7 @@ pub fn policy(policy: &Policy, json: bool) -> Result<i32> {
             "version": 1, "root": policy.root().to_string_lossy(), "needs_approval": pending, "notes": policy.notes,
         });
         for (name, entries) in &sections {
-            let is_single = ["temp", "leftovers", "on_block"].contains(name);
+            let is_single = ["temp", "leftovers", "on_block", "undo"].contains(name);
             object[name] = if is_single {
                 serde_json::json!(entries.first())
             } else {
@@ -91,7 +93,7 @@ pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
     .map(|()| 0)
 }
 
-fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
+fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> {
     let word = |value: String, source: &Source| Entry {
         shown: text::inert(&value),
         value,
@@ -123,6 +125,13 @@ fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
     let variables = policy.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
+    let (limits, off) = (&policy.undo.limits, why_off(policy, method));
+    let state =
+        word(if off.is_some() { "off" } else { "on" }.to_owned(), &policy.undo.enabled.source);
+    let note = off.filter(|_| policy.undo.enabled.value).or(policy.undo.enabled.value.then(|| {
+        let days = limits.max_age.as_secs_f64() / 86_400.0;
+        format!("up to {} for {days:.1} days", text::size(limits.max_size))
+    }));
     vec![
         ("writable", writable.collect()),
         ("protect", protected.collect()),
@@ -138,6 +147,7 @@ fn sections(policy: &Policy) -> Vec<(&'static str, Vec<Entry>)> {
         ("temp", vec![word(name_of(&policy.temp.value), &policy.temp.source)]),
         ("leftovers", vec![word(name_of(&policy.leftovers.value), &policy.leftovers.source)]),
         ("on_block", vec![word(name_of(&policy.on_block.value), &policy.on_block.source)]),
+        ("undo", vec![Entry { note, ..state }]),
     ]
 }
 

@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::policy::{OnBlock, Policy};
 use crate::report::{Block, Ledger};
+use crate::undo::Live;
 
 pub struct Evidence {
     pub policy: Arc<Policy>,
+    pub undo: Option<Arc<Live>>,
     ledger: Mutex<Ledger>,
     /// Wakes the keeper.
     bell: UnixStream,
@@ -17,9 +19,9 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub(super) fn new(policy: Arc<Policy>, bell: UnixStream) -> Self {
+    pub(super) fn new(policy: Arc<Policy>, undo: Option<Arc<Live>>, bell: UnixStream) -> Self {
         let stop_at_block = AtomicBool::new(policy.on_block.value == OnBlock::Stop);
-        Self { policy, ledger: Mutex::default(), bell, stop_at_block }
+        Self { policy, undo, ledger: Mutex::default(), bell, stop_at_block }
     }
 
     pub fn record(&self, block: Block, pid: Option<i32>) {

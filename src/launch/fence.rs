@@ -11,6 +11,7 @@ use super::Evidence;
 use crate::error::{Error, Result};
 use crate::policy::Policy;
 use crate::report::{Exit, Gap};
+use crate::undo::Method;
 
 /// The methods are in the order of a run.
 pub trait Fence: Sized {
@@ -22,11 +23,17 @@ pub trait Fence: Sized {
     /// Makes the calling process the parent of its descendants' orphans, if the system can.
     fn adopt_orphans() -> bool;
 
+    /// How a run would be recorded for undo.
+    fn undo_method(strictness: Strictness) -> Method;
+
     /// Fails if the fence cannot be raised.
     fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self>;
 
     /// Whether blocks will be seen directly. If not, they are inferred from stderr.
     fn observes(&self) -> bool;
+
+    /// How this run is recorded for undo.
+    fn records(&self) -> Method;
 
     /// The promises that this run cannot keep.
     fn gaps(&self) -> Vec<Gap>;

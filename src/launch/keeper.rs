@@ -13,12 +13,12 @@ use super::os::process::{self};
 use super::os::signals::{self, CallerSignals, Forwarded};
 use super::outcome::{self, Ending};
 use super::relay::Relay;
+use super::watcher::{Watcher, interject};
 use super::{Evidence, Fence, Launch, child, leftovers};
 use crate::error::{Context, Result};
 use crate::policy::Leftovers;
 use crate::report::Exit;
-
-use super::watcher::Watcher;
+use crate::undo::Session;
 
 pub fn run<F: Fence>(
     prepare: impl FnOnce() -> Result<(Launch, F)>,
@@ -59,7 +59,8 @@ fn keep<F: Fence>(
     let (bell, ringer) = UnixStream::pair().context("cannot make a socket pair")?;
     ringer.set_nonblocking(true).context("cannot set up a socket")?;
     signals::ring_on_child(ringer.as_fd());
-    let evidence = Arc::new(Evidence::new(launch.policy.clone(), ringer));
+    let undo = Session::start(&launch.policy, &launch.command, fence.records(), interject);
+    let evidence = Arc::new(Evidence::new(launch.policy.clone(), undo.live(), ringer));
     let adopts = F::adopt_orphans();
     launch.policy.notes.iter().for_each(|note| launch.say(note));
 
@@ -96,7 +97,9 @@ fn keep<F: Fence>(
     let is_relaying = || started.relay.as_ref().is_some_and(Relay::drain);
     let stays = (is_relaying() || !watcher.reap()) && keeps;
     let exit = watcher.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
-    let exit = outcome::conclude(launch, &evidence.ledger(), &fence.gaps(), exit, ending);
+    let recorded = undo.finish(stays);
+    let gaps = fence.gaps();
+    let exit = outcome::conclude(launch, &evidence.ledger(), &gaps, &recorded, exit, ending);
     if keeps && !adopts {
         // There is no telling when the last leftover has finished with it.
         launch.removes_temp = false;
@@ -110,6 +113,9 @@ fn keep<F: Fence>(
     while !watcher.all_gone(Duration::from_secs(3600)) {}
     while is_relaying() && !adopts {
         std::thread::sleep(Duration::from_secs(1));
+    }
+    if undo.live().is_some() {
+        undo.finish(false);
     }
     Ok(None)
 }

@@ -3,7 +3,7 @@
 use super::Launch;
 use crate::policy::OnBlock;
 use crate::report::{Exit, Gap, Ledger, Run, audit, card, github};
-use crate::text;
+use crate::{text, undo};
 
 const BLOCKED: i32 = 123;
 const TIMED_OUT: i32 = 124;
@@ -23,6 +23,7 @@ pub fn conclude(
     launch: &mut Launch,
     ledger: &Ledger,
     gaps: &[Gap],
+    recorded: &undo::Ending,
     exit: Exit,
     ending: Ending,
 ) -> Exit {
@@ -34,6 +35,7 @@ pub fn conclude(
         ledger,
         gaps,
         changes: &changes,
+        records: &recorded.ids,
         exit,
         timed_out: ending == Ending::TimedOut,
         stopped: ending == Ending::Stopped,
@@ -42,6 +44,8 @@ pub fn conclude(
         launch.say(&format!("timed out after {timeout:?}"));
     }
     audit::describe(&changes, run.policy).iter().for_each(|line| launch.say(line));
+    // Not even `--quiet` hides a loss.
+    recorded.lines.iter().for_each(|line| text::say(line));
     if let Some(Err(error)) = report.map(|destination| destination.write(&run)) {
         error.print();
     }

@@ -232,6 +232,11 @@ impl<'a> Watcher<'a> {
     }
 }
 
+/// Prints a line while the command runs, if that does no harm.
+pub fn interject(line: &str) -> bool {
+    can_interject().then(|| crate::text::say(line)).is_some()
+}
+
 /// Editors and prompts take the terminal out of line mode, and a stray line would garble them.
 /// A full pipe would hold up the timeout and every signal.
 fn can_interject() -> bool {

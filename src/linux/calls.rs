@@ -235,3 +235,12 @@ pub const F_SETOWN_EX: i32 = 15;
 
 /// A `prctl` option that no kernel has ("FENC"). A supervisor answers it.
 pub const ASK_SUPERVISOR: i32 = 0x4645_4e43;
+
+/// Its last argument. The others are a text, a buffer for the answer, and that buffer's size.
+#[derive(Clone, Copy)]
+pub enum Question {
+    /// The verdict on a path, as JSON. For an empty one the result is just 1.
+    Explain,
+    /// Start a new undo record, with the text as its label.
+    NewRecord,
+}

@@ -17,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::launch::{Attached, Channels, Evidence, Fence, Process, Strictness};
 use crate::policy::{Kind, Policy, Protection};
 use crate::report::{Exit, Gap};
+use crate::undo::Method;
 
 /// CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT and CAP_SYS_TIME. Without them root cannot get
 /// round the filter by `adjtimex`, or by an `ioctl` on a device that it only reads.
@@ -38,6 +39,33 @@ pub struct NativeFence {
     has_filter: bool,
     watch: Watch,
     best_effort: bool,
+}
+
+impl Watch {
+    fn choose(strictness: Strictness, has_filter: bool) -> Self {
+        if outer::is_supervised() {
+            Self::Nested
+        } else if strictness.kernel_only {
+            Self::Declined
+        } else if !has_filter {
+            Self::Impossible("this kernel has no seccomp filters")
+        } else if !proc::is_ours() {
+            Self::Impossible("/proc is not mounted for this PID namespace")
+        } else if !supervisor::may_read_children() {
+            Self::Impossible("this system forbids reading the command's memory")
+        } else {
+            Self::Supervised
+        }
+    }
+
+    fn undo_method(&self) -> Method {
+        match self {
+            Self::Supervised => Method::JustInTime(proc::files_being_written),
+            Self::Declined => Method::Impossible("--kernel-only switches it off"),
+            Self::Nested => Method::Impossible("the outer fence has it, and records for both"),
+            Self::Impossible(why) => Method::Impossible(why),
+        }
+    }
 }
 
 impl NativeFence {
@@ -103,19 +131,7 @@ impl NativeFence {
 impl Fence for NativeFence {
     fn prepare(policy: Arc<Policy>, strictness: Strictness) -> Result<Self> {
         let has_filter = os::has_seccomp_filters();
-        let watch = if outer::is_supervised() {
-            Watch::Nested
-        } else if strictness.kernel_only {
-            Watch::Declined
-        } else if !has_filter {
-            Watch::Impossible("this kernel has no seccomp filters")
-        } else if !proc::is_ours() {
-            Watch::Impossible("/proc is not mounted for this PID namespace")
-        } else if !supervisor::may_read_children() {
-            Watch::Impossible("this system forbids reading the command's memory")
-        } else {
-            Watch::Supervised
-        };
+        let watch = Watch::choose(strictness, has_filter);
         let (powers, rules) =
             Rules::build(&policy, !matches!(watch, Watch::Declined | Watch::Impossible(_)))?
                 .unzip();
@@ -130,6 +146,14 @@ impl Fence for NativeFence {
 
     fn observes(&self) -> bool {
         matches!(self.watch, Watch::Supervised)
+    }
+
+    fn undo_method(strictness: Strictness) -> Method {
+        Watch::choose(strictness, os::has_seccomp_filters()).undo_method()
+    }
+
+    fn records(&self) -> Method {
+        self.watch.undo_method()
     }
 
     fn gaps(&self) -> Vec<Gap> {

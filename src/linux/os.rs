@@ -10,6 +10,8 @@ use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use seccompiler::sock_filter;
 
+use super::calls::{ASK_SUPERVISOR, Question};
+
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 const SECCOMP_IOCTL_NOTIF_SET_FLAGS: u32 = 0x4008_2104;
 const SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP: u64 = 1;
@@ -72,14 +74,12 @@ fn install_raw(program: &[sock_filter], flags: libc::c_ulong) -> nix::Result<Raw
     Errno::result(result).map(|fd| fd as RawFd)
 }
 
-/// Asks an outer fence's supervisor about a path, or with none only whether it is there.
-/// Returns the length of the answer.
-pub fn ask_supervisor(path: Option<&CStr>, answer: &mut [u8]) -> nix::Result<usize> {
-    let path = path.map_or(std::ptr::null(), CStr::as_ptr);
-    // SAFETY: no kernel knows this option. The supervisor writes at most `answer.len()` bytes.
-    let length = unsafe {
-        libc::prctl(super::calls::ASK_SUPERVISOR, path, answer.as_mut_ptr(), answer.len(), 0usize)
-    };
+/// Asks an outer fence's supervisor something. Returns a number, or the length of the answer.
+pub fn ask_supervisor(question: Question, text: &CStr, answer: &mut [u8]) -> nix::Result<usize> {
+    let (room, question) = (answer.len(), question as usize);
+    // SAFETY: no kernel knows this option. The supervisor writes at most `room` bytes.
+    let length =
+        unsafe { libc::prctl(ASK_SUPERVISOR, text.as_ptr(), answer.as_mut_ptr(), room, question) };
     Errno::result(length).map(|length| length as usize)
 }
 
@@ -165,8 +165,20 @@ impl Listener {
         Ok(notification)
     }
 
+    /// Lets the kernel carry the call out.
+    pub fn proceed(&self, id: u64) {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.answer(libc::seccomp_notif_resp { id, val: 0, error: 0, flags });
+    }
+
+    /// Ends the call with a result of ours.
+    pub fn settle(&self, id: u64, result: nix::Result<i64>) {
+        let (val, error) = (result.unwrap_or(0), result.err().map_or(0, |errno| -(errno as i32)));
+        self.answer(libc::seccomp_notif_resp { id, val, error, flags: 0 });
+    }
+
     /// A caller that has died needs no answer, so failures are dropped.
-    pub fn answer(&self, mut response: libc::seccomp_notif_resp) {
+    fn answer(&self, mut response: libc::seccomp_notif_resp) {
         // SAFETY: the request number encodes the size of the structure that it reads.
         unsafe {
             libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response)

@@ -7,20 +7,26 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access, geteuid};
 
+use super::calls::Question;
 use super::{landlock, os};
 use crate::policy::Explanation;
 
 pub fn is_supervised() -> bool {
-    os::ask_supervisor(None, &mut []) == Ok(1)
+    os::ask_supervisor(Question::Explain, c"", &mut []) == Ok(1)
 }
 
 /// The running supervisor's verdict on a resolved path, if there is a supervisor.
 pub fn ask_running_fence(path: &Path) -> Option<Explanation> {
     let mut answer = vec![0; 64 * 1024];
-    let length =
-        os::ask_supervisor(Some(&CString::new(path.as_os_str().as_bytes()).ok()?), &mut answer)
-            .ok()?;
+    let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+    let length = os::ask_supervisor(Question::Explain, &path, &mut answer).ok()?;
     serde_json::from_slice(answer.get(..length)?).ok()
+}
+
+/// Whether a supervisor is recording this process, and has started a new record.
+pub fn ask_for_new_record(label: Option<&str>) -> bool {
+    let label = CString::new(label.unwrap_or_default().replace('\0', " ")).unwrap_or_default();
+    os::ask_supervisor(Question::NewRecord, &label, &mut []).is_ok()
 }
 
 /// Whether Landlock lets this process write a resolved path, where that can be told harmlessly.

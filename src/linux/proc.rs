@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
@@ -104,6 +105,22 @@ pub fn is_descendant(pid: i32) -> Option<bool> {
         return Some(parent == this);
     }
     Some(false)
+}
+
+/// The files that processes below this one have open for writing.
+pub fn files_being_written() -> Vec<PathBuf> {
+    let folders = descendants()
+        .into_iter()
+        .filter_map(|at| std::fs::read_dir(format!("/proc/{}/fd", at.pid)).ok());
+    // A descriptor's link has the permissions that it was opened with.
+    let writes =
+        |link: &std::fs::DirEntry| link.metadata().is_ok_and(|found| found.mode() & 0o200 != 0);
+    folders
+        .flatten()
+        .flatten()
+        .filter(writes)
+        .filter_map(|link| link.path().read_link().ok())
+        .collect()
 }
 
 pub fn executable(pid: i32) -> Option<PathBuf> {

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::launch::{Attached, Channels, Evidence, Fence, Process, Strictness};
 use crate::policy::{Kind, Policy, random_word};
 use crate::report::{Exit, Gap};
+use crate::undo::Method;
 
 /// `sandbox-exec`'s own exit statuses.
 const BAD_PROFILE: i32 = 65;
@@ -58,6 +59,14 @@ impl Fence for Seatbelt {
 
     fn observes(&self) -> bool {
         self.log.is_some()
+    }
+
+    fn undo_method(_: Strictness) -> Method {
+        Method::Scan
+    }
+
+    fn records(&self) -> Method {
+        Method::Scan
     }
 
     fn gaps(&self) -> Vec<Gap> {

@@ -23,5 +23,5 @@ mod tests;
 #[cfg(target_os = "macos")]
 pub use launcher::Seatbelt as NativeFence;
 #[cfg(target_os = "macos")]
-pub use os::{ask_running_fence, kernel_allows, mechanism, temp_folders};
+pub use os::{ask_for_new_record, ask_running_fence, kernel_allows, mechanism, temp_folders};
 pub use sbpl::Profile;

@@ -64,3 +64,8 @@ pub fn ask_running_fence(_: &Path) -> Option<Explanation> {
 pub fn kernel_allows(_: &Path) -> Option<bool> {
     None
 }
+
+/// There is no supervisor to ask.
+pub fn ask_for_new_record(_label: Option<&str>) -> bool {
+    false
+}

@@ -35,6 +35,13 @@ impl Host {
         Ok(Self { inherited, system_temp, ..Self::new(working_dir, std::env::vars_os().collect()) })
     }
 
+    /// For getting back what was deleted, which may be the working directory.
+    pub fn current_or_gone() -> Self {
+        let named = || std::env::var_os("PWD").map(PathBuf::from).filter(|at| at.is_absolute());
+        let working_dir = std::env::current_dir().ok().or_else(named).unwrap_or("/".into());
+        Self::new(working_dir, std::env::vars_os().collect())
+    }
+
     pub fn new(working_dir: PathBuf, variables: HashMap<OsString, OsString>) -> Self {
         let (home, inherited, system_temp, program_folders) = Default::default();
         let mut host =

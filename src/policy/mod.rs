@@ -21,6 +21,7 @@ pub mod settings;
 mod source;
 mod temp;
 mod trust;
+mod undo;
 mod unfenced;
 mod writable;
 
@@ -32,15 +33,18 @@ pub use action::{Action, Rule};
 pub use approvals::Approvals;
 use clap::ValueEnum;
 pub use explain::Explanation;
+pub use git::is_git_dir;
 pub use grant::{Grant, Reach, process_of};
 pub use host::Host;
 pub use judge::Verdict;
 pub use profiles::Profile;
-pub use protection::{Kind, Protection};
-pub use root::Project;
+pub use protection::{Kind, Protection, is_history};
+pub use root::{Project, fnv, key_of};
 pub use settings::{Request, Sourced};
 pub use source::Source;
+pub use temp::{durable_temps, remove_tree};
 pub use trust::Widening;
+pub use undo::{Keeping, Limits, Undo, is_skipped};
 pub use unfenced::{Need, check_replacement};
 pub use writable::too_wide;
 
@@ -59,6 +63,7 @@ pub struct Policy {
     pub own_temp: Option<PathBuf>,
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,
+    pub undo: Undo,
     /// Who forbids `--best-effort`.
     pub forbids_best_effort: Option<Source>,
     /// What the project's file asks for that needs approval, and the part that has none.

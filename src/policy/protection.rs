@@ -91,7 +91,7 @@ impl Protection {
 }
 
 /// Locks and drafts are anybody's to remove, and so is a tool's own file in a worktree's folder.
-fn is_history(path: &Path, git: &Path) -> bool {
+pub fn is_history(path: &Path, git: &Path) -> bool {
     let names: Vec<_> =
         path.strip_prefix(git).unwrap_or(path).iter().map(|name| name.to_string_lossy()).collect();
     let entry = match &names[..] {

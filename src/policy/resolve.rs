@@ -11,7 +11,7 @@ use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
 use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source, Sourced};
-use super::{devices, profiles, protected, temp};
+use super::{Undo, devices, profiles, protected, temp};
 use crate::error::{Context, Result};
 use crate::text;
 
@@ -75,6 +75,8 @@ impl Policy {
             };
             grants.iter().any(touches)
         });
+        let place = (&*project.root, &host);
+        let undo = Undo::settle(&layers, &profiles, &grants, place, &mut trust, &mut notes)?;
         let projects =
             layers.0.iter().filter(|layer| matches!(layer.rank, Rank::Project | Rank::Explicit));
         let mut policy = Self {
@@ -95,6 +97,7 @@ impl Policy {
             own_temp,
             leftovers,
             on_block,
+            undo,
             notes,
         };
         policy.notes.extend(policy.approval_note(request));
@@ -112,6 +115,10 @@ impl Policy {
             }
         }
         self.grants.retain(|grant| !grant.is_missing);
+        // `fenced prune` goes by this time.
+        if let Some(durable) = self.own_temp.as_ref().and_then(|folder| File::open(folder).ok()) {
+            let _ = durable.set_modified(std::time::SystemTime::now());
+        }
         Ok(())
     }
 

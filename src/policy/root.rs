@@ -21,7 +21,7 @@ impl Project {
             (None, None) => None,
         };
         let start = named.clone().unwrap_or_else(|| host.working_dir.clone());
-        let mut project = Self { checkout: Checkout::holding(&start, host), root: start };
+        let mut project = Self::at(start, host);
         if named.is_none() {
             let has_policy = |folder: &&Path| folder.join(PROJECT_FILE).symlink_metadata().is_ok();
             let nearest = project.folders_upward().find(has_policy).map(Path::to_owned);
@@ -43,6 +43,11 @@ impl Project {
         };
         Err(Error::new(format!("refusing {} as the root: it is {what}", project.root.display()))
             .hint(hint))
+    }
+
+    /// The root need not exist.
+    pub fn at(root: PathBuf, host: &Host) -> Self {
+        Self { checkout: Checkout::holding(&root, host), root }
     }
 
     pub fn is_home(&self, host: &Host) -> bool {
@@ -82,14 +87,20 @@ impl Project {
         }
     }
 
-    /// A short name for a file of the user's that belongs to this project (FNV-1a, so it is stable).
     pub fn key(&self) -> String {
-        let bytes = self.identity().as_os_str().as_encoded_bytes().iter();
-        let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        });
-        format!("{hash:016x}")
+        key_of(self.identity())
     }
+}
+
+/// A short name for a file of the user's that belongs to a project.
+pub fn key_of(folder: &Path) -> String {
+    format!("{:016x}", fnv(folder.as_os_str().as_encoded_bytes()))
+}
+
+/// FNV-1a, which is the same in every version.
+pub fn fnv(bytes: &[u8]) -> u64 {
+    let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
 fn existing_folder(named: &Path, setting: &str) -> Result<PathBuf> {

@@ -7,6 +7,8 @@ use super::Host;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     Default,
+    /// A default that differs there.
+    HostedCi,
     Root,
     Git,
     Temp,
@@ -25,6 +27,7 @@ impl Source {
     pub fn describe(&self, host: &Host) -> String {
         match self {
             Self::Default => "default",
+            Self::HostedCi => "default on hosted CI",
             Self::Root => "the root",
             Self::Git => "git directory",
             Self::Temp => "temp",

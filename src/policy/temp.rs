@@ -1,8 +1,9 @@
 //! Which temp folders the command may write.
 
-use std::fs::Permissions;
+use std::fs::{DirEntry, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::host::Traced;
 use super::paths::is_below;
@@ -13,6 +14,7 @@ use crate::error::{Context, Error, Result};
 const SHARED: [&str; 2] = ["/tmp", "/var/tmp"];
 /// POSIX semaphores and message queues live here whatever TMPDIR says, so every mode has them.
 const ALWAYS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
+const DURABLE: &str = "fenced/temp";
 
 /// The machine's temp folders and the user's TMPDIR, with the links that lead to each.
 pub fn shared(
@@ -74,7 +76,7 @@ pub fn add(
         TempMode::Durable => {
             let homeless =
                 || Error::new("there is nowhere to keep a durable temp folder").hint("set HOME");
-            Some(host.cache_folder().ok_or_else(homeless)?.join("fenced/temp").join(project.key()))
+            Some(host.cache_folder().ok_or_else(homeless)?.join(DURABLE).join(project.key()))
         }
     };
     // Apple's tools also write to the system's folders whatever TMPDIR says.
@@ -113,14 +115,38 @@ fn grant(folder: PathBuf, root: &Path, host: &Host) -> Grant {
 impl Policy {
     /// To be called once no fenced process is left.
     pub fn remove_private_temp(&self) {
-        if let Some(folder) =
-            self.own_temp.as_ref().filter(|_| self.temp.value == TempMode::Private)
-            && std::fs::remove_dir_all(folder).is_err()
-        {
-            unlock_folders(folder);
-            let _ = std::fs::remove_dir_all(folder);
-        }
+        let private = self.own_temp.iter().filter(|_| self.temp.value == TempMode::Private);
+        private.for_each(|folder| drop(remove_tree(folder)));
     }
+}
+
+/// Every project's durable temp, with the time of the last change in it, and its size.
+pub fn durable_temps(host: &Host) -> Vec<(PathBuf, SystemTime, u64)> {
+    let all = host.cache_folder().and_then(|cache| cache.join(DURABLE).read_dir().ok());
+    let is_ours = |entry: &DirEntry| {
+        let name = entry.file_name();
+        name.len() == 16
+            && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit)
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+    };
+    let measure = |top: PathBuf| {
+        let (mut used, mut bytes, mut pending) = (SystemTime::UNIX_EPOCH, 0, vec![top.clone()]);
+        while let Some(path) = pending.pop() {
+            let Ok(found) = path.symlink_metadata() else { continue };
+            (used, bytes) = (used.max(found.modified().unwrap_or(used)), bytes + found.len());
+            let entries = found.is_dir().then(|| path.read_dir().ok()).flatten();
+            pending.extend(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+        (top, used, bytes)
+    };
+    all.into_iter().flatten().flatten().filter(is_ours).map(|entry| measure(entry.path())).collect()
+}
+
+pub fn remove_tree(folder: &Path) -> std::io::Result<()> {
+    std::fs::remove_dir_all(folder).or_else(|_| {
+        unlock_folders(folder);
+        std::fs::remove_dir_all(folder)
+    })
 }
 
 /// Some tools, Go among them, leave read-only folders behind.

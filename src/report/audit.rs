@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::policy::paths::is_within;
 use crate::policy::settings::saved;
-use crate::policy::{Action, Kind, Policy, Protection, git_config};
+use crate::policy::{Action, Kind, Policy, Protection, Source, git_config};
 use crate::text;
 
 /// For each protection, so that a huge folder does not hold up every run.
@@ -56,8 +56,13 @@ pub struct Change {
 impl Audit {
     pub fn take(policy: &Policy) -> Self {
         let mut audit = Self { files: BTreeMap::new(), configs: BTreeMap::new() };
+        let state = || policy.host.resolve(&policy.host.state_folder()?).ok();
         for protection in policy.protections.iter().filter(|found| found.kind != Kind::History) {
-            audit.walk(protection);
+            // Runs themselves write to the rest of the state folder.
+            let is_state =
+                protection.source == Source::Own && state().as_ref() == Some(&protection.path);
+            let path = protection.path.clone();
+            audit.walk(if is_state { path.join("approvals") } else { path }, protection);
         }
         let at_root = policy.root().join(".git");
         audit.read_config(at_root.join("config"));
@@ -95,8 +100,8 @@ impl Audit {
         changes
     }
 
-    fn walk(&mut self, protection: &Protection) {
-        let mut pending = vec![protection.path.clone()];
+    fn walk(&mut self, top: PathBuf, protection: &Protection) {
+        let mut pending = vec![top];
         for _ in 0..MOST_FILES {
             let Some(path) = pending.pop() else { break };
             let Ok(found) = path.symlink_metadata() else { continue };

@@ -32,6 +32,7 @@ struct Report<'a> {
     blocked: Vec<Entry<'a>>,
     omitted: u64,
     changed: &'a [Change],
+    records: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -137,6 +138,7 @@ fn render(run: &Run) -> serde_json::Result<Vec<u8>> {
         blocked: entries(&ledger.real, false).chain(entries(&ledger.noise, true)).collect(),
         omitted: ledger.real.omitted + ledger.noise.omitted,
         changed: run.changes,
+        records: run.records,
     })?;
     json.push(b'\n');
     Ok(json)

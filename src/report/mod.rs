@@ -68,6 +68,8 @@ pub struct Run<'a> {
     pub ledger: &'a Ledger,
     pub gaps: &'a [Gap],
     pub changes: &'a [audit::Change],
+    /// The ids of its undo records.
+    pub records: &'a [String],
     pub exit: Exit,
     pub timed_out: bool,
     /// Whether `on_block` ended it.

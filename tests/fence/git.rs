@@ -14,7 +14,7 @@ fn everyday_git_is_silent() {
     let ran = world.fenced().line(line).succeeds_silently();
     assert_eq!(ran.stdout, "origin\n");
     if cfg!(target_os = "linux") {
-        world.fenced().line("rm -rf .git").succeeds_silently();
+        world.fenced().line("rm -rf .git").exits(0).has_no_card();
     }
 }
 

@@ -14,6 +14,7 @@ mod protect;
 mod support;
 mod terminal;
 mod trust;
+mod undo;
 mod wrapper;
 mod writes;
 

@@ -129,7 +129,7 @@ fn config_state_and_binary_stay_even_under_a_writable_path() {
     for line in [
         "echo 'temp = 1' > ~/.config/fenced/config.toml",
         "mv ~/.config ~/away",
-        "mkdir -p ~/.local/state/fenced",
+        "mkdir -p ~/.local/state/fenced/approvals",
         "mkdir -p ~/made/fenced && rm -rf ~/.local/state && mv ~/made ~/.local/state",
         "rm ~/bin/fenced",
         "mv ~/bin ~/away",
@@ -137,7 +137,7 @@ fn config_state_and_binary_stay_even_under_a_writable_path() {
     ] {
         world
             .command(world.home.join("bin/fenced"))
-            .arg("-w")
+            .args(["--no-undo", "-w"])
             .arg(&world.home)
             .line(&format!("{line} || exit 1"))
             .exits(1)

@@ -68,7 +68,7 @@ impl Supervisor {
                 &touches,
                 caller,
             ),
-            None => Answer::Proceed,
+            None => self.proceed_after_keeping(touches, caller),
         }
     }
 

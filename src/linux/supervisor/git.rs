@@ -47,16 +47,25 @@ pub fn is_only_looking(pid: i32, policy: &Policy) -> bool {
     runs(pid, &LOOKING, policy)
 }
 
+/// The subcommand that a git process works for: its own, or `stash` if that started it.
+pub fn task(pid: i32) -> Option<String> {
+    let parents = Stat::of(pid).and_then(|process| subcommand(process.parent));
+    parents.filter(|task| task == "stash").or_else(|| subcommand(pid))
+}
+
 fn runs(pid: i32, subcommands: &[&str], policy: &Policy) -> bool {
-    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    subcommand(pid).is_some_and(|word| subcommands.contains(&&*word)) && is_git(pid, policy)
+}
+
+fn subcommand(pid: i32) -> Option<String> {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     let line = String::from_utf8_lossy(&line);
     let mut words = line.split('\0').skip(1);
-    while let Some(word) = words.next() {
-        if WITH_VALUE.contains(&word) {
-            words.next();
-        } else if !word.starts_with('-') {
-            return subcommands.contains(&word) && is_git(pid, policy);
+    loop {
+        match words.next()? {
+            word if WITH_VALUE.contains(&word) => drop(words.next()),
+            word if word.starts_with('-') => {}
+            word => return Some(word.to_owned()),
         }
     }
-    false
 }

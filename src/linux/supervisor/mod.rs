@@ -4,6 +4,7 @@ mod caller;
 mod decode;
 mod files;
 mod git;
+mod keeping;
 mod locate;
 mod machine;
 mod processes;
@@ -31,7 +32,7 @@ use crate::policy::{Action, Rule};
 use crate::report::{Block, Target};
 
 struct Supervisor {
-    listener: Listener,
+    listener: Arc<Listener>,
     /// Whether a received call is safe from signals until it is answered.
     holds_calls: bool,
     powers: Powers,
@@ -39,6 +40,7 @@ struct Supervisor {
     /// Until some process calls `chroot`, `/` means the same to all of them.
     seen_chroot: Cell<bool>,
     aliases: OnceCell<files::Aliases>,
+    last_program: keeping::LastProgram,
 }
 
 enum Answer {
@@ -46,6 +48,8 @@ enum Answer {
     Proceed,
     Fail(Errno),
     Return(i64),
+    /// Another thread answers.
+    Later,
     /// Succeeds, by sending this signal to these processes only.
     Deliver(i32, Vec<i32>),
 }
@@ -56,10 +60,11 @@ pub fn start(
     powers: Powers,
     evidence: Arc<Evidence>,
 ) -> Result<()> {
-    let listener = Listener(listener);
+    let listener = Arc::new(Listener(listener));
     listener.prefer_same_cpu();
-    let (seen_chroot, aliases) = Default::default();
-    let supervisor = Supervisor { listener, holds_calls, powers, evidence, seen_chroot, aliases };
+    let (seen_chroot, aliases, last_program) = Default::default();
+    let supervisor =
+        Supervisor { listener, holds_calls, powers, evidence, seen_chroot, aliases, last_program };
     let thread = std::thread::Builder::new().spawn(move || supervisor.serve());
     thread.map(drop).context("cannot start the supervisor")
 }
@@ -119,21 +124,20 @@ impl Supervisor {
     }
 
     fn reply(&self, caller: &Caller, answer: Answer) {
-        let respond = |val, error, flags| {
-            self.listener.answer(libc::seccomp_notif_resp { id: caller.id, val, error, flags });
-        };
+        let respond = |result| self.listener.settle(caller.id, result);
         match answer {
-            Answer::Proceed => respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Fail(errno) => respond(0, -(errno as i32), 0),
-            Answer::Return(value) => respond(value, 0, 0),
+            Answer::Proceed => self.listener.proceed(caller.id),
+            Answer::Fail(errno) => respond(Err(errno)),
+            Answer::Return(value) => respond(Ok(value)),
+            Answer::Later => {}
             Answer::Deliver(signal, members) => {
                 // A caller that can be interrupted would restart the call for ever.
                 if !self.holds_calls {
-                    respond(0, 0, 0);
+                    respond(Ok(0));
                 }
                 members.into_iter().for_each(|pid| signals::send(Pid::from_raw(pid), signal));
                 if self.holds_calls {
-                    respond(0, 0, 0);
+                    respond(Ok(0));
                 }
             }
         }

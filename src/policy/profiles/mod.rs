@@ -45,6 +45,8 @@ pub struct Tool {
     pub files: Vec<Place>,
     pub devices: Vec<Place>,
     pub protect: Vec<Place>,
+    /// Names in a project that undo leaves out.
+    pub regenerated: Vec<String>,
     noise: Vec<Place>,
     noise_from: Vec<String>,
     pub env: BTreeMap<String, String>,

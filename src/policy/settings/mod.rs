@@ -1,5 +1,6 @@
 //! What one policy file, or the command line, asks for.
 
+pub mod amounts;
 pub mod expand;
 mod parse;
 pub mod saved;
@@ -23,6 +24,16 @@ pub struct Settings {
     pub leftovers: Option<Sourced<Leftovers>>,
     pub on_block: Option<Sourced<OnBlock>>,
     pub best_effort: Option<Sourced<bool>>,
+    pub undo: UndoSettings,
+}
+
+#[derive(Default)]
+pub struct UndoSettings {
+    pub enabled: Option<Sourced<bool>>,
+    pub skip: Vec<Sourced<PathBuf>>,
+    pub max_file_size: Option<u64>,
+    pub max_size: Option<u64>,
+    pub max_age: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +75,9 @@ pub struct Request {
     /// What a block does to the run [default: warn]
     #[arg(long, global = true, value_name = "MODE")]
     pub on_block: Option<OnBlock>,
+    /// Keep nothing for `fenced undo`
+    #[arg(long, global = true)]
+    pub no_undo: bool,
 }
 
 impl Request {
@@ -80,6 +94,23 @@ impl Request {
             leftovers: self.leftovers.as_ref().map(flag),
             on_block: self.on_block.as_ref().map(flag),
             best_effort: None,
+            undo: UndoSettings {
+                enabled: self.no_undo.then(|| flag(&false)),
+                ..UndoSettings::default()
+            },
+        }
+    }
+}
+
+impl UndoSettings {
+    /// Whether it holds `key` firm against later files and flags.
+    pub fn has(&self, key: &str) -> bool {
+        match key {
+            "enabled" => self.enabled.as_ref().is_some_and(|enabled| enabled.value),
+            "max_file_size" => self.max_file_size.is_some(),
+            "max_size" => self.max_size.is_some(),
+            "max_age" => self.max_age.is_some(),
+            _ => false,
         }
     }
 }

@@ -7,12 +7,13 @@ use clap::ValueEnum;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Settings, Sourced};
+use super::amounts::{duration, size};
+use super::{Settings, Sourced, UndoSettings};
 use crate::error::{Error, Result};
 use crate::policy::{Source, name_of};
 use crate::text;
 
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 9] = [
     "profiles",
     "writable",
     "protect",
@@ -21,9 +22,11 @@ const KEYS: [&str; 8] = [
     "leftovers",
     "on_block",
     "best_effort",
+    "undo",
 ];
+const UNDO_KEYS: [&str; 5] = ["enabled", "skip", "max_file_size", "max_size", "max_age"];
 /// Keys that a later version may give a meaning. Accepting them now would drop a rule.
-const UNSUPPORTED: [&str; 3] = ["sockets", "hide", "undo"];
+const UNSUPPORTED: [&str; 2] = ["sockets", "hide"];
 
 struct File<'a> {
     path: &'a Path,
@@ -55,23 +58,14 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
             "temp" => settings.temp = Some(file.choice(name, value)?),
             "leftovers" => settings.leftovers = Some(file.choice(name, value)?),
             "on_block" => settings.on_block = Some(file.choice(name, value)?),
-            "best_effort" => {
-                let allowed = value
-                    .get_ref()
-                    .as_bool()
-                    .ok_or_else(|| file.wrong_type(name, value, "true or false"))?;
-                settings.best_effort = Some(file.sourced(allowed, value));
-            }
+            "best_effort" => settings.best_effort = Some(file.switch(name, value)?),
+            "undo" => settings.undo = file.undo(value)?,
             _ if UNSUPPORTED.contains(&name) => {
                 let error = file
                     .error(&key.span(), &format!("this version of fenced cannot enforce `{name}`"));
                 return Err(error.hint("remove the key"));
             }
-            _ => {
-                let error =
-                    file.error(&key.span(), &format!("unknown key `{}`", text::shorten(name, 60)));
-                return Err(error.hint(nearest(name, &KEYS)));
-            }
+            _ => return Err(file.unknown(name, &key.span(), &KEYS)),
         }
     }
     Ok(settings)
@@ -87,6 +81,61 @@ pub fn nearest(word: &str, valid: &[impl AsRef<str>]) -> String {
 }
 
 impl File<'_> {
+    fn undo(&self, value: &Spanned<DeValue>) -> Result<UndoSettings> {
+        let not_a_table =
+            || self.wrong_type("undo", value, "a table: [undo], then enabled = false");
+        let mut undo = UndoSettings::default();
+        for (key, value) in value.get_ref().as_table().ok_or_else(not_a_table)? {
+            let name: &str = key.get_ref();
+            match name {
+                "enabled" => undo.enabled = Some(self.switch(name, value)?),
+                "skip" => undo.skip = self.list(name, value)?,
+                "max_file_size" => undo.max_file_size = Some(self.amount(name, value, size)?),
+                "max_size" => undo.max_size = Some(self.amount(name, value, size)?),
+                "max_age" if value.get_ref().as_str().is_none() => {
+                    return Err(self.wrong_type(
+                        name,
+                        value,
+                        "a string with a unit, such as \"7d\"",
+                    ));
+                }
+                "max_age" => undo.max_age = Some(self.amount(name, value, duration)?),
+                _ if KEYS.contains(&name) => {
+                    let error =
+                        self.error(&key.span(), &format!("`{name}` is not a key of [undo]"));
+                    return Err(error.hint("move it above the line [undo]"));
+                }
+                _ => return Err(self.unknown(name, &key.span(), &UNDO_KEYS)),
+            }
+        }
+        Ok(undo)
+    }
+
+    fn switch(&self, key: &str, value: &Spanned<DeValue>) -> Result<Sourced<bool>> {
+        let wrong = || self.wrong_type(key, value, "true or false");
+        Ok(self.sourced(value.get_ref().as_bool().ok_or_else(wrong)?, value))
+    }
+
+    fn amount<T>(
+        &self,
+        key: &str,
+        value: &Spanned<DeValue>,
+        read: fn(&str) -> std::result::Result<T, String>,
+    ) -> Result<T> {
+        let text = match value.get_ref() {
+            DeValue::String(text) => text,
+            DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
+            _ => return Err(self.wrong_type(key, value, "a string, such as \"500MB\"")),
+        };
+        let invalid = format!("`{key}` cannot be \"{}\"", text::shorten(text, 60));
+        read(text).map_err(|hint| self.error(&value.span(), &invalid).hint(hint))
+    }
+
+    fn unknown(&self, key: &str, span: &Range<usize>, valid: &[&str]) -> Error {
+        self.error(span, &format!("unknown key `{}`", text::shorten(key, 60)))
+            .hint(nearest(key, valid))
+    }
+
     /// A single string counts as a list of one.
     fn list<T: From<String>>(
         &self,

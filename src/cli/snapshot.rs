@@ -1,0 +1,52 @@
+//! `fenced snapshot`.
+
+use serde_json::json;
+
+use super::print;
+use crate::error::{Context, Error, Result};
+use crate::policy::Policy;
+use crate::undo::{self, Head, Origin, Snapshots, Store};
+use crate::{native, text};
+
+const LONGEST_LABEL: usize = 500;
+
+pub fn run(
+    policy: impl FnOnce() -> Result<Policy>,
+    label: Option<&str>,
+    json: bool,
+) -> Result<i32> {
+    let (id, line) = take(policy, label)?;
+    print(&if json { format!("{}\n", json!({"version": 1, "id": id})) } else { line + "\n" })
+        .map(|()| 0)
+}
+
+/// Returns the snapshot's id, if it scanned, and what it did in words.
+pub fn take(
+    policy: impl FnOnce() -> Result<Policy>,
+    label: Option<&str>,
+) -> Result<(Option<String>, String)> {
+    let label =
+        label.map(|label| text::shorten(label, LONGEST_LABEL)).filter(|label| !label.is_empty());
+    if native::ask_for_new_record(label.as_deref()) {
+        return Ok((None, "A new record of this run starts here.".to_owned()));
+    }
+    let policy = policy()?;
+    if policy.host.is_fenced() {
+        let error = Error::new(
+            "the fence around this command is not recording, and its store is out of reach",
+        );
+        return Err(error.hint("run `fenced snapshot` outside the fence"));
+    } else if let Some(why) = undo::snapshot::refusal(policy.root(), &policy.host) {
+        let error =
+            Error::new(format!("refusing to copy {}: it {why}", policy.show(policy.root())));
+        return Err(error.hint("run it in a project folder"));
+    }
+    let (store, head) = (Store::of(&policy.host)?, Head::new(&policy, Origin::Snapshot, &[]));
+    let taken = Snapshots::lock(&store, &policy)
+        .and_then(|snapshots| snapshots.take(Some(Head { label, ..head })))
+        .context(format_args!("cannot write the snapshot to {}", store.folder.display()))?;
+    undo::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
+    let id = taken.opened.map(|record| record.id).unwrap_or_default();
+    let files = text::count(taken.files as u64, "file", "files");
+    Ok((Some(id.clone()), format!("Snapshot of {files}. To come back to it: fenced undo {id}")))
+}

@@ -1,0 +1,146 @@
+//! Turns what a call is about to do into entries of the journal.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::scope::{CACHE_TAG, Scope};
+use super::{Deed, Effect, Journal, Program};
+use crate::policy::{Keeping, Policy};
+use crate::undo::store::Time;
+
+/// It would take long, and nothing slow has been done.
+pub struct TooSlow;
+
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub program: Program<'a>,
+    pub may_be_slow: bool,
+}
+
+pub struct Recorder {
+    pub journal: Journal,
+    scope: Scope,
+    /// What is in temp and older than this is not the run's own.
+    run_started: Time,
+    /// Files that were given a second name, through which they can be changed.
+    first_names: HashMap<(u64, u64), PathBuf>,
+}
+
+impl Recorder {
+    pub fn new(policy: Arc<Policy>, journal: Journal, run_started: Time) -> Self {
+        Self { journal, scope: Scope::new(policy), run_started, first_names: HashMap::new() }
+    }
+
+    /// Can be repeated, if it was too slow the first time.
+    pub fn before(&mut self, deed: &Deed, caller: Caller) -> Result<(), TooSlow> {
+        match deed {
+            Deed::On(path, effect) => self.touch(path, *effect, caller),
+            Deed::Link { from, to } => {
+                if !self.journal.is_done_with(from, Effect::Write)
+                    && self.scope.of(from) == Keeping::Kept
+                    && let Ok(found) = from.symlink_metadata()
+                {
+                    self.first_names.entry((found.dev(), found.ino())).or_insert(from.clone());
+                }
+                self.touch(to, Effect::Create, caller)
+            }
+            Deed::Move { from, to, is_exchange } => {
+                self.carry(from, to, caller)?;
+                if *is_exchange {
+                    self.carry(to, from, caller)?;
+                }
+                [from, to].into_iter().for_each(|top| self.scope.forget(top));
+                Ok(())
+            }
+        }
+    }
+
+    /// A rename is kept as the removal of each path and its arrival elsewhere. Then it does not
+    /// matter whether the call fails, or what becomes of the folder in its new place.
+    fn carry(&mut self, from: &Path, to: &Path, caller: Caller) -> Result<(), TooSlow> {
+        let mut pending = vec![(from.to_owned(), to.to_owned(), true)];
+        while let Some((from, to, may_exist)) = pending.pop() {
+            let (leaves, arrives) = (self.scope.of(&from), self.scope.of(&to));
+            if leaves != Keeping::Kept && arrives != Keeping::Kept {
+                continue;
+            }
+            let Ok(found) = from.symlink_metadata() else { continue };
+            if found.is_dir() && !caller.may_be_slow {
+                return Err(TooSlow);
+            } else if leaves == Keeping::Kept {
+                self.note(&from, Some(&found), Effect::Remove, caller)?;
+            }
+            // Below a link there is nothing, whatever it points at.
+            let replaced = may_exist.then(|| to.symlink_metadata().ok()).flatten();
+            if arrives == Keeping::Kept {
+                self.note(&to, replaced.as_ref(), Effect::Replace, caller)?;
+            }
+            if found.is_dir() && !from.join(CACHE_TAG).is_file() {
+                let is_folder = replaced.is_some_and(|replaced| replaced.is_dir());
+                let entries = from.read_dir().into_iter().flatten().flatten();
+                pending.extend(entries.map(|at| (at.path(), to.join(at.file_name()), is_folder)));
+            }
+        }
+        Ok(())
+    }
+
+    fn touch(&mut self, path: &Path, effect: Effect, caller: Caller) -> Result<(), TooSlow> {
+        let may_be_second_name = effect == Effect::Write && !self.first_names.is_empty();
+        if may_be_second_name && let Ok(found) = path.symlink_metadata() {
+            let first = self.first_names.get(&(found.dev(), found.ino())).cloned();
+            if let Some(first) = first {
+                self.note(&first, first.symlink_metadata().ok().as_ref(), effect, caller)?;
+            }
+        }
+        if effect != Effect::Remove {
+            self.scope.notice(path);
+        }
+        match self.scope.of(path) {
+            Keeping::Kept if !self.journal.is_done_with(path, effect) => {
+                match path.symlink_metadata() {
+                    // The call fails too, or the path is longer than the kernel can spell.
+                    Err(why) if why.raw_os_error().is_some_and(|errno| !is_absence(errno)) => {}
+                    found => self.note(path, found.ok().as_ref(), effect, caller)?,
+                }
+            }
+            Keeping::Noted if effect == Effect::Remove => {
+                if let Some(found) = path.symlink_metadata().ok().filter(|at| self.is_older(at)) {
+                    self.journal.note_deleted_in_temp(path, &found, caller.program);
+                }
+            }
+            _ => {}
+        }
+        if effect == Effect::Remove {
+            self.scope.forget_removed(path);
+        }
+        Ok(())
+    }
+
+    fn note(
+        &mut self,
+        path: &Path,
+        found: Option<&Metadata>,
+        effect: Effect,
+        caller: Caller,
+    ) -> Result<(), TooSlow> {
+        if !caller.may_be_slow && found.is_some_and(|found| self.journal.is_slow(found, effect)) {
+            return Err(TooSlow);
+        }
+        self.journal.note(path, found, effect, caller.program);
+        Ok(())
+    }
+
+    fn is_older(&self, found: &Metadata) -> bool {
+        // File times lag the clock by up to a tick.
+        let born =
+            found.created().map_or(Time(found.ctime(), found.ctime_nsec() as u32), Time::from);
+        !found.is_dir() && self.run_started.since(born).as_millis() > 20
+    }
+}
+
+fn is_absence(errno: i32) -> bool {
+    matches!(errno, libc::ENOENT | libc::ENOTDIR)
+}

@@ -1,0 +1,80 @@
+//! Which paths undo covers.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::policy::paths::is_within;
+use crate::policy::{Keeping, Policy, is_skipped};
+use crate::undo::tree::{parent, split};
+
+pub const CACHE_TAG: &str = "CACHEDIR.TAG";
+/// Enough for any one job, and it bounds the memory of an endless run.
+const MOST_FOLDERS: usize = 50_000;
+
+pub struct Scope {
+    policy: Arc<Policy>,
+    /// Remembered, since a folder that is being deleted loses its tag half way.
+    folders: HashMap<OsString, Keeping>,
+}
+
+impl Scope {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        Self { policy, folders: HashMap::new() }
+    }
+
+    pub fn of(&mut self, path: &Path) -> Keeping {
+        if self.policy.undo.places.iter().any(|place| place.as_os_str() == path.as_os_str()) {
+            return Keeping::Kept;
+        }
+        match parent(path).map_or(Keeping::Left, |folder| self.inside(folder)) {
+            Keeping::Kept if is_skipped(path, &self.policy.undo.skips) => Keeping::Left,
+            keeping => keeping,
+        }
+    }
+
+    /// For what lies in `folder`.
+    pub fn inside(&mut self, folder: &Path) -> Keeping {
+        if let Some(&known) = self.folders.get(folder.as_os_str()) {
+            return known;
+        }
+        let places = &self.policy.undo.places;
+        let keeping = if places.iter().any(|place| place == folder) {
+            Keeping::Kept
+        } else if places.iter().any(|place| is_within(folder, place)) {
+            let is_kept = self.of(folder) == Keeping::Kept;
+            if is_kept && !folder.join(CACHE_TAG).is_file() { Keeping::Kept } else { Keeping::Left }
+        } else {
+            self.policy.keeping_beyond_places(folder)
+        };
+        if self.folders.len() == MOST_FOLDERS {
+            self.folders.clear();
+        }
+        self.folders.insert(folder.into(), keeping);
+        keeping
+    }
+
+    /// A build tool makes its folder first and the tag afterwards.
+    pub fn notice(&mut self, arriving: &Path) {
+        if let Some((folder, name)) = split(arriving)
+            && name == CACHE_TAG
+            && self.inside(folder) == Keeping::Kept
+            && !self.policy.undo.places.iter().any(|place| place == folder)
+            && folder.read_dir().is_ok_and(|entries| entries.count() <= 2)
+        {
+            self.folders.insert(folder.into(), Keeping::Left);
+        }
+    }
+
+    /// What was known about folders may not hold for others that take their names.
+    pub fn forget(&mut self, top: &Path) {
+        if self.folders.contains_key(top.as_os_str()) {
+            self.folders.retain(|folder, _| !is_within(folder.as_ref(), top));
+        }
+    }
+
+    pub fn forget_removed(&mut self, folder: &Path) {
+        self.folders.remove(folder.as_os_str());
+    }
+}

@@ -1,0 +1,162 @@
+//! One run's recording, from before the command starts to the lines at its end.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::record::snapshot::{self, Snapshots, Taken};
+use super::store::{self, Head, Origin, Record, SUMMARY, Store, Time, VERSION};
+use super::{Live, Opened, Tree, loss};
+use crate::error::describe;
+use crate::policy::Policy;
+use crate::text;
+
+/// Long scripts are not worth a record's room.
+const LONGEST_WORD: usize = 2000;
+
+/// How a back end can record.
+#[derive(Clone, Copy)]
+pub enum Method {
+    /// It sees each call first. Holds a way to list the files that are open for writing.
+    JustInTime(fn() -> Vec<PathBuf>),
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    Scan,
+    /// Holds the reason.
+    Impossible(&'static str),
+}
+
+pub enum Session {
+    Off,
+    Live(Arc<Live>),
+    Scanned { store: Store, policy: Arc<Policy>, id: String },
+}
+
+#[derive(Default)]
+pub struct Ending {
+    pub ids: Vec<String>,
+    pub lines: Vec<String>,
+}
+
+impl Head {
+    pub fn new(policy: &Policy, origin: Origin, command: &[OsString]) -> Self {
+        let word = |word: &OsString| text::shorten(&word.to_string_lossy(), LONGEST_WORD);
+        let git = policy.project.git().map(|git| &git.common);
+        let users_list =
+            policy.host.xdg("XDG_CONFIG_HOME", ".config").map(|at| at.join("git/ignore"));
+        Self {
+            version: VERSION,
+            root: policy.root().to_owned(),
+            places: policy.undo.places.clone(),
+            skips: policy.undo.skips.clone(),
+            top: policy.project.top().to_owned(),
+            ignore_lists: users_list
+                .into_iter()
+                .chain(git.map(|at| at.join("info/exclude")))
+                .collect(),
+            git: git.into_iter().cloned().collect(),
+            started: Time::now(),
+            origin,
+            command: command.iter().take(100).map(word).collect(),
+            label: None,
+            limits: policy.undo.limits,
+        }
+    }
+}
+
+impl Session {
+    /// `interject` prints a line, unless that would garble the command's screen.
+    pub fn start(
+        policy: &Arc<Policy>,
+        command: &[OsString],
+        method: Method,
+        interject: fn(&str) -> bool,
+    ) -> Self {
+        let Some(store) = Store::of(&policy.host).ok().filter(|_| policy.undo.enabled.value) else {
+            return Self::Off;
+        };
+        let head = Head::new(policy, Origin::Run, command);
+        match method {
+            Method::Impossible(_) => Self::Off,
+            Method::JustInTime(open_files) => {
+                let live = Live::new(policy.clone(), store, head, open_files, interject);
+                Self::Live(Arc::new(live))
+            }
+            Method::Scan if !store.is_writable() => Self::Off,
+            Method::Scan if snapshot::refusal(policy.root(), &policy.host).is_some() => Self::Off,
+            Method::Scan => {
+                match Snapshots::lock(&store, policy).and_then(|scans| scans.take(Some(head))) {
+                    Ok(Taken { opened, failures, .. }) => {
+                        not_kept(&failures, policy).inspect(|line| text::say(line));
+                        let id = opened.map(|record| record.id).unwrap_or_default();
+                        Self::Scanned { store, policy: policy.clone(), id }
+                    }
+                    Err(error) => {
+                        text::say(&format!("warning: no undo for this run: {}", describe(&error)));
+                        Self::Off
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn live(&self) -> Option<Arc<Live>> {
+        if let Self::Live(live) = self { Some(live.clone()) } else { None }
+    }
+
+    pub fn finish(&self, has_leftovers: bool) -> Ending {
+        match self {
+            Self::Off => Ending::default(),
+            Self::Live(live) => {
+                let outcome = live.finish(has_leftovers);
+                let last = outcome.ids.last();
+                let untold =
+                    outcome.first_untold.map(|line| more(line, outcome.failures - outcome.told));
+                let notable = outcome.notable.into_iter();
+                let lasting = notable
+                    .filter_map(|at| if Some(&at.id) == last { Some(at) } else { reassess(at) });
+                let lines = untold.into_iter().chain(lasting.filter_map(|at| announce(&at)));
+                Ending { lines: lines.collect(), ids: outcome.ids }
+            }
+            Self::Scanned { store, policy, id } => {
+                let taken = Snapshots::lock(store, policy).and_then(|scans| {
+                    // A run that started later is still going, and needs a snapshot to go on with.
+                    let others = scans.open.clone().filter(|open| open.id != *id);
+                    scans.take(others.map(|open| open.head))
+                });
+                let own = store.find(id).ok().filter(|own| own.summary.is_some());
+                let latest = taken.ok().and_then(|taken| taken.sealed).filter(|at| at.id != *id);
+                let records: Vec<_> = own.into_iter().chain(latest).collect();
+                Ending {
+                    lines: records.iter().filter_map(announce).collect(),
+                    ids: records.into_iter().map(|record| record.id).collect(),
+                }
+            }
+        }
+    }
+}
+
+/// A line on the files that a scan could not keep.
+pub fn not_kept(failures: &[(PathBuf, String)], policy: &Policy) -> Option<String> {
+    let (path, why) = failures.first()?;
+    Some(more(format!("warning: undo cannot keep {}: {why}", policy.show(path)), failures.len()))
+}
+
+fn more(first: String, all: usize) -> String {
+    if all > 1 { format!("{first}; nor {} more", all - 1) } else { first }
+}
+
+/// What an early part of a long run deleted, a later part may have made again.
+fn reassess(record: Record) -> Option<Record> {
+    let Opened { mut record, mut summary, mut changes, vault } = Opened::read(record).ok()?;
+    let mut tree = Tree::default();
+    changes.retain(|change| !change.is_deleted() || tree.stamp(&change.intent.path).is_none());
+    summary.loss = loss::describe(&record.head, &changes, &summary.repositories, &vault);
+    let _ = store::write_json(&record.folder.join(SUMMARY), &summary);
+    record.summary = Some(summary);
+    Some(record)
+}
+
+fn announce(record: &Record) -> Option<String> {
+    let loss = record.summary.as_ref()?.loss.as_ref()?;
+    Some(format!("this run deleted {loss}; `fenced undo {}` brings that back", record.id))
+}

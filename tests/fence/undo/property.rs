@@ -1,0 +1,74 @@
+//! Random trees and operations: undo gives the first tree, and undoing that gives the second.
+
+use fastrand::Rng;
+
+use super::tree;
+use crate::support::{Run, World};
+
+/// Few names, so that operations collide, and many of them fail.
+fn script(random: &mut Rng, length: usize, is_building: bool) -> String {
+    let mut lines = vec!["exec 2>/dev/null".to_owned()];
+    for step in 0..length {
+        let [one, other] = [(); 2].map(|()| {
+            let names: Vec<_> =
+                (0..random.usize(1..4)).map(|_| ["a", "b", "c"][random.usize(..3)]).collect();
+            names.join("/")
+        });
+        lines.push(match random.usize(..if is_building { 7 } else { 17 }) {
+            0 | 1 => format!("mkdir -p {one}"),
+            2 | 3 => format!("echo {} > {one}", random.u8(..10)),
+            4 => format!("ln -sn {other} {one}"),
+            5 => format!("chmod {} {one}", ["700", "755", "500", "744"][random.usize(..4)]),
+            6 => {
+                format!("head -c {} /dev/urandom > {one}", [200_000, 1_200_000][random.usize(..2)])
+            }
+            7 => format!("rm -rf {one}"),
+            8..=10 => format!("mv -f {one} {other}"),
+            11 => format!("echo more >> {one}"),
+            12 => format!("true > {one}"),
+            13 => format!("touch -t 200102030405 {one}"),
+            14 => format!("mv -f {one} \"$TMPDIR/{step}\" && rm -rf \"$TMPDIR/{step}\""),
+            15 => format!("cp -pR {one} copy; rm -rf {other}; mv -f copy {other}"),
+            _ => format!("rmdir {one}; ln {other} {one} && echo through >> {one} && rm -f {one}"),
+        });
+    }
+    lines.join("\n") + "\ntrue"
+}
+
+fn check(record: impl Fn(&World, &str)) {
+    let seeds = std::env::var("FENCED_TEST_SEEDS").map_or(25, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let (world, mut random) = (World::new(), Rng::with_seed(seed));
+        world.sh().line(&script(&mut random, 30, true)).exits(0);
+        let (first, line) = (tree(&world.root), script(&mut random, 25, false) + "; touch new");
+        record(&world, &line);
+        let second = tree(&world.root);
+        for expected in [&first, &second, &first] {
+            let ran = world.undo(&world.ids().pop().unwrap());
+            assert!(ran.status.success(), "seed {seed}:\n{line}\n{ran:#?}");
+            assert_eq!(tree(&world.root), *expected, "seed {seed}:\n{line}\n{}", ran.stdout);
+        }
+        world.prepare("chmod -R u+w . \"$TMPDIR\"");
+    }
+}
+
+#[test]
+fn a_fenced_run_is_undone_and_redone() {
+    check(|world, line| drop(world.fenced().line(line).exits(0)));
+}
+
+#[test]
+fn edits_after_a_snapshot_are_undone_and_redone() {
+    check(|world, line| {
+        world.ask("snapshot").exits(0);
+        world.sh().line(line).exits(0);
+        if line.len() % 2 == 0 {
+            // Sealed by the next one, it is read from its own files and not from the mirror.
+            let id = world.ids().pop().unwrap();
+            let next = world.json("snapshot")["id"].as_str().unwrap().to_owned();
+            assert_ne!(id, next);
+            let shelf = world.store().read_dir().unwrap().flatten().find(|at| at.path().is_dir());
+            std::fs::remove_dir_all(shelf.unwrap().path().join(next)).unwrap();
+        }
+    });
+}

@@ -1,0 +1,137 @@
+//! Keeping just in time, under the supervisor.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::tree;
+use crate::support::{Run, Victim, World, eventually, lacks, probe, state_of};
+
+#[test]
+fn changes_name_the_program_and_cover_writable_paths_and_older_files_in_temp() {
+    let world = World::new().with_git();
+    world.prepare("touch untracked $TMPDIR/older; mkdir ~/.npm; touch ~/.npm/cached; sleep 0.05");
+    let line = "git clean -fq; unlink ../api/file; touch $TMPDIR/own; rm $TMPDIR/* ~/.npm/cached";
+    world.fenced().args(["-w", "../api"]).line(line).succeeds_silently();
+    let changes = world.json("changes")["changes"].as_array().unwrap().clone();
+    let programs: Vec<_> = changes.iter().map(|change| change["program"].clone()).collect();
+    assert_eq!(programs, ["unlink", "git clean", "rm"]);
+    world.ask("changes").lists("tmp/older").lists("it was in temp");
+    world.undo("").exits(0);
+    assert_eq!(world.read("../api/file"), "intact");
+}
+
+#[test]
+fn an_exchange_of_a_folder_and_a_file_is_undone() {
+    let world = World::new();
+    world.prepare("mkdir one; echo 1 > one/file; echo 2 > other");
+    let before = tree(&world.root);
+    let call = format!("{} -100 s:one -100 s:other {}", libc::SYS_renameat2, libc::RENAME_EXCHANGE);
+    world.record(&format!("{}; echo 3 > other/file", probe::words(&call).join(" ")));
+    assert_eq!(world.read("one"), "2\n");
+    world.undo("").exits(0);
+    assert_eq!(tree(&world.root), before);
+}
+
+#[test]
+fn a_large_file_is_linked_not_copied_and_a_write_through_the_link_is_noticed() {
+    let world = World::new();
+    world.prepare("for name in gone held; do head -c 2000000 /dev/urandom > $name; done");
+    let inode = || world.root.join("gone").metadata().unwrap().ino();
+    let before = inode();
+    world.sh().line("exec 3>> held; fenced rm gone held; echo more >&3").exits(0);
+    world.undo("").exits(1).lists("held: it was not kept: it was kept as a hard link");
+    assert_eq!(inode(), before);
+}
+
+#[test]
+fn a_file_made_and_later_deleted_in_one_run_comes_back() {
+    let world = World::new();
+    let line = "echo one > early; exec 3> open; echo 1 >&3; fenced snapshot --label later; echo 2 >&3; exec 3>&-; rm early
+        echo two > idle; echo > ready; read _; rm idle";
+    let mut command = world.fenced();
+    command.args(["-c", line]).stdin(Stdio::piped()).stdout(Stdio::null());
+    let mut run = Victim(command.spawn().unwrap());
+    world.await_line("ready");
+    eventually("the idle gap ends a record", || {
+        std::thread::sleep(Duration::from_millis(500));
+        world.records().iter().all(|record| record["open"] == false)
+    });
+    drop(run.0.stdin.take());
+    run.0.wait().unwrap();
+    let ids = world.ids();
+    assert_eq!(world.records()[1]["label"], "later");
+    world.undo(&ids[2]).exits(0);
+    assert_eq!(world.read("idle"), "two\n");
+    world.undo(&ids[1]).exits(0);
+    assert_eq!([world.read("early"), world.read("open")], ["one\n", "1\n"]);
+}
+
+#[test]
+fn a_record_and_an_undo_survive_sigkill_at_any_moment() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..8 {
+        let world = World::new();
+        (0..600).for_each(|file| world.write(format!("all/{}/{file}", file % 9), file.to_string()));
+        let before = tree(&world.root);
+        let line = "echo $PPID $$ > $TMPDIR/pids; rm -r all; exec sleep 100";
+        let mut run =
+            Victim(world.fenced().args(["-c", line]).stderr(Stdio::null()).spawn().unwrap());
+        let pids = world.await_line(world.top.join("tmp/pids").to_str().unwrap());
+        let (keeper, command) = pids.split_once(' ').unwrap();
+        std::thread::sleep(Duration::from_micros(random.u64(..30_000)));
+        kill(Pid::from_raw(keeper.parse().unwrap()), Signal::SIGKILL).unwrap();
+        run.0.wait().unwrap();
+        eventually("all end", || state_of(keeper).is_none() && state_of(command).is_none());
+        let Some(id) = world.ids().pop() else {
+            assert_eq!(tree(&world.root), before);
+            continue;
+        };
+        let mut undo = world.fenced();
+        let interrupted =
+            Victim(undo.args(["undo", "--yes"]).stdout(Stdio::null()).spawn().unwrap());
+        std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
+        drop(interrupted);
+        world.undo(&id).exits(0);
+        assert_eq!(tree(&world.root), before);
+    }
+}
+
+#[test]
+fn twenty_runs_at_once_keep_their_records_apart() {
+    let world = World::new();
+    (0..20).for_each(|run| world.write(format!("old/{run}"), "x"));
+    let line =
+        "for i in $(seq 0 19); do fenced -c \"mkdir -p new; rm old/$i; touch new/$i\" & done; wait";
+    world.sh().line(line).succeeds_silently();
+    let ids = world.ids();
+    assert_eq!(ids.len(), 20);
+    world.undo(&ids[7]);
+    world.sh().line("ls old | wc -l; ls new | wc -l").prints("1\n19\n");
+}
+
+#[test]
+fn a_full_disk_is_said_and_the_command_goes_on() {
+    let world = World::new();
+    world.prepare("mkdir -p ~/.local/state; echo x > a; head -c 100000 /dev/urandom > b; cp b c");
+    let on_small_disk = |line: &str| {
+        let mount = "mount -t tmpfs -o size=64k none ~/.local/state || exit 99";
+        world
+            .command("unshare")
+            .args(["--map-root-user", "--mount", "sh"])
+            .line(&format!("{mount}\n{line}"))
+    };
+    if lacks("mount namespaces", on_small_disk("true").status.success()) {
+        return;
+    }
+    let ran = on_small_disk("fenced rm a b && fenced undo --yes").exits(1);
+    ran.says("undo cannot keep ~/code/web/b: No space left").lists("b: it was not kept");
+    assert_eq!(world.read("a"), "x\n");
+    on_small_disk("cat /dev/zero > ~/.local/state/fill; fenced rm c")
+        .exits(0)
+        .says("undo cannot keep");
+    assert!(!world.has("c"));
+}

@@ -1,0 +1,71 @@
+//! `fenced snapshot`, outside a fence.
+
+use super::tree;
+use crate::support::{Run, World};
+
+fn stored_bytes(world: &World) -> u64 {
+    let files = tree(&world.store()).into_keys();
+    files.map(|file| world.store().join(file).metadata().unwrap().len()).sum()
+}
+
+#[test]
+fn each_snapshot_covers_the_edits_up_to_the_next_and_shares_the_rest() {
+    let world = World::lived_in();
+    let before = tree(&world.root);
+    world.ask("snapshot --label first").exits(0).lists("fenced undo");
+    let size = stored_bytes(&world);
+    world.prepare("rm .env");
+    world.ask("snapshot --label second").exits(0);
+    world.ask("history").lists("snapshot: first").lists("lost 1 ignored file (.env)");
+    world.prepare("rm -rf .git; touch new");
+    assert!(stored_bytes(&world) < size + 100_000);
+    let ids = world.ids();
+    assert_eq!(world.changes(&ids[0]), ["deleted .env"]);
+    world.undo("").exits(0);
+    world.undo("").exits(0);
+    assert_eq!(tree(&world.root), before);
+    world.assert_fsck_clean();
+}
+
+#[test]
+fn an_unchanged_snapshot_is_the_same_one() {
+    let world = World::lived_in();
+    assert_eq!(world.json("snapshot"), world.json("snapshot"));
+    world.undo("").exits(0).says("nothing to undo");
+}
+
+#[test]
+fn what_a_scan_left_out_is_never_taken_for_new() {
+    let world = World::new();
+    world.prepare("mkdir cache; touch cache/CACHEDIR.TAG cache/old");
+    world.ask("snapshot").exits(0);
+    world.prepare("rm cache/CACHEDIR.TAG; mkdir -p node_modules/x");
+    world.undo("").exits(0);
+    assert!(world.has("cache/old") && world.has("node_modules/x"));
+}
+
+#[test]
+fn a_file_that_is_rewritten_often_does_not_grow_the_store_for_ever() {
+    let world = World::new();
+    world.configure_undo("max_size = \"1MB\"");
+    for round in 0..12_u8 {
+        (0..10).for_each(|file| world.write(file.to_string(), [round; 100_000]));
+        world.ask("snapshot").exits(0);
+    }
+    assert!(stored_bytes(&world) < 9_000_000, "{}", stored_bytes(&world));
+    let before = tree(&world.root);
+    world.prepare("rm 3");
+    world.undo("").exits(0);
+    assert_eq!(tree(&world.root), before);
+}
+
+#[test]
+fn home_and_the_systems_folders_are_refused() {
+    let world = World::new();
+    world.fenced().current_dir(&world.home).arg("snapshot").run().exits(125).says("home");
+    world.fenced().arg("--root").arg(&world.home).arg("snapshot").run().exits(125).says("home");
+    for root in ["/", "/usr", "/tmp"] {
+        world.ask(&format!("snapshot --root {root}")).exits(125).says("refusing");
+    }
+    assert!(!world.store().exists());
+}
