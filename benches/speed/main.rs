@@ -1,0 +1,93 @@
+//! Runs each job bare, fenced and under bubblewrap, interleaved, and prints ratios.
+//!
+//! `cargo bench [-- JOB...]`. Needs `bwrap`, `tar` and `npm`.
+
+mod bench;
+mod undo;
+
+use std::fs;
+
+use bench::Bench;
+
+type Job = fn(&Bench);
+
+const JOBS: &[(&str, Job)] = &[
+    ("start-up", start_up),
+    ("npm-test", npm_test),
+    ("storm", storm),
+    ("memory", memory),
+    ("eintr", eintr),
+    ("huge-tree", undo::huge_tree),
+    ("huge-file", undo::huge_file),
+    ("mass-delete", undo::mass_delete),
+    ("snapshot", undo::snapshot),
+];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for (name, job) in JOBS {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            println!("{name}");
+            job(&Bench::new());
+        }
+    }
+}
+
+fn start_up(bench: &Bench) {
+    bench.compare(1000, &["/bin/true"]);
+}
+
+/// Twelve test files on Node's own runner, each working through files in temp.
+fn npm_test(bench: &Bench) {
+    const TEST: &str = r"
+        const fs = require('fs'), os = require('os'), assert = require('assert');
+        for (let i = 0; i < 20; i++) require('node:test')(`round trip ${i}`, () => {
+            const folder = fs.mkdtempSync(os.tmpdir() + '/bench-');
+            fs.writeFileSync(folder + '/data.json', JSON.stringify({i}));
+            assert.equal(require(folder + '/data.json').i, i);
+            fs.rmSync(folder, {recursive: true});
+        });";
+    fs::write(bench.project.join("package.json"), r#"{"scripts": {"test": "node --test"}}"#)
+        .unwrap();
+    for number in 0..12 {
+        fs::write(bench.project.join(format!("{number}.test.js")), TEST).unwrap();
+    }
+    bench.compare(31, &["npm", "test"]);
+}
+
+/// Unpacks and removes 20,000 small files.
+fn storm(bench: &Bench) {
+    bench.fill("tree", 20_000, 200);
+    bench.prepare("tar cf tree.tar tree; rm -r tree");
+    // The two options make root's tar do what any other user's does.
+    bench.compare(
+        9,
+        &["sh", "-c", "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"],
+    );
+}
+
+/// The peak of both launcher processes, after 100,000 blocks.
+fn memory(bench: &Bench) {
+    let line = r#"seq -f "$HOME/%g" 100000 | xargs mkdir 2>/dev/null
+        front=$(awk '/^PPid/ { print $2 }' /proc/$PPID/status)
+        awk '/^VmHWM/ { sum += $2 } END { print sum / 1024 }' /proc/$PPID/status /proc/$front/status"#;
+    println!(
+        "  {} MB, counting shared pages twice",
+        bench.output("fenced", &["sh", "-c", line]).trim()
+    );
+}
+
+/// How often a supervised call fails with EINTR, under a 1 kHz timer without SA_RESTART.
+fn eintr(bench: &Bench) {
+    let script = "
+import os, signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+hits = 0
+for _ in range(60000):
+    try: os.chmod('.', 0o755)
+    except InterruptedError: hits += 1
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(hits)";
+    println!("  {} of 60000 calls", bench.output("fenced", &["python3", "-c", script]).trim());
+}
