@@ -3,6 +3,7 @@
 // Much of the vocabulary is for the supervisor. The Linux build finds what is really dead.
 #![cfg_attr(target_os = "macos", allow(dead_code, unused_imports))]
 
+mod agent;
 mod cli;
 mod error;
 mod launch;
@@ -22,4 +23,9 @@ use macos as native;
 /// Runs the program and returns its exit status.
 pub fn main() -> i32 {
     cli::main::<native::NativeFence>()
+}
+
+/// The same for `fenced-shell`.
+pub fn shell_main() -> i32 {
+    cli::shell_main::<native::NativeFence>()
 }

@@ -26,6 +26,12 @@ pub fn inert(text: impl AsRef<OsStr>) -> String {
     escape(text.as_ref(), &[])
 }
 
+/// The same, keeping line breaks and tabs.
+pub fn inert_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t") + "\n";
+    text.lines().map(line).collect()
+}
+
 /// A path made inert, with home shortened to `~`.
 pub fn path(path: &Path, home: Option<&Path>) -> String {
     match below_home(path, home) {

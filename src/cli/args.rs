@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::agent::Agent;
 use crate::launch::Strictness;
 use crate::policy::Request;
 use crate::policy::settings::amounts::duration;
@@ -124,19 +125,48 @@ pub enum Task {
         #[command(flatten)]
         output: Output,
     },
-    /// Names that must not start running a program of that name, and later stop.
-    #[command(hide = true, aliases = RESERVED)]
-    Setup {
-        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-        arguments: Vec<OsString>,
+    /// Wire a coding agent so that each of its commands is fenced and guarded
+    Setup(SetupArgs),
+    /// Answer an agent's hook: JSON on stdin, and exit 2 to refuse
+    Hook(HookArgs),
+    /// Check a shell line without running it; exits 2 if it is refused
+    Guard {
+        /// The line, or `-` to read it from stdin
+        #[arg(allow_hyphen_values = true)]
+        line: OsString,
+    },
+    /// Let a line that the guard refused through, once
+    Pass {
+        /// The id in the guard's message
+        id: String,
     },
 }
 
-const SUBCOMMANDS: [&str; 12] = [
+const SUBCOMMANDS: [&str; 15] = [
     "init", "allow", "trust", "policy", "why", "doctor", "history", "changes", "undo", "snapshot",
-    "prune", "setup",
+    "prune", "setup", "hook", "guard", "pass",
 ];
-const RESERVED: [&str; 3] = ["hook", "guard", "pass"];
+
+#[derive(Args)]
+pub struct SetupArgs {
+    /// claude or codex; for the others it names the whole-agent form
+    pub agent: Agent,
+    /// Take fenced's entries out again
+    #[arg(long)]
+    pub remove: bool,
+    /// Show the change, and write nothing
+    #[arg(short = 'n', long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct HookArgs {
+    /// Whose protocol to speak: claude, codex or gemini
+    pub agent: Agent,
+    /// Also have Codex run each command through fenced-shell
+    #[arg(long)]
+    pub wrap: bool,
+}
 
 #[derive(Args)]
 pub struct UndoArgs {
@@ -182,7 +212,7 @@ impl Cli {
     pub fn read(words: Vec<OsString>) -> Result<Self, clap::Error> {
         let is_command = |word: &OsString| {
             !word.as_encoded_bytes().starts_with(b"-")
-                && !SUBCOMMANDS.iter().chain(&RESERVED).any(|name| word == name)
+                && !SUBCOMMANDS.iter().any(|name| word == name)
         };
         match words.split_first() {
             Some((_, command)) if command.first().is_some_and(is_command) => Ok(Self {

@@ -80,13 +80,7 @@ pub fn changes(records: &Records, id: Option<&str>, diff: bool, json: bool) -> R
         let (verb, program) = (verb(change), text::inert(&change.intent.program));
         let line = format!("  {verb}  {name:46}  {program}{}", note.unwrap_or_default());
         let _ = writeln!(lines, "{}", line.trim_end());
-        for line in diff_of(change).iter().flat_map(|diff| diff.lines()) {
-            let _ = writeln!(
-                lines,
-                "{}",
-                line.split('\t').map(text::inert).collect::<Vec<_>>().join("\t")
-            );
-        }
+        lines.extend(diff_of(change).as_deref().map(text::inert_lines));
     }
     print(&lines).map(|()| 0)
 }

@@ -109,6 +109,7 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
         let except: Vec<_> = grant.except.iter().map(|entry| policy.show(entry)).collect();
         let note = match grant.reach {
             _ if grant.is_missing => Some("made when a command runs".to_owned()),
+            Reach::Names => Some("and names that start so".to_owned()),
             Reach::Terminals | Reach::Processes => Some("only the command's own".to_owned()),
             _ => (!except.is_empty()).then(|| format!("except {}", except.join(", "))),
         };

@@ -3,42 +3,50 @@
 mod approve;
 mod args;
 mod doctor;
+mod guard;
 mod history;
 mod init;
 mod inspect;
 mod prune;
 mod records;
 mod run;
+mod setup;
 mod snapshot;
 mod undo;
 
+use std::ffi::OsString;
 use std::io::Write;
 
 use args::{Cli, Task};
 use records::Records;
 
-use crate::error::{Context, Error, FAILED, Result};
+use crate::error::{Context, FAILED, Result};
 use crate::launch::Fence;
 use crate::launch::os::descriptors::Inherited;
 use crate::policy::{Host, Policy};
 use crate::text;
 
 pub fn main<F: Fence>() -> i32 {
+    start::<F>(|words, inherited| match Cli::read(words) {
+        Ok(cli) => dispatch::<F>(cli, inherited),
+        Err(usage) if usage.use_stderr() => {
+            text::to_stderr(&text::inert_lines(&usage.to_string()));
+            Ok(FAILED)
+        }
+        Err(help) => print(&help.to_string()).map(|()| 0),
+    })
+}
+
+pub fn shell_main<F: Fence>() -> i32 {
+    start::<F>(|words, inherited| run::shell::<F>(&words, inherited))
+}
+
+fn start<F: Fence>(work: impl FnOnce(Vec<OsString>, &Inherited) -> Result<i32>) -> i32 {
     let words: Vec<_> = std::env::args_os().collect();
     if let Some(status) = F::intercept(&words) {
         return status;
     }
-    let inherited = Inherited::find();
-    let outcome = match Cli::read(words) {
-        Ok(cli) => dispatch::<F>(cli, &inherited),
-        Err(usage) if usage.use_stderr() => {
-            let lines: Vec<_> = usage.to_string().split('\n').map(text::inert).collect();
-            text::to_stderr(&lines.join("\n"));
-            Ok(FAILED)
-        }
-        Err(help) => print(&help.to_string()).map(|()| 0),
-    };
-    outcome.unwrap_or_else(|error| {
+    work(words, &Inherited::find()).unwrap_or_else(|error| {
         error.print();
         error.status
     })
@@ -60,7 +68,9 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
         }
         None => run::run::<F>(cli.run, inherited),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
-        Some(Task::Doctor { output, .. }) => doctor::run(cli.run.strictness, output.json),
+        Some(Task::Doctor { output, .. }) => {
+            doctor::run(cli.run.request, cli.run.strictness, output.json)
+        }
         Some(Task::History { output }) => history::history(&records()?, output.json),
         Some(Task::Changes { id, diff, output }) => {
             history::changes(&records()?, id.as_deref(), diff, output.json)
@@ -72,12 +82,10 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
         Some(Task::Prune { apply, output }) => {
             prune::run(&cli.run.request, host()?, apply, output.json)
         }
-        Some(Task::Setup { .. }) => {
-            let error = Error::new(
-                "that name is reserved for a subcommand that this version does not have",
-            );
-            Err(error.hint("to run a program of that name, put `--` before it"))
-        }
+        Some(Task::Setup(args)) => setup::run(&args, &cli.run.request, host()?),
+        Some(Task::Hook(args)) => guard::hook(&args, cli.run.request),
+        Some(Task::Guard { line }) => guard::guard(&line.to_string_lossy(), cli.run.request),
+        Some(Task::Pass { id }) => guard::pass(&id, &host()?),
     }
 }
 

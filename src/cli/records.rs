@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::{Error, Result};
 use crate::policy::{Host, Policy, Project, Request};
 use crate::text;
-use crate::undo::{self, Change, Content, Kind, Method, Opened, Origin, Record, Store, Time};
+use crate::undo::{self, Change, Kind, Method, Opened, Origin, Record, Store, Time};
 
 pub struct Records {
     pub store: Store,
@@ -56,20 +56,21 @@ impl Records {
         let latest_work = all.iter().rposition(|at| !matches!(at.head.origin, Origin::Undo { .. }));
         let mut latest = None;
         for (index, record) in all.iter().enumerate().rev() {
-            let is_quiet = record.summary.as_ref().is_some_and(|summary| summary.loss.is_none());
+            let is_quiet = record.head.command.is_empty()
+                || record.summary.is_some() && !record.was_announced();
             // Running `undo` twice must not delete everything again.
             let is_over = Some(index) != latest_work && Self::undo_of(record, &all).is_some();
             let is_rescue = all.iter().any(|lost| {
                 matches!(&record.head.origin, Origin::Undo { of, .. } if *of == lost.id)
                     && lost.summary.as_ref().is_some_and(|summary| summary.loss.is_some())
             });
-            if is_rescue || latest.is_some() && (is_quiet || is_over || record.is_open_snapshot()) {
+            if is_rescue || latest.is_some() && (is_quiet || is_over) {
                 continue;
             }
             let opened = Opened::read(record.clone())?;
             if opened.summary.loss.is_some() && !is_over {
                 return Ok(opened);
-            } else if opened.changes.iter().any(|change| change.intent.content != Content::InTemp) {
+            } else if opened.changes.iter().any(|change| opened.is_undone_by_default(change)) {
                 latest.get_or_insert(opened);
             }
         }

@@ -1,27 +1,47 @@
-//! `fenced COMMAND`.
+//! `fenced COMMAND` and `fenced-shell`.
 
 use std::ffi::OsString;
 use std::sync::Arc;
 
 use super::args::RunArgs;
+use crate::agent::shell;
 use crate::error::{Error, Result};
 use crate::launch::os::descriptors::Inherited;
 use crate::launch::{self, Fence, Launch};
-use crate::policy::{Host, Policy};
+use crate::native;
+use crate::policy::{Host, Policy, Request};
 use crate::report::audit::Audit;
 use crate::report::json::Destination;
 
 pub fn run<F: Fence>(args: RunArgs, inherited: &Inherited) -> Result<i32> {
+    start::<F>(args, inherited, || host(inherited))
+}
+
+pub fn shell<F: Fence>(words: &[OsString], inherited: &Inherited) -> Result<i32> {
+    let mut host = Host::current_or_gone();
+    (host.inherited, host.system_temp) = (inherited.writable_paths(), native::temp_folders());
+    shell::pinned_root(&host)?.into_iter().for_each(|root| host.pin_root(root));
+    let request = Request { is_shell: true, ..Request::default() };
+    let args = RunArgs { request, command: shell::command(words, &host), ..RunArgs::default() };
+    start::<F>(args, inherited, || Ok(host))
+}
+
+fn host(inherited: &Inherited) -> Result<Host> {
+    Host::current(inherited.writable_paths(), native::temp_folders())
+}
+
+fn start<F: Fence>(
+    args: RunArgs,
+    inherited: &Inherited,
+    host: impl FnOnce() -> Result<Host>,
+) -> Result<i32> {
     let RunArgs { request, line, timeout, report, strictness, quiet, command: words } = args;
     let command = command(line, words)?;
     // Opening a FIFO waits for its reader, which Ctrl-C must be able to interrupt.
     let report = report.as_deref().map(Destination::open).transpose()?;
     launch::run(inherited, || {
-        let mut policy = Policy::resolve(
-            &request,
-            &command,
-            Host::current(inherited.writable_paths(), crate::native::temp_folders())?,
-        )?;
+        let title = request.is_shell.then(|| shell::title(&command)).flatten();
+        let mut policy = Policy::resolve(&request, title.as_ref().unwrap_or(&command), host()?)?;
         if let Some(source) = policy.forbids_best_effort.as_ref().filter(|_| strictness.best_effort)
         {
             return Err(Error::new(format!(
@@ -39,6 +59,7 @@ pub fn run<F: Fence>(args: RunArgs, inherited: &Inherited) -> Result<i32> {
                 audit: Audit::take(&policy),
                 policy,
                 command,
+                title,
                 timeout,
                 report,
                 quiet,

@@ -24,11 +24,14 @@ impl Evidence {
         Self { policy, undo, ledger: Mutex::default(), bell, stop_at_block }
     }
 
-    pub fn record(&self, block: Block, pid: Option<i32>) {
+    /// Returns whether it is more than noise.
+    pub fn record(&self, block: Block, pid: Option<i32>) -> bool {
         let mut ledger = self.ledger();
-        if ledger.record(block, pid, &self.policy) && ledger.total == 1 {
+        let is_real = ledger.record(block, pid, &self.policy);
+        if is_real && ledger.total == 1 {
             let _ = (&self.bell).write(&[0]);
         }
+        is_real
     }
 
     /// Notes that a block may have gone unseen.

@@ -59,7 +59,7 @@ fn keep<F: Fence>(
     let (bell, ringer) = UnixStream::pair().context("cannot make a socket pair")?;
     ringer.set_nonblocking(true).context("cannot set up a socket")?;
     signals::ring_on_child(ringer.as_fd());
-    let undo = Session::start(&launch.policy, &launch.command, fence.records(), interject);
+    let undo = Session::start(&launch.policy, launch.title(), fence.records(), interject);
     let evidence = Arc::new(Evidence::new(launch.policy.clone(), undo.live(), ringer));
     let adopts = F::adopt_orphans();
     launch.policy.notes.iter().for_each(|note| launch.say(note));

@@ -36,6 +36,8 @@ use crate::report::json::Destination;
 pub struct Launch {
     pub policy: Arc<Policy>,
     pub command: Vec<OsString>,
+    /// The command as a person would know it, if that differs.
+    pub title: Option<Vec<OsString>>,
     pub timeout: Option<Duration>,
     pub report: Option<Destination>,
     pub audit: Audit,
@@ -67,6 +69,10 @@ pub fn run<F: Fence>(
 }
 
 impl Launch {
+    fn title(&self) -> &[OsString] {
+        self.title.as_ref().unwrap_or(&self.command)
+    }
+
     /// A line that `--quiet` leaves out.
     fn say(&self, line: &str) {
         if !self.quiet {

@@ -32,6 +32,7 @@ pub fn conclude(
     let run = Run {
         policy: &launch.policy,
         command: &launch.command,
+        title: launch.title(),
         ledger,
         gaps,
         changes: &changes,

@@ -107,7 +107,7 @@ impl Flow {
         let bytes: &[u8] = if length == 0 { b"\n" } else { &chunk[..length] };
         let evidence = &self.evidence;
         let open = length > 0 && write_patiently(&mut self.to, bytes);
-        self.scanner.feed(bytes, &evidence.policy, |block| evidence.record(block, None));
+        self.scanner.feed(bytes, &evidence.policy, |block| _ = evidence.record(block, None));
         open.then_some(true)
     }
 }

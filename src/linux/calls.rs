@@ -11,6 +11,8 @@ pub const NATIVE: u32 = 0xc000_003e;
 pub const NATIVE: u32 = 0xc000_00b7;
 pub const I386: u32 = 0x4000_0003;
 
+pub const MOUNT: &str = "change a mount";
+
 /// Where a call names its file, by argument position.
 #[derive(Clone, Copy, Debug)]
 pub enum Place {
@@ -172,10 +174,10 @@ mod table {
         (SYS_swapoff,            &[115],      Machine("change swap")),
         (SYS_acct,               &[51],       Machine("change process accounting")),
         (SYS_vhangup,            &[111],      Machine("hang up the terminal")),
-        (SYS_mount,              &[21],       Machine("change a mount")),
-        (SYS_umount2,            &[22, 52],   Machine("change a mount")),
-        (SYS_fspick,             &[433],      Machine("change a mount")),
-        (SYS_mount_setattr,      &[442],      Machine("change a mount")),
+        (SYS_mount,              &[21],       Machine(super::MOUNT)),
+        (SYS_umount2,            &[22, 52],   Machine(super::MOUNT)),
+        (SYS_fspick,             &[433],      Machine(super::MOUNT)),
+        (SYS_mount_setattr,      &[442],      Machine(super::MOUNT)),
         (SYS_adjtimex,           &[124],      AdjustClock(0)),
         (SYS_clock_adjtime,      &[343, 405], AdjustClock(1)),
         (SYS_seccomp,            &[354],      Seccomp),
@@ -243,4 +245,6 @@ pub enum Question {
     Explain,
     /// Start a new undo record, with the text as its label.
     NewRecord,
+    /// Present the text, an id and then a refused line, to the passes. The result is 1 if it had one.
+    Pass,
 }

@@ -1,6 +1,6 @@
 //! Raises the fence, with a supervisor where one is possible.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -211,6 +211,10 @@ impl Fence for NativeFence {
         }
         match os::receive_descriptor(link).context("cannot receive the seccomp listener")? {
             Some((holds, Some(listener))) => {
+                if self.policy.is_shell {
+                    let _ = CString::new(supervisor::keepers_name(&self.policy))
+                        .map(|name| prctl::set_name(&name));
+                }
                 supervisor::start(listener, holds != 0, self.powers, evidence.clone())?;
                 Ok(Attached::Ready)
             }
@@ -229,7 +233,8 @@ impl Fence for NativeFence {
 
     fn recover(&mut self, _: Option<Exit>, _: Option<Error>) -> Result<()> {
         self.require_users_protections()?;
-        self.rules = Rules::build(&self.policy, false)?.map(|(_, rules)| rules);
+        let (powers, rules) = Rules::build(&self.policy, false)?.unzip();
+        (self.powers, self.rules) = (powers.unwrap_or_default(), rules);
         Ok(())
     }
 

@@ -37,13 +37,13 @@ pub struct Rules {
 
 impl Powers {
     /// Tries each feature, since some kernels report a version whose features they reject.
-    fn probe() -> Option<(Self, RulesetCreated)> {
+    fn probe(scopes_signals: bool) -> Option<(Self, RulesetCreated)> {
         (0..4).rev().find_map(|level| {
             let powers = Self {
                 writes: true,
                 moves: level >= 1,
                 truncation: level >= 2,
-                signals: level >= 3,
+                signals: level >= 3 && scopes_signals,
             };
             Some((powers, powers.create().ok()?))
         })
@@ -74,14 +74,22 @@ impl Powers {
 impl Rules {
     /// `None` where the kernel has no Landlock.
     pub fn build(policy: &Policy, supervised: bool) -> Result<Option<(Powers, Self)>> {
-        let Some((powers, mut ruleset)) = Powers::probe() else { return Ok(None) };
+        // The scope allows no exception, and an agent's commands have to reach each other's jobs.
+        let Some((powers, mut ruleset)) = Powers::probe(!(policy.is_shell && supervised)) else {
+            return Ok(None);
+        };
         let mut held_open = Vec::new();
         // Only a supervisor can tell whose a process is.
         for grant in
             policy.grants.iter().filter(|grant| supervised || grant.reach != Reach::Processes)
         {
+            if grant.reach == Reach::Names && grant.path.is_dir() {
+                continue;
+            }
             match add(&mut ruleset, grant, powers) {
                 Ok(place) => held_open.push(place),
+                // The supervisor acts on these. The rule lets the file itself be written without one.
+                Err(_) if grant.reach == Reach::Names => {}
                 // Some kinds of descriptor take no rule, and need none.
                 Err(_) if grant.source == Source::Inherited => {}
                 Err(error) => return Err(error),
@@ -165,7 +173,7 @@ mod tests {
         let root = scratch.path().canonicalize().unwrap();
         // Landlock confines one thread, and leaving the rule out has the same effect as 9p.
         let enforce = |with_rule: bool| {
-            let (powers, mut ruleset) = Powers::probe().unwrap();
+            let (powers, mut ruleset) = Powers::probe(true).unwrap();
             let grant = Grant::new(root.clone(), Reach::Tree, Source::Root);
             let held = with_rule.then(|| add(&mut ruleset, &grant, powers).unwrap());
             let rules = Rules {

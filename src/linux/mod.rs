@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub use fence::NativeFence;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-pub use outer::{ask_for_new_record, ask_running_fence, kernel_allows};
+pub use outer::{ask_for_new_record, ask_running_fence, kernel_allows, present_pass};
+pub use proc::{ancestors, working_dir_of};
 
 /// A handle on `path`, or ELOOP if a symlink would have to be followed to reach it.
 fn open_without_links(folder: impl AsFd, path: &Path, follow_last: bool) -> nix::Result<OwnedFd> {

@@ -101,6 +101,18 @@ pub fn drop_capabilities(mask: u32) -> nix::Result<()> {
         .map(drop)
 }
 
+/// Unlike opening it in /proc, this also works for a socket.
+pub fn copy_stderr_of(process: i32) -> nix::Result<OwnedFd> {
+    let owned = |result| {
+        // SAFETY: both calls return a new descriptor that nothing else owns.
+        Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+    };
+    // SAFETY: the call takes no pointer.
+    let handle = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
+    // SAFETY: nor does this one.
+    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), 2, 0) })
+}
+
 /// Sends one byte, with a descriptor if there is one.
 pub fn send_descriptor(link: BorrowedFd, byte: u8, fd: Option<BorrowedFd>) -> nix::Result<()> {
     let fds = fd.map(|fd| [fd.as_raw_fd()]);
@@ -169,6 +181,22 @@ impl Listener {
     pub fn proceed(&self, id: u64) {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         self.answer(libc::seccomp_notif_resp { id, val: 0, error: 0, flags });
+    }
+
+    /// Ends the call with a new descriptor of `file` as its result.
+    pub fn hand_over(&self, id: u64, file: BorrowedFd, closes_on_exec: bool) -> nix::Result<()> {
+        let request = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request number encodes the size of the structure that it reads.
+        let result = unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+        };
+        Errno::result(result).map(drop)
     }
 
     /// Ends the call with a result of ours.

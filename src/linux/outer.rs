@@ -29,6 +29,12 @@ pub fn ask_for_new_record(label: Option<&str>) -> bool {
     os::ask_supervisor(Question::NewRecord, &label, &mut []).is_ok()
 }
 
+/// Whether a refused line had a pass. `None` if there is no supervisor to look.
+pub fn present_pass(id: &str, line: &str) -> Option<bool> {
+    let text = CString::new(format!("{id} {line}").replace('\0', " ")).ok()?;
+    os::ask_supervisor(Question::Pass, &text, &mut []).ok().map(|result| result == 1)
+}
+
 /// Whether Landlock lets this process write a resolved path, where that can be told harmlessly.
 pub fn kernel_allows(path: &Path) -> Option<bool> {
     let folder = path.ancestors().find(|above| above.is_dir())?;

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getppid};
+
+use crate::launch::Process;
 
 /// The kernel cuts a process's name at this length.
 const LONGEST_NAME: usize = 15;
@@ -93,6 +95,11 @@ pub fn descendants() -> Vec<Stat> {
 
 /// Whether a process or thread is below this process. `None` if it does not exist.
 pub fn is_descendant(pid: i32) -> Option<bool> {
+    is_below(pid, |_| false)
+}
+
+/// The same, or below any process that `counts` too.
+pub fn is_below(pid: i32, counts: impl Fn(&Stat) -> bool) -> Option<bool> {
     let this = Pid::this().as_raw();
     // An ancestor may exit during the walk. Its children have a new parent by then.
     'walk: for _ in 0..8 {
@@ -100,11 +107,33 @@ pub fn is_descendant(pid: i32) -> Option<bool> {
         let mut seen = HashSet::new();
         while parent > 1 && parent != this && seen.insert(parent) {
             let Some(above) = Stat::of(parent) else { continue 'walk };
+            if counts(&above) {
+                return Some(true);
+            }
             parent = above.parent;
         }
         return Some(parent == this);
     }
     Some(false)
+}
+
+/// A descendant, and each process between it and this one.
+pub fn lineage(pid: i32) -> Vec<i32> {
+    let chain = std::iter::successors(Some(pid), |&below| Some(Stat::of(below)?.parent));
+    chain.take_while(|&pid| pid > 1 && pid != Pid::this().as_raw()).take(256).collect()
+}
+
+/// The processes above this one, nearest first.
+pub fn ancestors() -> Vec<Process> {
+    let chain = std::iter::successors(Stat::of(getppid().as_raw()), |below| Stat::of(below.parent));
+    chain
+        .take(64)
+        .map(|found| Process { pid: Pid::from_raw(found.pid), name: found.name })
+        .collect()
+}
+
+pub fn working_dir_of(process: Pid) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{process}/cwd")).ok()
 }
 
 /// The files that processes below this one have open for writing.

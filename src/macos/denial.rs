@@ -81,10 +81,10 @@ impl<'a> Denial<'a> {
         let (action, target, rule) = match self.operation {
             "signal" => (Action::Signal, Target::Other(self.signal()?), Rule::Outside),
             "file-ioctl" if self.target.contains(TIOCSTI) || self.target.contains("\"t\" 114") => {
-                (Action::Type, Target::Other("input into the terminal".to_owned()), Rule::Terminal)
+                (Action::Type, Target::Other(Rule::TERMINAL_INPUT.to_owned()), Rule::Terminal)
             }
             "forbidden-sandbox-reinit" => {
-                (Action::Sandbox, Target::Other("a sandbox of its own".to_owned()), Rule::Nesting)
+                (Action::Sandbox, Target::Other(Rule::OWN_SANDBOX.to_owned()), Rule::Nesting)
             }
             "forbidden-exec-sugid"
             | "lsopen"

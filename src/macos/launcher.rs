@@ -6,13 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nix::unistd::{Pid, getpgrp};
+use nix::unistd::{AccessFlags, Pid, access, getpgrp};
 
 use super::log::Log;
 use super::{Profile, processes, stage};
 use crate::error::{Error, Result};
 use crate::launch::{Attached, Channels, Evidence, Fence, Process, Strictness};
-use crate::policy::{Kind, Policy, random_word};
+use crate::policy::{Kind, Policy, Protection, random_word};
 use crate::report::{Exit, Gap};
 use crate::undo::Method;
 
@@ -24,6 +24,8 @@ pub struct Seatbelt {
     /// `None` once `--best-effort` has gone without.
     profile: Option<Profile>,
     may_go_without: bool,
+    /// The sandbox around this process, if there is one, is another fence.
+    is_nested: bool,
     log: Option<Log>,
     callers_group: i32,
     earlier_orphans: Vec<Pid>,
@@ -43,10 +45,17 @@ impl Fence for Seatbelt {
         let tag = format!("fenced-{}", random_word());
         let callers_group = getpgrp().as_raw();
         let earlier = processes::orphans_in(callers_group, &processes::list());
+        // The outer fence keeps a path from being written, or the user's rule would be dropped.
+        let is_unguarded = |found: &Protection| {
+            found.source.is_users() && access(&found.path, AccessFlags::W_OK).is_ok()
+        };
         Ok(Self {
             profile: Some(Profile::new(&policy, &tag)?),
-            may_go_without: strictness.best_effort
-                && policy.protections.iter().all(|found| found.kind != Kind::System),
+            may_go_without: policy.protections.iter().all(|found| match found.kind {
+                Kind::System => false,
+                _ => strictness.best_effort || policy.host.is_fenced() && !is_unguarded(found),
+            }),
+            is_nested: policy.host.is_fenced(),
             log: if strictness.kernel_only { None } else { Log::open(&tag) },
             callers_group,
             earlier_orphans: earlier.into_iter().map(|orphan| orphan.pid).collect(),
@@ -83,7 +92,7 @@ impl Fence for Seatbelt {
 
     fn warning(&self) -> Option<String> {
         let gaps = || Gap::list(&self.gaps());
-        self.profile.is_none().then(|| {
+        (self.profile.is_none() && !self.is_nested).then(|| {
             format!(
                 "warning: only the sandbox that was already there applies. Not enforced: {}",
                 gaps()

@@ -77,7 +77,7 @@ impl Log {
                     blocks
                         .into_iter()
                         .flatten()
-                        .for_each(|block| evidence.record(block, denial.pid));
+                        .for_each(|block| _ = evidence.record(block, denial.pid));
                 } else {
                     evidence.missed();
                 }

@@ -23,5 +23,8 @@ mod tests;
 #[cfg(target_os = "macos")]
 pub use launcher::Seatbelt as NativeFence;
 #[cfg(target_os = "macos")]
-pub use os::{ask_for_new_record, ask_running_fence, kernel_allows, mechanism, temp_folders};
+pub use os::{
+    ancestors, ask_for_new_record, ask_running_fence, kernel_allows, mechanism, present_pass,
+    temp_folders, working_dir_of,
+};
 pub use sbpl::Profile;

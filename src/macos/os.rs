@@ -69,3 +69,37 @@ pub fn kernel_allows(_: &Path) -> Option<bool> {
 pub fn ask_for_new_record(_label: Option<&str>) -> bool {
     false
 }
+
+pub fn present_pass(_id: &str, _line: &str) -> Option<bool> {
+    None
+}
+
+/// The processes above this one, nearest first.
+pub fn ancestors() -> Vec<crate::launch::Process> {
+    super::processes::above(std::process::id() as i32, &super::processes::list())
+}
+
+pub fn working_dir_of(process: nix::unistd::Pid) -> Option<PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    // SAFETY: the structure holds only integers.
+    let mut info: libc::proc_vnodepathinfo = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&info) as i32;
+    // SAFETY: the call writes at most `size` bytes to `info`.
+    let written = unsafe {
+        libc::proc_pidinfo(
+            process.as_raw(),
+            libc::PROC_PIDVNODEPATHINFO,
+            0,
+            (&raw mut info).cast(),
+            size,
+        )
+    };
+    let path = info
+        .pvi_cdir
+        .vip_path
+        .as_flattened()
+        .iter()
+        .map(|&byte| byte as u8)
+        .take_while(|&byte| byte != 0);
+    (written == size).then(|| std::ffi::OsStr::from_bytes(&path.collect::<Vec<_>>()).into())
+}

@@ -54,6 +54,14 @@ pub fn below(ancestor: i32, all: &[Row]) -> Vec<Process> {
     ours.into_iter().map(Row::process).collect()
 }
 
+/// Nearest first.
+#[cfg(target_os = "macos")]
+pub fn above(pid: i32, all: &[Row]) -> Vec<Process> {
+    let row = |pid| all.iter().find(|row| row.pid == pid);
+    let chain = std::iter::successors(row(pid), |below| row(below.parent));
+    chain.skip(1).take(64).map(Row::process).collect()
+}
+
 /// Orphans in the caller's process group. They are probably the command's, if they are new.
 pub fn orphans_in(group: i32, all: &[Row]) -> Vec<Process> {
     all.iter().filter(|row| row.parent == LAUNCHD && row.group == group).map(Row::process).collect()

@@ -32,6 +32,7 @@ pub struct Rule {
 pub enum Filter {
     Subpath(PathBuf),
     Literal(PathBuf),
+    Prefix(PathBuf),
     /// Never built from a user's path, which would need a second layer of escaping.
     Regex(&'static str),
     Folder,
@@ -75,6 +76,7 @@ fn allow(grant: &Grant, policy: &Policy) -> Option<Rule> {
             let not_itself = (grant.source == Source::Temp).then(|| not(literal(path)));
             (&[WRITE], [subpath(path)].into_iter().chain(not_itself).chain(exceptions).collect())
         }
+        Reach::Names => (&[WRITE], vec![Filter::Prefix(as_matched(path))]),
         Reach::File => (&[WRITE], vec![literal(path)]),
         Reach::Stream if policy.protections.iter().any(|found| is_within(path, &found.path)) => {
             return None;

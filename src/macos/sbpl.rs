@@ -76,6 +76,7 @@ impl Profile {
         match filter {
             Filter::Subpath(path) => format!("(subpath {})", self.parameter(path)),
             Filter::Literal(path) => format!("(literal {})", self.parameter(path)),
+            Filter::Prefix(path) => format!("(prefix {})", self.parameter(path)),
             Filter::Regex(pattern) => format!("(regex #\"{pattern}\")"),
             Filter::Folder => "(vnode-type DIRECTORY)".to_owned(),
             Filter::Not(inner) => format!("(require-not {})", self.filter(inner)),

@@ -84,3 +84,9 @@ pub enum Rule {
     /// Something outside that programs do without, such as a macOS service. Always noise.
     Optional,
 }
+
+impl Rule {
+    /// The targets of blocks that both back ends report.
+    pub const OWN_SANDBOX: &str = "a sandbox of its own";
+    pub const TERMINAL_INPUT: &str = "input into the terminal";
+}

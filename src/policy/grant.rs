@@ -23,6 +23,8 @@ pub enum Reach {
     Tree,
     /// One file, which can be changed in place but not replaced.
     File,
+    /// The entries beside `path` whose names start with its name.
+    Names,
     /// A device or an inherited file: it can be written, but its mode and owner stay.
     Stream,
     /// The folder of pseudo-terminals. The back end tells the command's own from the user's.
@@ -58,6 +60,14 @@ impl Grant {
                 is_below(path, &self.path)
             }
             Reach::Tree => is_within(path, &self.path),
+            Reach::Names => {
+                let rest = path
+                    .as_os_str()
+                    .as_encoded_bytes()
+                    .strip_prefix(self.path.as_os_str().as_encoded_bytes());
+                rest.is_some_and(|rest| !rest.contains(&b'/'))
+                    && !matches!(action, Action::Create | Action::Link)
+            }
             _ if action.changes_entry() => false,
             Reach::File => path == self.path,
             Reach::Stream => !alters_access && path == self.path,

@@ -46,8 +46,17 @@ impl Host {
         let (home, inherited, system_temp, program_folders) = Default::default();
         let mut host =
             Self { working_dir, home, inherited, system_temp, variables, program_folders };
-        host.home = host.path_variable("HOME").or_else(|| host.resolve(&accounts_home()?).ok());
+        host.home = host.path_variable("HOME").or_else(|| host.resolve(&account(5)?).ok());
         host
+    }
+
+    /// As `FENCED_ROOT` would, for this process alone.
+    pub fn pin_root(&mut self, root: PathBuf) {
+        self.variables.insert("FENCED_ROOT".into(), root.into());
+    }
+
+    pub fn login_shell() -> Option<PathBuf> {
+        account(6)
     }
 
     /// An empty variable counts as unset.
@@ -131,10 +140,10 @@ impl Host {
 }
 
 /// Read from the file, because a statically linked program cannot load name-service modules.
-fn accounts_home() -> Option<PathBuf> {
+fn account(field: usize) -> Option<PathBuf> {
     let user = nix::unistd::geteuid().to_string();
     let accounts = std::fs::read_to_string("/etc/passwd").ok()?;
     let mut entries = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
-    let home = Path::new(*entries.find(|fields| fields.get(2) == Some(&&*user))?.get(5)?);
-    home.is_absolute().then(|| home.to_owned())
+    let path = Path::new(*entries.find(|fields| fields.get(2) == Some(&&*user))?.get(field)?);
+    path.is_absolute().then(|| path.to_owned())
 }

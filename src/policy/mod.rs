@@ -8,9 +8,11 @@ mod explain;
 mod git;
 pub mod git_config;
 mod grant;
+mod guard;
 mod host;
 mod judge;
 mod layers;
+mod outputs;
 pub mod paths;
 mod profiles;
 mod protected;
@@ -35,8 +37,10 @@ use clap::ValueEnum;
 pub use explain::Explanation;
 pub use git::is_git_dir;
 pub use grant::{Grant, Reach, process_of};
+pub use guard::{Guard, GuardRule, Passes};
 pub use host::Host;
 pub use judge::Verdict;
+pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
 pub use profiles::Profile;
 pub use protection::{Kind, Protection, is_history};
 pub use root::{Project, fnv, key_of};
@@ -64,6 +68,9 @@ pub struct Policy {
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,
     pub undo: Undo,
+    pub guard: Guard,
+    /// One of an agent's commands, which may signal what its earlier ones left running.
+    pub is_shell: bool,
     /// Who forbids `--best-effort`.
     pub forbids_best_effort: Option<Source>,
     /// What the project's file asks for that needs approval, and the part that has none.
@@ -109,6 +116,10 @@ pub enum OnBlock {
 impl Policy {
     pub fn root(&self) -> &Path {
         &self.project.root
+    }
+
+    pub fn fences_an_agent(&self) -> bool {
+        self.grants.iter().any(|grant| matches!(grant.source, Source::State(_)))
     }
 
     pub fn show(&self, path: &Path) -> String {

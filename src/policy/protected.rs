@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::host::Traced;
 use super::layers::{self, Layers, Rank};
-use super::paths::is_within;
+use super::paths::{is_below, is_within};
 use super::settings::{PROJECT_FILE, Sourced, nearest};
 use super::trust::{Trust, Widening};
-use super::{Host, Kind, Profile, Project, Protection, Source};
+use super::{Grant, Host, Kind, Profile, Project, Protection, Source, profiles};
 use crate::error::Result;
 
 /// Files at the root that make something run later, outside the fence.
@@ -33,6 +33,7 @@ const GIT_HOOKS: &str = ".git/hooks";
 pub fn collect(
     layers: &Layers,
     profiles: &[Profile],
+    grants: &[Grant],
     project: &Project,
     host: &Host,
     trust: &mut Trust,
@@ -85,24 +86,34 @@ pub fn collect(
         }
     }
     for profile in profiles {
-        for (path, _) in profile
-            .tools
-            .iter()
-            .flat_map(|tool| &tool.protect)
-            .filter_map(|place| place.locate(host))
-        {
+        for path in profile.tools.iter().flat_map(|tool| tool.protected(host)) {
             add(path, Kind::Firm, &Source::Profile(profile.name.clone()), None);
+        }
+    }
+    // Most runs have no grant of the user's, and are spared the look.
+    let wide: Vec<_> =
+        grants.iter().filter(|grant| grant.source.is_users() || project.is_home(host)).collect();
+    if !wide.is_empty() {
+        for (path, source) in profiles::agents_settings(host)? {
+            if wide.iter().any(|grant| is_below(&path, &grant.path))
+                && !profiles.iter().any(|at| source == Source::Profile(at.name.clone()))
+            {
+                add(path, Kind::Firm, &source, None);
+            }
         }
     }
     // A binary under the root is the project's own build.
     let binary = std::env::current_exe()
         .ok()
         .filter(|binary| !is_within(binary, &project.root) || project.is_home(host));
-    for path in [host.config_folder(), host.state_folder(), binary]
-        .into_iter()
-        .flatten()
-        .chain(host.system_files())
-    {
+    let binaries = binary
+        .iter()
+        .flat_map(|own| ["fenced", "fenced-shell"].map(|name| own.with_file_name(name)));
+    let binaries = binaries.filter(|other| {
+        Some(other) != binary.as_ref() && grants.iter().any(|grant| grant.holds(other))
+    });
+    let own = [host.config_folder(), host.state_folder(), binary.clone()].into_iter().flatten();
+    for path in own.chain(binaries).chain(host.system_files()) {
         add(path, Kind::Firm, &Source::Own, None);
     }
     Ok(protections)

@@ -11,7 +11,7 @@ use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
 use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source, Sourced};
-use super::{Undo, devices, profiles, protected, temp};
+use super::{Guard, Leftovers, Undo, devices, profiles, protected, temp};
 use crate::error::{Context, Result};
 use crate::text;
 
@@ -41,11 +41,14 @@ impl Policy {
             Trust { approvals, admits_all: request.trust, asked: Vec::new(), pending: Vec::new() };
 
         let temp = layers.settle("temp", |settings| &settings.temp, &mut trust, &mut notes);
-        let leftovers =
+        let mut leftovers =
             layers.settle("leftovers", |settings| &settings.leftovers, &mut trust, &mut notes);
+        if request.is_shell && leftovers.source == Source::Default {
+            leftovers.value = Leftovers::Keep;
+        }
         let on_block =
             layers.settle("on_block", |settings| &settings.on_block, &mut trust, &mut notes);
-        let profiles = profiles::select(&layers, &host, &mut trust)?;
+        let profiles = profiles::select(&layers, command, &host, &mut trust, &mut notes)?;
 
         let mut writable = Writable::new(&project, &host);
         for layer in layers.granting() {
@@ -66,7 +69,8 @@ impl Policy {
         variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
         notes.extend(writable.notes);
 
-        let mut protections = protected::collect(&layers, &profiles, &project, &host, &mut trust)?;
+        let mut protections =
+            protected::collect(&layers, &profiles, &grants, &project, &host, &mut trust)?;
         // What no grant reaches is read-only already.
         protections.retain(|protection| {
             let touches = |grant: &Grant| {
@@ -85,6 +89,8 @@ impl Policy {
                 .0
                 .iter()
                 .find_map(|layer| Some(layer.settings.best_effort.as_ref()?.source.clone())),
+            guard: Guard::settle(&layers, &host)?,
+            is_shell: request.is_shell,
             asked: trust.asked,
             pending: trust.pending,
             host,

@@ -15,6 +15,8 @@ pub enum Source {
     Device,
     Inherited,
     Profile(String),
+    /// The state of the agent with this profile.
+    State(String),
     /// A policy file, and a line in it.
     File(PathBuf, usize),
     Allowed,
@@ -33,7 +35,9 @@ impl Source {
             Self::Temp => "temp",
             Self::Device => "device",
             Self::Inherited => "inherited descriptor",
-            Self::Profile(name) => return format!("profile {}", crate::text::inert(name)),
+            Self::Profile(name) | Self::State(name) => {
+                return format!("profile {}", crate::text::inert(name));
+            }
             Self::File(path, line) => return format!("{}:{line}", host.show(path)),
             Self::Allowed => "fenced allow",
             Self::Flag => "command line",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::host::Traced;
-use super::paths::is_below;
+use super::paths::{is_below, is_within};
 use super::writable::{Writable, too_wide};
 use super::{Grant, Host, Policy, Project, Reach, Source, TempMode, random_word};
 use crate::error::{Context, Error, Result};
@@ -113,6 +113,25 @@ fn grant(folder: PathBuf, root: &Path, host: &Host) -> Grant {
 }
 
 impl Policy {
+    /// Whether a resolved path goes when temp is emptied, apart from the project itself.
+    pub fn is_in_temp(&self, path: &Path) -> bool {
+        !is_within(path, self.project.top()) && Self::lies_in_temp(path, &self.host)
+    }
+
+    /// A home that lies in temp lasts as long as its user does.
+    pub fn lies_in_temp(path: &Path, host: &Host) -> bool {
+        let usual =
+            SHARED.iter().chain(&ALWAYS).filter_map(|folder| host.resolve(folder.as_ref()).ok());
+        let mut folders = usual.chain(host.path_variable("TMPDIR")).chain(host.system_temp.clone());
+        folders.any(|temp| {
+            let is_in_home = host
+                .home
+                .as_ref()
+                .is_some_and(|home| is_within(home, &temp) && is_within(path, home));
+            is_below(path, &temp) && !is_in_home
+        })
+    }
+
     /// To be called once no fenced process is left.
     pub fn remove_private_temp(&self) {
         let private = self.own_temp.iter().filter(|_| self.temp.value == TempMode::Private);

@@ -77,11 +77,12 @@ impl Undo {
     ) -> Result<Self> {
         let is_kept = |grant: &&Grant| {
             matches!(grant.reach, Reach::Tree | Reach::File)
-                && (matches!(grant.source, Source::Root | Source::Git) || grant.source.is_users())
+                && (matches!(grant.source, Source::Root | Source::Git | Source::State(_))
+                    || grant.source.is_users())
         };
         let places: Vec<_> = grants.iter().filter(is_kept).map(|at| at.path.clone()).collect();
         let tools = profiles.iter().flat_map(|profile| &profile.tools);
-        let mut skips: Skips = tools.flat_map(|tool| &tool.regenerated).map(Into::into).collect();
+        let mut skips: Skips = tools.flat_map(|tool| tool.skipped(host)).collect();
         let caches = grants
             .iter()
             .filter(|at| at.reach == Reach::Tree && !is_kept(at))

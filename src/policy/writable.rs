@@ -100,6 +100,20 @@ impl<'a> Writable<'a> {
                     self.add_cache(&path, reach, &source, is_needed && !host.is_fenced(), moved);
                 }
             }
+            for (path, moved) in tool.state.iter().filter_map(|place| place.locate(host)) {
+                let source = Source::State(profile.name.clone());
+                self.add_cache(&path, Reach::Tree, &source, !host.is_fenced(), moved);
+            }
+            for (start, _) in tool.names.iter().filter_map(|place| place.locate(host)) {
+                if let Some((Ok(folder), name)) =
+                    start.parent().map(|at| host.trace(at)).zip(start.file_name())
+                {
+                    self.add(
+                        Grant::new(folder.path.join(name), Reach::Names, source.clone()),
+                        folder.links,
+                    );
+                }
+            }
             for device in tool.devices.iter().flat_map(|place| place.matches(host)) {
                 if device
                     .symlink_metadata()

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::advice::{Advice, advise};
 use super::ledger::Group;
-use super::{Gap, Ledger, Run, Target, remedies};
+use super::{Block, Exit, Gap, Ledger, Run, Target, remedies};
 use crate::policy::paths::looks_like_file;
 use crate::policy::settings::PROJECT_FILE;
 use crate::policy::{Policy, Reach, Rule, Source};
@@ -31,6 +31,26 @@ pub fn render(run: &Run) -> Option<String> {
     Some(card)
 }
 
+/// The card for one block, at the moment that it happens.
+pub fn for_first_block(block: Block, policy: &Policy) -> Option<String> {
+    let (program, mut ledger) = (block.program.clone(), Ledger::default());
+    let command = &[program];
+    ledger.record(block, None, policy);
+    let card = render(&Run {
+        policy,
+        command,
+        title: command,
+        ledger: &ledger,
+        gaps: &[],
+        changes: &[],
+        records: &[],
+        exit: Exit::Code(0),
+        timed_out: false,
+        stopped: false,
+    })?;
+    Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
+}
+
 /// One line for a command that is still running after its first block.
 pub fn early_notice(ledger: &Ledger, policy: &Policy) -> Option<String> {
     let first = &ledger.groups.first()?.first;
@@ -45,7 +65,7 @@ fn headline(run: &Run) -> String {
     let actions = text::count(run.ledger.total, "action", "actions");
     let suffix = if run.ledger.inferred { " (inferred)" } else { "" };
     let lead = format!("fenced: blocked {actions} by ");
-    let words: Vec<_> = run.command.iter().take(16).map(text::quote).collect();
+    let words: Vec<_> = run.title.iter().take(16).map(text::quote).collect();
     let room = ROOM.saturating_sub(lead.len() + suffix.len() + 2);
     format!("{lead}`{}`{suffix}", text::shorten(&words.join(" "), room))
 }
@@ -118,6 +138,7 @@ fn writable(policy: &Policy) -> String {
     for grant in &policy.grants {
         match grant.source {
             Source::Profile(_) => caches += u64::from(grant.reach == Reach::Tree),
+            Source::State(_) => others += 1,
             _ => others += u64::from(grant.source.is_users()),
         }
     }

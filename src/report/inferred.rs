@@ -65,7 +65,7 @@ fn infer(line: &str, policy: &Policy) -> Option<Block> {
         return None;
     }
     if cfg!(any(target_os = "macos", test)) && lower.contains("sandbox_apply:") {
-        let target = Target::Other("a sandbox of its own".to_owned());
+        let target = Target::Other(Rule::OWN_SANDBOX.to_owned());
         return Some(Block {
             action: Action::Sandbox,
             target,

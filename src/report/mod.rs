@@ -65,6 +65,8 @@ pub enum Exit {
 pub struct Run<'a> {
     pub policy: &'a Policy,
     pub command: &'a [OsString],
+    /// The command as a person would know it.
+    pub title: &'a [OsString],
     pub ledger: &'a Ledger,
     pub gaps: &'a [Gap],
     pub changes: &'a [audit::Change],

@@ -37,13 +37,13 @@ pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
     };
     let mut tools = policy.profiles.iter().flat_map(|profile| &profile.tools);
     match block.action {
-        _ if block.rule != Rule::Outside => block.rule == Rule::Optional,
         _ if tools.any(|tool| {
             tool.shrugs_off(program, path, block.action == Action::Mkdir, &policy.host)
         }) =>
         {
             true
         }
+        _ if block.rule != Rule::Outside => block.rule == Rule::Optional,
         Action::Write | Action::Mkdir | Action::Create => {
             is_bytecode(path)
                 || path.starts_with("/proc") && OWN_SETTINGS.iter().any(|s| s.as_bytes() == name)

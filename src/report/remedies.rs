@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Block, Run};
-use crate::policy::Rule;
+use crate::policy::{Action, Rule};
 
 /// Part of a program's name, and how to switch its own sandbox off.
 const OFF_SWITCHES: [(&str, &str); 10] = [
@@ -49,6 +49,11 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
                 off_switch(block, run)
             ));
         }
+        _ if cfg!(target_os = "macos") && run.policy.is_shell && block.action == Action::Signal => {
+            "On macOS each command has a sandbox of its own, and cannot signal an earlier one's \
+             processes. Run a server as the agent's own background task, and stop it with the \
+             agent's tool for that."
+        }
         _ if block.program == "git"
             && block
                 .target
@@ -64,10 +69,8 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
 
 /// The log often names only `sandbox-exec`, so the command line is searched too.
 fn off_switch(block: &Block, run: &Run) -> &'static str {
-    let mut names = [&block.program]
-        .into_iter()
-        .chain(run.command)
-        .map(|word| word.to_string_lossy().to_lowercase());
+    let words = [&block.program].into_iter().chain(run.command);
+    let mut names = words.map(|word| word.to_string_lossy().to_lowercase());
     let known = names.find_map(|name| OFF_SWITCHES.iter().find(|(tool, _)| name.contains(tool)));
     known.map_or(
         "see its manual (SwiftPM: --disable-sandbox; Chromium: --no-sandbox)",

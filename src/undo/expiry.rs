@@ -75,8 +75,7 @@ pub fn on_shelf(
     let mut needs_mirror = false;
     for (rank, record) in records.iter().rev().enumerate() {
         let bytes = record.summary.as_ref().map_or(0, |summary| summary.bytes);
-        if record.summary.as_ref().is_some_and(|summary| summary.loss.is_some()) && pinned < PINNED
-        {
+        if record.was_announced() && pinned < PINNED {
             pinned += 1;
             continue;
         }

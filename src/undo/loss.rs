@@ -6,60 +6,14 @@ use std::path::{Path, PathBuf};
 
 use super::ignored::Ignored;
 use super::store::{Change, Content, Head, Kind, Repository, Stamp, Vault};
-use crate::policy::is_history;
+use crate::policy::{is_history, is_output_file, is_output_folder};
 use crate::text;
 
 const MANY: usize = 20;
 const MOST_NAMED: usize = 3;
 
-/// These are kept like any other file. Builds remove them all the time, so it is no news.
-const OUTPUT_FOLDERS: [&str; 17] = [
-    ".build",
-    ".cache",
-    ".eggs",
-    ".output",
-    ".tmp",
-    "_build",
-    "bin",
-    "build",
-    "coverage",
-    "dist",
-    "htmlcov",
-    "obj",
-    "out",
-    "target",
-    "temp",
-    "test-results",
-    "tmp",
-];
-const OUTPUT_ENDINGS: [&str; 26] = [
-    ".DS_Store",
-    ".a",
-    ".class",
-    ".coverage",
-    ".d",
-    ".dylib",
-    ".eslintcache",
-    ".gcda",
-    ".gcno",
-    ".lo",
-    ".lock",
-    ".log",
-    ".map",
-    ".o",
-    ".pid",
-    ".profraw",
-    ".pyc",
-    ".so",
-    ".swp",
-    ".tmp",
-    ".tsbuildinfo",
-    ".whl",
-    "-journal",
-    "-shm",
-    "-wal",
-    "~",
-];
+/// An agent tidies its own state, so only these make a loss there.
+const TOOLS_THAT_WIPE: [&str; 3] = ["find", "rm", "rsync"];
 /// ELF, and Mach-O in its two forms.
 const PROGRAM_STARTS: [&[u8]; 3] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"];
 
@@ -95,6 +49,7 @@ pub fn describe(
             || change.intent.content == Content::InTemp
             || arrived.contains(&identity(&before))
             || is_by_git
+            || head.is_state(path) && !TOOLS_THAT_WIPE.contains(&program)
         {
             continue;
         }
@@ -145,9 +100,8 @@ fn is_output(change: &Change, head: &Head, vault: &Vault) -> bool {
     let place = head.places.iter().find(|place| path.starts_with(place));
     let relative = place.and_then(|place| path.strip_prefix(place).ok()).unwrap_or(path);
     let mut folders = relative.parent().into_iter().flatten().map(|name| name.to_string_lossy());
-    let name = path.as_os_str().as_encoded_bytes();
-    folders.any(|name| OUTPUT_FOLDERS.contains(&&*name) || name.ends_with(".egg-info"))
-        || OUTPUT_ENDINGS.iter().any(|ending| name.ends_with(ending.as_bytes()))
+    folders.any(|name| is_output_folder(&name))
+        || is_output_file(path)
         || change.intent.before.is_some_and(|at| at.kind == Kind::File && at.mode & 0o100 != 0)
             && is_compiled(&change.intent.content, vault)
 }

@@ -16,5 +16,5 @@ pub use record::snapshot::{self, Snapshots};
 pub use record::{Deed, Effect, Live};
 pub use seal::{Opened, adopt};
 pub use session::{Ending, Method, Session, not_kept};
-pub use store::{Change, Content, Head, Kind, Origin, Record, Store, Time};
+pub use store::{Change, Content, Head, Kind, Origin, Record, Store, Time, make_folder};
 pub use tree::Tree;

@@ -92,6 +92,13 @@ impl Opened {
         (Self { record, summary, changes, vault }, unneeded)
     }
 
+    /// Rewinding an agent's state would also rewind its conversation and its login.
+    pub fn is_undone_by_default(&self, change: &Change) -> bool {
+        change.intent.content != Content::InTemp
+            && (!self.record.head.is_state(&change.intent.path)
+                || change.is_deleted() && self.summary.loss.is_some())
+    }
+
     /// The journal goes last, so the record is whole at every moment.
     pub fn write(&mut self) -> io::Result<()> {
         let folder = &self.record.folder;

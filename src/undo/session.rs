@@ -8,7 +8,7 @@ use super::record::snapshot::{self, Snapshots, Taken};
 use super::store::{self, Head, Origin, Record, SUMMARY, Store, Time, VERSION};
 use super::{Live, Opened, Tree, loss};
 use crate::error::describe;
-use crate::policy::Policy;
+use crate::policy::{Grant, Policy, Source};
 use crate::text;
 
 /// Long scripts are not worth a record's room.
@@ -40,6 +40,7 @@ pub struct Ending {
 impl Head {
     pub fn new(policy: &Policy, origin: Origin, command: &[OsString]) -> Self {
         let word = |word: &OsString| text::shorten(&word.to_string_lossy(), LONGEST_WORD);
+        let is_state = |grant: &&Grant| matches!(grant.source, Source::State(_));
         let git = policy.project.git().map(|git| &git.common);
         let users_list =
             policy.host.xdg("XDG_CONFIG_HOME", ".config").map(|at| at.join("git/ignore"));
@@ -48,6 +49,7 @@ impl Head {
             root: policy.root().to_owned(),
             places: policy.undo.places.clone(),
             skips: policy.undo.skips.clone(),
+            state: policy.grants.iter().filter(is_state).map(|grant| grant.path.clone()).collect(),
             top: policy.project.top().to_owned(),
             ignore_lists: users_list
                 .into_iter()

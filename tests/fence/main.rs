@@ -3,6 +3,7 @@
 // Some helpers serve only the Linux tests.
 #![cfg_attr(target_os = "macos", allow(dead_code, unused_imports))]
 
+mod agents;
 mod agreement;
 mod caches;
 mod card;

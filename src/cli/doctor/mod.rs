@@ -1,16 +1,19 @@
 //! `fenced doctor`: shows what holds on this machine by trying it.
 
 mod acts;
+mod surroundings;
 mod trial;
 
 use std::ffi::OsString;
 use std::fmt::Write;
 
 use acts::PROMISES;
+use surroundings::Surroundings;
 use trial::{Finding, Scratch, Status};
 
 use crate::error::{FAILED, Result};
 use crate::launch::Strictness;
+use crate::policy::{Host, Policy, Request};
 use crate::text;
 
 /// The exit statuses of one attempt.
@@ -18,7 +21,7 @@ const GOT_THROUGH: i32 = 0;
 const REFUSED: i32 = 3;
 const BROKEN: &str = "FAILS";
 
-pub fn run(strictness: Strictness, json: bool) -> Result<i32> {
+pub fn run(request: Request, strictness: Strictness, json: bool) -> Result<i32> {
     let scratch = Scratch::new()?;
     let findings = PROMISES.iter().map(|promise| scratch.try_promise(promise, strictness));
     let findings = findings.collect::<Result<Vec<_>>>()?;
@@ -32,15 +35,24 @@ pub fn run(strictness: Strictness, json: bool) -> Result<i32> {
     // A run that claims to see blocks and reports none of these has a broken card.
     let ok = findings.iter().all(is_sound) && evidence(&findings) != BROKEN;
     let system = system();
+    let empty = scratch.empty_project()?;
+    let host = || Host::current(Vec::new(), crate::native::temp_folders());
+    // The user's own wiring can be tried from anywhere, home included.
+    let policy = Policy::resolve(&request, &[], host()?).or_else(|_| {
+        Policy::resolve(&Request { root: Some(empty.clone()), ..request }, &[], host()?)
+    });
+    let around = policy.map(|policy| Surroundings::examine(&policy, &empty)).unwrap_or_default();
+    let all_ok = ok && around.is_sound();
     super::print(&if json {
-        format!(
-            "{}\n",
-            serde_json::json!({"version": 1, "ok": ok, "system": system, "promises": findings})
-        )
+        let mut object = serde_json::json!(around);
+        (object["version"], object["ok"], object["system"]) =
+            (1.into(), all_ok.into(), system.into());
+        object["promises"] = serde_json::json!(findings);
+        format!("{object}\n")
     } else {
-        table(&system, &findings, ok)
+        table(&system, &findings, ok) + &around.describe()
     })?;
-    Ok(i32::from(!ok))
+    Ok(i32::from(!all_ok))
 }
 
 /// Performs the act of the named promise on the given victim.

@@ -70,6 +70,11 @@ impl Scratch {
         Ok(Self { top, fenced, bystander })
     }
 
+    pub fn empty_project(&self) -> Result<PathBuf> {
+        let project = self.top.join("empty");
+        fs::create_dir(&project).context("cannot set up the scratch folder").map(|()| project)
+    }
+
     pub fn try_promise(&self, promise: &Promise, strictness: Strictness) -> Result<Finding> {
         let control = self.attempt(promise, None)?;
         let fenced = self.attempt(promise, Some(strictness))?;
@@ -118,6 +123,7 @@ impl Scratch {
             // With private temp the scratch folder is outside for the kernel too.
             command.args([
                 "--quiet",
+                "--no-undo",
                 "--temp",
                 "private",
                 "--root",

@@ -1,9 +1,15 @@
 //! Forking, waiting and exiting. Signals are plain numbers, since real-time ones have no name.
 
 use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{ForkResult, Pid};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::report::Exit;
 
@@ -48,6 +54,30 @@ pub fn spawn(child: impl Fn() -> i32) -> nix::Result<Pid> {
         Forked::Parent(pid) => Ok(pid),
         Forked::Child => exit(child()),
     }
+}
+
+/// The result of `work`, unless it crashes or takes too long. Only for a process with one thread.
+pub fn contained<T: Serialize + DeserializeOwned>(
+    patience: Duration,
+    work: impl FnOnce() -> T,
+) -> Option<T> {
+    let (mut reader, writer) = std::io::pipe().ok()?;
+    let Forked::Parent(child) = fork().ok()? else {
+        // A crash here is no news, and no reason for a core file.
+        super::descriptors::release_stderr();
+        let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+        let _ = setrlimit(Resource::RLIMIT_CPU, patience.as_secs() + 1, patience.as_secs() + 1);
+        let _ = (&writer).write_all(&serde_json::to_vec(&work()).unwrap_or_default());
+        exit(0)
+    };
+    drop(writer);
+    let mut bytes = Vec::new();
+    if super::descriptors::wait_readable([reader.as_fd()], Some(patience)) == [true] {
+        let _ = reader.read_to_end(&mut bytes);
+    }
+    super::signals::send(child, libc::SIGKILL);
+    wait_for(child);
+    serde_json::from_slice(&bytes).ok()
 }
 
 /// Only for the child in `spawn`, and for a process with one thread.

@@ -128,6 +128,12 @@ impl Caller {
         self.status().is_some_and(|status| status.words("NSpid").count() > 1)
     }
 
+    /// Whether it has made a user namespace, as a program's own sandbox does.
+    pub fn has_own_users(&self) -> bool {
+        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/user")).ok();
+        namespace(&self.thread.to_string()).is_some_and(|its| Some(its) != namespace("self"))
+    }
+
     /// Runs `check` with the caller's file permissions, which differ if it has given up root.
     pub fn as_user<T>(&self, check: impl FnOnce(u32) -> T) -> T {
         let user = self.user();

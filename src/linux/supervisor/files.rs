@@ -68,7 +68,9 @@ impl Supervisor {
                 &touches,
                 caller,
             ),
-            None => self.proceed_after_keeping(touches, caller),
+            None => self
+                .act_on_names(call, &touches, caller)
+                .unwrap_or_else(|| self.proceed_after_keeping(touches, caller)),
         }
     }
 
@@ -204,10 +206,9 @@ fn unfenced_outcome(touches: &[Touch], user: u32, policy: &Policy) -> Result<(),
 
 impl Aliases {
     fn of(policy: &Policy) -> Self {
-        let grants = policy
-            .grants
-            .iter()
-            .filter(|grant| !matches!(grant.reach, Reach::Terminals | Reach::Processes));
+        let grants = policy.grants.iter().filter(|grant| {
+            !matches!(grant.reach, Reach::Terminals | Reach::Processes | Reach::Names)
+        });
         Self(
             grants.filter_map(|grant| Some((identity(&grant.path)?, grant.path.clone()))).collect(),
         )

@@ -4,6 +4,7 @@ use nix::errno::Errno;
 
 use super::caller::Caller;
 use super::{Answer, Supervisor};
+use crate::linux::calls::MOUNT;
 use crate::policy::{Action, Rule};
 use crate::report::Target;
 
@@ -12,8 +13,11 @@ const READING_MODES: [i32; 2] = [0, 0xa001];
 
 impl Supervisor {
     pub(super) fn refuse_machine(&self, what: &str, caller: &Caller) -> Answer {
-        // Anybody else would have been refused anyway.
-        if caller.user() == 0 {
+        if what == MOUNT && caller.has_own_users() {
+            let target = Target::Other(Rule::OWN_SANDBOX.to_owned());
+            self.record(caller, Action::Sandbox, target, Rule::Nesting);
+        } else if caller.user() == 0 {
+            // Anybody else would have been refused anyway.
             self.record(caller, Action::System, Target::Other(what.to_owned()), Rule::System);
         }
         Answer::Fail(Errno::EPERM)
@@ -33,7 +37,7 @@ impl Supervisor {
         self.record(
             caller,
             Action::Type,
-            Target::Other("input into the terminal".to_owned()),
+            Target::Other(Rule::TERMINAL_INPUT.to_owned()),
             Rule::Terminal,
         );
         Answer::Fail(Errno::EPERM)

@@ -1,4 +1,4 @@
-//! Answers the filter's notifications. It never opens or changes a file for the command.
+//! Answers the filter's notifications. Only `names` ever acts for the command.
 
 mod caller;
 mod decode;
@@ -7,8 +7,10 @@ mod git;
 mod keeping;
 mod locate;
 mod machine;
+mod names;
 mod processes;
 mod questions;
+mod telling;
 mod terminals;
 
 use std::cell::{Cell, OnceCell};
@@ -20,6 +22,7 @@ pub use caller::may_read_children;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
+pub use processes::keepers_name;
 
 use super::calls::{self, Call, FileCall, Links, Place, request};
 use super::landlock::Powers;
@@ -28,7 +31,7 @@ use super::proc;
 use crate::error::{Context, Result};
 use crate::launch::Evidence;
 use crate::launch::os::signals;
-use crate::policy::{Action, Rule};
+use crate::policy::{Action, Reach, Rule};
 use crate::report::{Block, Target};
 
 struct Supervisor {
@@ -39,6 +42,9 @@ struct Supervisor {
     evidence: Arc<Evidence>,
     /// Until some process calls `chroot`, `/` means the same to all of them.
     seen_chroot: Cell<bool>,
+    has_names: bool,
+    /// The agent's tool that last got a card.
+    told: Cell<i32>,
     aliases: OnceCell<files::Aliases>,
     last_program: keeping::LastProgram,
 }
@@ -48,7 +54,7 @@ enum Answer {
     Proceed,
     Fail(Errno),
     Return(i64),
-    /// Another thread answers.
+    /// It has been answered, or another thread will.
     Later,
     /// Succeeds, by sending this signal to these processes only.
     Deliver(i32, Vec<i32>),
@@ -62,9 +68,19 @@ pub fn start(
 ) -> Result<()> {
     let listener = Arc::new(Listener(listener));
     listener.prefer_same_cpu();
-    let (seen_chroot, aliases, last_program) = Default::default();
-    let supervisor =
-        Supervisor { listener, holds_calls, powers, evidence, seen_chroot, aliases, last_program };
+    let (seen_chroot, told, aliases, last_program) = Default::default();
+    let has_names = evidence.policy.grants.iter().any(|grant| grant.reach == Reach::Names);
+    let supervisor = Supervisor {
+        listener,
+        holds_calls,
+        powers,
+        evidence,
+        seen_chroot,
+        has_names,
+        told,
+        aliases,
+        last_program,
+    };
     let thread = std::thread::Builder::new().spawn(move || supervisor.serve());
     thread.map(drop).context("cannot start the supervisor")
 }
@@ -146,8 +162,12 @@ impl Supervisor {
     fn record(&self, caller: &Caller, action: Action, target: Target, rule: Rule) {
         let pid = caller.process();
         let program = proc::program(pid);
-        if self.listener.is_waiting(caller.id) {
-            self.evidence.record(Block { action, target, rule, program }, Some(pid));
+        let block = Block { action, target, rule, program };
+        if self.listener.is_waiting(caller.id)
+            && self.evidence.record(block.clone(), Some(pid))
+            && self.evidence.policy.fences_an_agent()
+        {
+            self.tell_tool(block, pid);
         }
     }
 

@@ -6,7 +6,7 @@ use super::caller::{Caller, Unresolved};
 use super::{Answer, Supervisor};
 use crate::linux::calls::ProcessCall;
 use crate::linux::proc::{self, Fields, Stat};
-use crate::policy::{Action, Rule};
+use crate::policy::{Action, Policy, Rule, key_of};
 use crate::report::{Target, signal_name};
 use crate::text;
 
@@ -92,7 +92,7 @@ impl Supervisor {
                 ("every process of a user".to_owned(), None)
             }
             Aim::Everyone => ("every process (pid -1)".to_owned(), None),
-            Aim::Process(pid) => match proc::is_descendant(pid) {
+            Aim::Process(pid) => match self.is_inside(pid) {
                 Some(true) => return Answer::Proceed,
                 // /proc may be hiding another user's process, so the kernel is asked.
                 None => return Answer::Fail(exists(pid)),
@@ -101,7 +101,7 @@ impl Supervisor {
                 }
             },
             Aim::Group(group) => {
-                let (inside, outside) = members(group);
+                let (inside, outside) = self.members(group);
                 match (deed, inside.is_empty(), outside.first()) {
                     (_, true, None) => return Answer::Fail(exists(-group)),
                     // Group 0 is one that reaches beyond this PID namespace.
@@ -123,6 +123,25 @@ impl Supervisor {
             self.record(caller, action, Target::Other(words), Rule::Outside);
         }
         Answer::Fail(Errno::EPERM)
+    }
+
+    /// `None` if there is no such process.
+    fn is_inside(&self, pid: i32) -> Option<bool> {
+        let policy = &self.evidence.policy;
+        proc::is_below(pid, |above| policy.is_shell && above.name == *keepers_name(policy))
+    }
+
+    /// The pids in a group: those inside the fence, and the rest.
+    fn members(&self, group: i32) -> (Vec<i32>, Vec<i32>) {
+        let (mut inside, mut outside) = (Vec::new(), Vec::new());
+        for process in Stat::all().into_iter().filter(|process| process.group == group) {
+            match self.is_inside(process.pid) {
+                Some(true) => inside.push(process.pid),
+                Some(false) => outside.push(process.pid),
+                None => {}
+            }
+        }
+        (inside, outside)
     }
 
     fn judge_unresolved(&self, why: &Unresolved, caller: &Caller) -> Answer {
@@ -187,18 +206,9 @@ fn behind_pidfd(caller: &Caller) -> Option<Aim> {
     })
 }
 
-/// The pids in a group: those inside the fence, and the rest.
-fn members(group: i32) -> (Vec<i32>, Vec<i32>) {
-    let in_group = Stat::all().into_iter().filter(|process| process.group == group);
-    let (mut inside, mut outside) = (Vec::new(), Vec::new());
-    for process in in_group {
-        match proc::is_descendant(process.pid) {
-            Some(true) => inside.push(process.pid),
-            Some(false) => outside.push(process.pid),
-            None => {}
-        }
-    }
-    (inside, outside)
+/// What the keepers of one root's `fenced-shell` call themselves, and so know each other by.
+pub fn keepers_name(policy: &Policy) -> String {
+    format!("fenced:{}", &key_of(policy.root())[8..])
 }
 
 fn deliver(signal: i32, mut members: Vec<i32>, caller: &Caller) -> Answer {

@@ -1,10 +1,11 @@
-//! Answers a fenced that runs inside: about the policy really in force, and for a new record.
+//! Answers a fenced that runs inside: about the policy in force, a new record, or a pass.
 
 use nix::errno::Errno;
 
 use super::caller::Caller;
 use super::{Answer, Supervisor};
 use crate::linux::calls::Question;
+use crate::policy::Passes;
 
 impl Supervisor {
     pub(super) fn answer_question(&self, caller: &Caller) -> Answer {
@@ -15,6 +16,12 @@ impl Supervisor {
             let (listener, id) = (self.listener.clone(), caller.id);
             live.cut_later(label, move || listener.settle(id, Ok(0)));
             return Answer::Later;
+        } else if caller.int(4) == Question::Pass as i32 {
+            let (text, passes) = (path.to_string_lossy(), Passes::of(&self.evidence.policy.host));
+            let had_one =
+                text.split_once(' ').zip(passes).map(|((id, line), at)| at.present(id, line));
+            return had_one
+                .map_or(Answer::Fail(Errno::ENOSYS), |had_one| Answer::Return(had_one.into()));
         } else if path.as_os_str().is_empty() {
             return Answer::Return(1);
         }

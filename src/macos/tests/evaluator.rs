@@ -82,6 +82,10 @@ impl Sandbox {
         match (word(&parts[0]), &parts[1..]) {
             ("literal", [name]) => path == self.path(name),
             ("subpath", [name]) => path.starts_with(self.path(name)),
+            ("prefix", [name]) => path
+                .as_os_str()
+                .as_encoded_bytes()
+                .starts_with(self.path(name).as_os_str().as_encoded_bytes()),
             ("regex", [pattern]) => regex_matches(word(pattern), &path.to_string_lossy()),
             ("require-not", [filter]) => !inner(filter),
             ("require-all", all @ [_, _, ..]) => {
@@ -200,7 +204,7 @@ fn the_three_rules_of_precedence_hold() {
 fn unknown_forms_fail() {
     for form in [
         "(allow file-link*)",
-        "(allow signal (prefix \"/\"))",
+        "(allow signal (suffix \"/\"))",
         "(import \"x\")",
         "(allow signal (regex #\"x\"))",
         "(allow signal",

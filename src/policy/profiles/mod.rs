@@ -17,7 +17,8 @@ use super::trust::{Trust, Widening};
 use super::{Host, Source};
 use crate::error::{Error, Result};
 
-const BUILT_IN: &str = include_str!(concat!(env!("OUT_DIR"), "/profiles.json"));
+/// Each one's name, whether it is a default, and its JSON.
+const BUILT_IN: &[(&str, (bool, &str))] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
 /// Paths to choose from, separated by ` | `. The first whose variables are all set counts.
 #[derive(Deserialize)]
@@ -26,8 +27,14 @@ pub struct Place(String);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Definition {
-    opt_in: bool,
+    #[serde(rename = "opt_in")]
+    _opt_in: bool,
     needs_approval: bool,
+    /// It is chosen by a command of its name, and needs approval in a project's file.
+    agent: bool,
+    /// Said before that command starts, unless it has one of these words.
+    note: Option<String>,
+    note_unless: Vec<String>,
     /// Short for one tool with these caches.
     writable: Vec<Place>,
     tool: Vec<Tool>,
@@ -42,11 +49,17 @@ pub struct Tool {
     caches: Vec<Place>,
     linux: Vec<Place>,
     macos: Vec<Place>,
+    /// Folders that are not a cache, so undo keeps them.
+    pub state: Vec<Place>,
+    protect_in_state: Vec<PathBuf>,
+    regenerated_in_state: Vec<PathBuf>,
+    /// The entries of a folder whose names start like this.
+    pub names: Vec<Place>,
     pub files: Vec<Place>,
     pub devices: Vec<Place>,
-    pub protect: Vec<Place>,
+    protect: Vec<Place>,
     /// Names in a project that undo leaves out.
-    pub regenerated: Vec<String>,
+    regenerated: Vec<String>,
     noise: Vec<Place>,
     noise_from: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -58,40 +71,74 @@ pub struct Profile {
     pub tools: Vec<Tool>,
 }
 
-/// The default profiles, and those that the layers name.
-pub fn select(layers: &Layers, host: &Host, trust: &mut Trust) -> Result<Vec<Profile>> {
-    let mut built_in: BTreeMap<String, Definition> = serde_json::from_str(BUILT_IN)
-        .map_err(|error| Error::new(format!("a built-in profile is broken: {error}")))?;
-    let names: Vec<String> = built_in.keys().cloned().collect();
+/// The default profiles, those that the layers name, and the agent's that `command` starts.
+pub fn select(
+    layers: &Layers,
+    command: &[OsString],
+    host: &Host,
+    trust: &mut Trust,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Profile>> {
     let mut profiles: Vec<Profile> = Vec::new();
+    let is_new =
+        |name: &str, profiles: &[Profile]| profiles.iter().all(|profile| profile.name != name);
     for layer in layers.granting() {
-        for entry in &layer.settings.profiles {
+        for entry in layer.settings.profiles.iter() {
             let name = &entry.value;
-            if profiles.iter().any(|profile| profile.name == *name) {
+            if !is_new(name, &profiles) {
                 continue;
             }
-            let own = if built_in.contains_key(name) {
-                None
-            } else {
-                Some(users_own(entry, &names, host)?)
+            let (definition, widens) = match built_in(name)? {
+                Some(known) if known.needs_approval || known.agent => (known, true),
+                Some(known) => (known, false),
+                None => (users_own(entry, host)?, true),
             };
-            let widens = built_in.get(name).is_none_or(|definition| definition.needs_approval);
-            if layer.rank == Rank::Project
-                && widens
-                && !trust.admits(Widening::Profile(name.clone()))
+            if layer.rank != Rank::Project
+                || !widens
+                || trust.admits(Widening::Profile(name.clone()))
             {
-                continue;
+                profiles.push(definition.named(name.clone(), entry.source.clone()));
             }
-            let definition = own.or_else(|| built_in.remove(name)).unwrap_or_default();
-            profiles.push(definition.named(name.clone(), entry.source.clone()));
         }
     }
-    let defaults = built_in.into_iter().filter(|(_, definition)| !definition.opt_in);
-    profiles.extend(defaults.map(|(name, definition)| definition.named(name, Source::Default)));
+    let program = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    if let Some(name) = program.filter(|name| is_new(name, &profiles))
+        && let Some(mut agent) = built_in(name)?.filter(|definition| definition.agent)
+    {
+        let has_word =
+            |word: &String| command.iter().any(|given| given.to_string_lossy().contains(word));
+        notes.extend(agent.note.take().filter(|_| !agent.note_unless.iter().any(has_word)));
+        profiles.push(agent.named(name.to_owned(), Source::Flag));
+    }
+    for (name, (is_default, _)) in BUILT_IN {
+        if *is_default && is_new(name, &profiles) {
+            profiles.extend(
+                built_in(name)?.map(|default| default.named((*name).to_owned(), Source::Default)),
+            );
+        }
+    }
     Ok(profiles)
 }
 
-fn users_own(entry: &Sourced<String>, built_in: &[String], host: &Host) -> Result<Definition> {
+/// Every agent's settings and hooks, for a grant that happens to cover them.
+pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
+    let mut paths = Vec::new();
+    for (name, _) in BUILT_IN.iter().filter(|(_, (is_default, _))| !is_default) {
+        let tools =
+            built_in(name)?.filter(|found| found.agent).into_iter().flat_map(|agent| agent.tool);
+        let protected = tools.flat_map(|tool| tool.protected(host));
+        paths.extend(protected.map(|path| (path, Source::Profile((*name).to_owned()))));
+    }
+    Ok(paths)
+}
+
+fn built_in(name: &str) -> Result<Option<Definition>> {
+    let json = BUILT_IN.iter().find(|(known, _)| *known == name);
+    let parsed = json.map(|(_, (_, json))| serde_json::from_str(json)).transpose();
+    parsed.map_err(|error| Error::new(format!("the built-in profile {name} is broken: {error}")))
+}
+
+fn users_own(entry: &Sourced<String>, host: &Host) -> Result<Definition> {
     let folder = host.config_folder().map(|folder| folder.join("profiles"));
     let files = folder.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
     let own: BTreeMap<String, PathBuf> = files
@@ -100,7 +147,8 @@ fn users_own(entry: &Sourced<String>, built_in: &[String], host: &Host) -> Resul
         })
         .collect();
     let Some(path) = own.get(&entry.value) else {
-        let known: Vec<_> = built_in.iter().chain(own.keys()).collect();
+        let known: Vec<_> =
+            BUILT_IN.iter().map(|(name, _)| *name).chain(own.keys().map(|name| &**name)).collect();
         let unknown = format!("unknown profile `{}`", crate::text::shorten(&entry.value, 60));
         return Err(entry.error(&unknown, host).hint(nearest(&entry.value, &known)));
     };
@@ -136,6 +184,25 @@ impl Profile {
 impl Tool {
     pub fn caches(&self) -> impl Iterator<Item = &Place> {
         if cfg!(target_os = "macos") { &self.macos } else { &self.linux }.iter().chain(&self.caches)
+    }
+
+    pub fn protected(&self, host: &Host) -> Vec<PathBuf> {
+        let listed = self.protect.iter().filter_map(|place| Some(place.locate(host)?.0));
+        listed.chain(self.in_state(&self.protect_in_state, host)).collect()
+    }
+
+    /// Names anywhere in a project, and paths in its state.
+    pub fn skipped(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
+        self.regenerated
+            .iter()
+            .map(Into::into)
+            .chain(self.in_state(&self.regenerated_in_state, host))
+    }
+
+    fn in_state(&self, names: &[PathBuf], host: &Host) -> impl Iterator<Item = PathBuf> {
+        let folders =
+            self.state.iter().filter_map(|place| host.resolve(&place.locate(host)?.0).ok());
+        folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
     }
 
     /// Whether the tool expects to be refused this, and carries on.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub use parse::{nearest, parse};
 
-use super::{Leftovers, OnBlock, Source, TempMode};
+use super::{GuardRule, Leftovers, OnBlock, Source, TempMode};
 
 pub const PROJECT_FILE: &str = "fenced.toml";
 
@@ -25,6 +25,13 @@ pub struct Settings {
     pub on_block: Option<Sourced<OnBlock>>,
     pub best_effort: Option<Sourced<bool>>,
     pub undo: UndoSettings,
+    pub guard: GuardSettings,
+}
+
+#[derive(Default)]
+pub struct GuardSettings {
+    pub off: Vec<Sourced<GuardRule>>,
+    pub messages: Vec<Sourced<String>>,
 }
 
 #[derive(Default)]
@@ -78,6 +85,9 @@ pub struct Request {
     /// Keep nothing for `fenced undo`
     #[arg(long, global = true)]
     pub no_undo: bool,
+    /// Whether `fenced-shell` is asking.
+    #[arg(skip)]
+    pub is_shell: bool,
 }
 
 impl Request {
@@ -94,6 +104,7 @@ impl Request {
             leftovers: self.leftovers.as_ref().map(flag),
             on_block: self.on_block.as_ref().map(flag),
             best_effort: None,
+            guard: GuardSettings::default(),
             undo: UndoSettings {
                 enabled: self.no_undo.then(|| flag(&false)),
                 ..UndoSettings::default()

@@ -8,12 +8,12 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::amounts::{duration, size};
-use super::{Settings, Sourced, UndoSettings};
+use super::{GuardSettings, Settings, Sourced, UndoSettings};
 use crate::error::{Error, Result};
 use crate::policy::{Source, name_of};
 use crate::text;
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "profiles",
     "writable",
     "protect",
@@ -23,6 +23,7 @@ const KEYS: [&str; 9] = [
     "on_block",
     "best_effort",
     "undo",
+    "guard",
 ];
 const UNDO_KEYS: [&str; 5] = ["enabled", "skip", "max_file_size", "max_size", "max_age"];
 /// Keys that a later version may give a meaning. Accepting them now would drop a rule.
@@ -59,6 +60,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
             "leftovers" => settings.leftovers = Some(file.choice(name, value)?),
             "on_block" => settings.on_block = Some(file.choice(name, value)?),
             "best_effort" => settings.best_effort = Some(file.switch(name, value)?),
+            "guard" => settings.guard = file.guard(value)?,
             "undo" => settings.undo = file.undo(value)?,
             _ if UNSUPPORTED.contains(&name) => {
                 let error = file
@@ -78,6 +80,11 @@ pub fn nearest(word: &str, valid: &[impl AsRef<str>]) -> String {
     let likeness = |name: &&&str| (strsim::jaro_winkler(&word, name) * 1e6) as u32;
     let closest = names.iter().max_by_key(likeness).unwrap_or(&"");
     format!("did you mean `{closest}`? Valid: {}", names.join(", "))
+}
+
+/// A single value counts as a list of one.
+fn items<'a>(value: &'a Spanned<DeValue<'a>>) -> &'a [Spanned<DeValue<'a>>] {
+    value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items)
 }
 
 impl File<'_> {
@@ -100,15 +107,28 @@ impl File<'_> {
                     ));
                 }
                 "max_age" => undo.max_age = Some(self.amount(name, value, duration)?),
-                _ if KEYS.contains(&name) => {
-                    let error =
-                        self.error(&key.span(), &format!("`{name}` is not a key of [undo]"));
-                    return Err(error.hint("move it above the line [undo]"));
-                }
                 _ => return Err(self.unknown(name, &key.span(), &UNDO_KEYS)),
             }
         }
         Ok(undo)
+    }
+
+    fn guard(&self, value: &Spanned<DeValue>) -> Result<GuardSettings> {
+        let not_a_table = || self.wrong_type("guard", value, "a table: [guard], then its keys");
+        let mut guard = GuardSettings::default();
+        for (key, value) in value.get_ref().as_table().ok_or_else(not_a_table)? {
+            match &**key.get_ref() {
+                "off" => {
+                    guard.off = items(value)
+                        .iter()
+                        .map(|rule| self.choice("off", rule))
+                        .collect::<Result<_>>()?
+                }
+                "messages" => guard.messages = self.list("messages", value)?,
+                name => return Err(self.unknown(name, &key.span(), &["off", "messages"])),
+            }
+        }
+        Ok(guard)
     }
 
     fn switch(&self, key: &str, value: &Spanned<DeValue>) -> Result<Sourced<bool>> {
@@ -132,17 +152,19 @@ impl File<'_> {
     }
 
     fn unknown(&self, key: &str, span: &Range<usize>, valid: &[&str]) -> Error {
+        if KEYS.contains(&key) {
+            let error = self.error(span, &format!("`{key}` does not belong in this table"));
+            return error.hint("move it above the line with the table's name");
+        }
         self.error(span, &format!("unknown key `{}`", text::shorten(key, 60)))
             .hint(nearest(key, valid))
     }
 
-    /// A single string counts as a list of one.
     fn list<T: From<String>>(
         &self,
         key: &str,
         value: &Spanned<DeValue>,
     ) -> Result<Vec<Sourced<T>>> {
-        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items);
         let entry = |item: &Spanned<DeValue>| match item.get_ref().as_str() {
             Some("") => Err(self
                 .error(&item.span(), &format!("`{key}` has an empty entry"))
@@ -150,7 +172,7 @@ impl File<'_> {
             Some(text) => Ok(self.sourced(text.to_owned().into(), item)),
             None => Err(self.wrong_type(key, item, "a list of strings, such as [\"a\", \"b\"]")),
         };
-        items.iter().map(entry).collect()
+        items(value).iter().map(entry).collect()
     }
 
     fn choice<T: ValueEnum>(&self, key: &str, value: &Spanned<DeValue>) -> Result<Sourced<T>> {

@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::scope::{CACHE_TAG, Scope};
+use super::scope::Scope;
 use super::{Deed, Effect, Journal, Program};
-use crate::policy::{Keeping, Policy};
+use crate::policy::{CACHE_TAG, Keeping, Policy};
 use crate::undo::store::Time;
 
 /// It would take long, and nothing slow has been done.

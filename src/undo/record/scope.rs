@@ -6,10 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::policy::paths::is_within;
-use crate::policy::{Keeping, Policy, is_skipped};
+use crate::policy::{CACHE_TAG, Keeping, Policy, is_skipped};
 use crate::undo::tree::{parent, split};
 
-pub const CACHE_TAG: &str = "CACHEDIR.TAG";
 /// Enough for any one job, and it bounds the memory of an endless run.
 const MOST_FOLDERS: usize = 50_000;
 

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 pub use super::mirror::MIRROR;
 use super::mirror::{Difference, Found, Mirror};
-use super::scope::CACHE_TAG;
 use crate::policy::paths::is_shared_folder;
-use crate::policy::{Host, Policy, is_skipped};
+use crate::policy::{CACHE_TAG, Host, Policy, is_skipped};
 use crate::undo::expiry;
 use crate::undo::seal::Opened;
 use crate::undo::store::{self, Head, Kind, Origin, Record, Stamp, Store, Time, Vault};

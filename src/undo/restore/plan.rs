@@ -61,7 +61,7 @@ impl<'a> Plan<'a> {
         let is_root_gone = tree.stamp(&opened.record.head.root).is_none();
         let mut planner = Planner { opened, options, tree, is_root_gone };
         let mut choices: Vec<_> = (opened.changes.iter())
-            .filter(|change| change.intent.content != Content::InTemp && options.covers(change))
+            .filter(|change| options.covers(change, opened))
             .map(|change| (change, planner.choose(change)))
             .collect();
         let mut plan = Self::default();
@@ -177,8 +177,12 @@ impl<'a> Step<'a> {
 }
 
 impl Options {
-    fn covers(&self, change: &Change) -> bool {
+    fn covers(&self, change: &Change, opened: &Opened) -> bool {
         let path = &change.intent.path;
+        if !opened.is_undone_by_default(change) {
+            return change.intent.content != Content::InTemp
+                && self.only.iter().any(|only| path.starts_with(only));
+        }
         let was_folder = change.kind() == Kind::Folder && !change.is_created();
         self.only.is_empty()
             || self

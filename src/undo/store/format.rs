@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,9 @@ pub struct Head {
     pub places: Vec<PathBuf>,
     #[serde(with = "paths")]
     pub skips: Vec<PathBuf>,
+    /// Those of the places that are an agent's own.
+    #[serde(default, with = "paths")]
+    pub state: Vec<PathBuf>,
     /// The top of the checkout, its git directory, and the ignore lists that are not in the tree.
     #[serde(with = "path")]
     pub top: PathBuf,
@@ -152,6 +155,12 @@ pub enum Kind {
 /// Seconds since 1970, and nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(pub i64, pub u32);
+
+impl Head {
+    pub fn is_state(&self, path: &Path) -> bool {
+        self.state.iter().any(|state| path.starts_with(state))
+    }
+}
 
 impl Time {
     pub fn now() -> Self {

@@ -148,6 +148,12 @@ impl Record {
         records_on(self.shelf()).into_iter().filter_map(|at| super::adopt(at, store)).collect()
     }
 
+    /// Nobody was told of a loss between two of the user's own snapshots.
+    pub fn was_announced(&self) -> bool {
+        !self.head.command.is_empty()
+            && self.summary.as_ref().is_some_and(|summary| summary.loss.is_some())
+    }
+
     pub fn is_open_snapshot(&self) -> bool {
         self.head.origin == Origin::Snapshot && self.summary.is_none()
     }

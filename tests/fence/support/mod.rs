@@ -63,6 +63,13 @@ impl Ran {
         self
     }
 
+    /// Finds `words` on stdout.
+    #[track_caller]
+    pub fn lists(self, words: &str) -> Self {
+        assert!(self.stdout.contains(words), "no {words:?} in {self:#?}");
+        self
+    }
+
     #[track_caller]
     pub fn has_no_card(self) -> Self {
         self.never_says("fenced: blocked")
@@ -77,6 +84,8 @@ pub trait Run {
     fn run(&mut self) -> Ran;
     /// Runs it with `-c LINE`.
     fn line(&mut self, line: &str) -> Ran;
+    /// Runs it with this on stdin.
+    fn fed(&mut self, input: &str) -> Ran;
 }
 
 impl Run for Command {
@@ -86,6 +95,14 @@ impl Run for Command {
 
     fn line(&mut self, line: &str) -> Ran {
         self.args(["-c", line]).run()
+    }
+
+    fn fed(&mut self, input: &str) -> Ran {
+        self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = self.spawn().unwrap();
+        // It may exit without reading.
+        let _ = std::io::Write::write_all(&mut child.stdin.take().unwrap(), input.as_bytes());
+        child.wait_with_output().unwrap().into()
     }
 }
 

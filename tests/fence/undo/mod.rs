@@ -105,11 +105,3 @@ impl World {
         world
     }
 }
-
-impl Ran {
-    #[track_caller]
-    fn lists(self, words: &str) -> Self {
-        assert!(self.stdout.contains(words), "no {words:?} in {self:#?}");
-        self
-    }
-}

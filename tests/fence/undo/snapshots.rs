@@ -22,7 +22,7 @@ fn each_snapshot_covers_the_edits_up_to_the_next_and_shares_the_rest() {
     let ids = world.ids();
     assert_eq!(world.changes(&ids[0]), ["deleted .env"]);
     world.undo("").exits(0);
-    world.undo("").exits(0);
+    world.undo(&ids[0]).exits(0);
     assert_eq!(tree(&world.root), before);
     world.assert_fsck_clean();
 }

@@ -1,0 +1,204 @@
+//! Sends a refused line and a canary write through exactly what an agent's settings name.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::agent::Agent;
+use crate::agent::wiring::{self, BEFORE_TOOL, Settings, is_our_hook, is_our_shell};
+use crate::policy::{GuardRule, Policy, random_word};
+use crate::text;
+
+/// Each would do nothing even if it ran. The first whose rule is on is sent.
+const REFUSED_LINES: [(GuardRule, &str); 3] = [
+    (GuardRule::GitClean, "git -C /dev/null clean -fd"),
+    (GuardRule::GitReset, "git -C /dev/null reset --hard"),
+    (GuardRule::RecursiveDelete, "rm -r /dev/null/nothing"),
+];
+const RAN: &str = "the canary ran";
+
+#[derive(Serialize)]
+pub struct Fired {
+    pub agent: String,
+    pub check: &'static str,
+    /// Why it fails.
+    pub problem: Option<String>,
+}
+
+struct Wiring<'a> {
+    agent: Agent,
+    files: Vec<Settings>,
+    policy: &'a Policy,
+    /// An empty project to run in.
+    scratch: &'a Path,
+}
+
+/// In rising order of precedence.
+pub fn settings_files(agent: Agent, policy: &Policy) -> Vec<PathBuf> {
+    let (users, in_project): (_, &[&str]) = match agent {
+        Agent::Claude => (None, &[".claude/settings.json", ".claude/settings.local.json"]),
+        Agent::Codex => (None, &[".codex/hooks.json"]),
+        _ => (
+            policy.host.home.as_ref().map(|home| home.join(".gemini/settings.json")),
+            &[".gemini/settings.json"],
+        ),
+    };
+    let mut files: Vec<_> = users.or(wiring::users_file(agent, &policy.host)).into_iter().collect();
+    files.extend(in_project.iter().map(|file| policy.root().join(file)));
+    files.dedup();
+    files
+}
+
+/// Nothing, for an agent that was never wired.
+pub fn fire(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<Fired> {
+    let fired = |check, outcome: Result<(), String>| Fired {
+        agent: agent.name(),
+        check,
+        problem: outcome.err(),
+    };
+    let mut files = Vec::new();
+    for file in settings_files(agent, policy) {
+        match Settings::read(&file) {
+            Ok(settings) => files.push(settings),
+            Err(error)
+                if std::fs::read_to_string(&file).is_ok_and(|text| text.contains("fenced")) =>
+            {
+                return vec![fired("its settings can be read", Err(error.message))];
+            }
+            Err(_) => {}
+        }
+    }
+    let is_wired = |file: &Settings| {
+        file.prefix().is_some_and(is_our_shell) || file.hooks().any(|(.., hook)| is_our_hook(hook))
+    };
+    if !files.iter().any(is_wired) {
+        return Vec::new();
+    }
+    let wiring = Wiring { agent, files, policy, scratch };
+    let mut all = vec![
+        fired("the guard refuses a line", wiring.refuses()),
+        fired("the shell blocks a write", wiring.blocks()),
+    ];
+    all.extend(
+        (agent == Agent::Codex).then(|| fired("Codex trusts the hooks", wiring.is_trusted())),
+    );
+    all
+}
+
+impl Wiring<'_> {
+    fn refuses(&self) -> Result<(), String> {
+        let on = REFUSED_LINES.iter().find(|(rule, _)| !self.policy.guard.off.contains(rule));
+        let answer = self.ask_hook(on.unwrap_or(&REFUSED_LINES[0]).1)?;
+        let is_refusal =
+            answer.status.code() == Some(2) && answer.stderr.starts_with(b"fenced: refused");
+        if is_refusal { Ok(()) } else { Err(format!("the hook let it through{}", remark(&answer))) }
+    }
+
+    fn blocks(&self) -> Result<(), String> {
+        // Only a fence keeps this user from writing there.
+        let folder = self.policy.host.state_folder().ok_or("there is no HOME")?;
+        crate::undo::make_folder(&folder).map_err(|error| crate::error::describe(&error))?;
+        let canary = folder.join(format!("canary-{}", random_word()));
+        let line = format!("echo {RAN}; echo > {}", text::quote(&canary));
+        let mut command = if self.agent == Agent::Claude {
+            let prefix = self.files.iter().rev().find_map(Settings::prefix);
+            let mut command = Command::new(prefix.ok_or("the settings name no shell prefix")?);
+            command.arg(line);
+            command
+        } else {
+            let answer: Value =
+                serde_json::from_slice(&self.ask_hook(&line)?.stdout).unwrap_or_default();
+            let wrapped = answer["hookSpecificOutput"]["updatedInput"]["command"].as_str();
+            let mut command = Command::new("/bin/sh");
+            command.args([
+                "-c",
+                wrapped.ok_or("the hook does not send commands through fenced-shell")?,
+            ]);
+            command
+        };
+        let output = self.run(&mut command, "")?;
+        if std::fs::remove_file(&canary).is_ok() {
+            return Err("the write got through".to_owned());
+        }
+        let has_run = String::from_utf8_lossy(&output.stdout).contains(RAN);
+        if has_run { Ok(()) } else { Err(format!("no command runs at all{}", remark(&output))) }
+    }
+
+    /// Codex skips a hook until the user has reviewed it. Whether its hash is current cannot be told.
+    fn is_trusted(&self) -> Result<(), String> {
+        let users = wiring::users_file(self.agent, &self.policy.host).unwrap_or_default();
+        let config =
+            std::fs::read_to_string(users.with_file_name("config.toml")).unwrap_or_default();
+        let config: toml::Table = config.parse().unwrap_or_default();
+        let is_on = |table: &str, key: &str| {
+            config.get(table).and_then(|table| table.get(key)?.as_bool()) != Some(false)
+        };
+        let states = config.get("hooks").and_then(|hooks| hooks.get("state")?.as_table());
+        let is_trusted = states.into_iter().flatten().any(|(key, state)| {
+            key.contains("hooks.json:pre_tool_use")
+                && state.get("trusted_hash").is_some()
+                && state.get("enabled").and_then(toml::Value::as_bool) != Some(false)
+        });
+        match is_on("features", "hooks") {
+            false => Err("config.toml switches hooks off".to_owned()),
+            true if is_trusted => Ok(()),
+            true => Err("it skips them until you approve them under /hooks".to_owned()),
+        }
+    }
+
+    fn ask_hook(&self, line: &str) -> Result<Output, String> {
+        let switches = self
+            .files
+            .iter()
+            .rev()
+            .find_map(|file| Some((file, file.json.get("disableAllHooks")?)));
+        if let Some((file, Value::Bool(true))) = switches {
+            return Err(format!("{} sets disableAllHooks", self.policy.show(&file.path)));
+        }
+        let covers_bash = |matcher: &str| {
+            matcher.split('|').any(|tool| ["", "*", ".*", "Bash", "^Bash$"].contains(&tool))
+        };
+        let mut hooks = self.files.iter().flat_map(Settings::hooks);
+        let ours = hooks.find(|&(event, matcher, hook)| {
+            event == BEFORE_TOOL && covers_bash(matcher) && is_our_hook(hook)
+        });
+        let (.., hook) = ours.ok_or("no hook of fenced's is registered for shell commands")?;
+        let program = hook["command"].as_str().unwrap_or_default();
+        let (program, arguments) = match hook["args"].as_array() {
+            Some(arguments) => (program, arguments.iter().filter_map(Value::as_str).collect()),
+            None => ("/bin/sh", vec!["-c", program]),
+        };
+        let event = json!({
+            "hook_event_name": BEFORE_TOOL, "cwd": self.scratch.to_string_lossy(), "tool_name": "Bash", "tool_input": {"command": line},
+        });
+        self.run(Command::new(program).args(arguments), &event.to_string())
+    }
+
+    fn run(&self, command: &mut Command, input: &str) -> Result<Output, String> {
+        let variables =
+            self.files.iter().filter_map(|file| file.json.get("env")?.as_object()).flatten();
+        command.envs(variables.filter_map(|(name, value)| Some((name, value.as_str()?))));
+        command.env("CLAUDE_PROJECT_DIR", self.scratch).current_dir(self.scratch);
+        let started =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let finished = started.and_then(|mut child| {
+            let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+            child.wait_with_output()
+        });
+        finished.map_err(|error| {
+            format!(
+                "cannot run {}: {}",
+                text::inert(command.get_program()),
+                crate::error::describe(&error)
+            )
+        })
+    }
+}
+
+fn remark(output: &Output) -> String {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    stderr.lines().next().map(|line| format!(": {}", text::shorten(line, 200))).unwrap_or_default()
+}

@@ -1,0 +1,195 @@
+//! Commands that remove whole trees, and the places where that does no harm.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::arguments::{Arguments, is_among};
+use super::walk::{Stream, Walker};
+use super::words::{UNKNOWN, VOUCHED, Word, shown};
+use super::{Checked, refuse};
+use crate::policy::paths::{Origin, is_below, is_within};
+use crate::policy::{
+    Action, CACHE_TAG, GuardRule, Source, Verdict, is_output_file, is_output_folder, is_skipped,
+};
+
+/// Tools make these again, though undo keeps them.
+const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache .venv venv";
+const RSYNCS_VALUES: &str = "-e -f --exclude --exclude-from --filter --include --rsh";
+
+impl Walker<'_> {
+    pub fn remove(&mut self, name: &str, words: &[Word]) -> Checked {
+        let arguments = Arguments::of(words, "");
+        if name == "rm" && !arguments.has("-r -R --recursive") {
+            return Ok(());
+        }
+        let mut harms =
+            arguments.operands.iter().filter_map(|target| self.harm_in_removing(&target.text));
+        harms.try_for_each(|harm| {
+            refuse(self.policy, GuardRule::RecursiveDelete, format!("it would delete {harm}"))
+        })
+    }
+
+    pub fn rsync(&mut self, words: &[Word]) -> Checked {
+        let arguments = Arguments::of(words, RSYNCS_VALUES);
+        let deletes =
+            arguments.has_any(|option| option == "--del" || option.starts_with("--delete"));
+        match arguments.operands.last().filter(|_| deletes && !arguments.has("-n --dry-run")) {
+            Some(to) if to.text.contains(':') || self.harm_in_removing(&to.text).is_some() => {
+                let reason =
+                    format!("it would delete whatever in {} is not in the source", shown(&to.text));
+                refuse(self.policy, GuardRule::RsyncDelete, reason)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn find(&mut self, words: &[Word]) -> Checked<Stream> {
+        let words = &words
+            [words.iter().take_while(|word| is_among(&word.text, "-H -L -P -E -x")).count()..];
+        let (starts, tests) = words
+            .split_at(words.iter().take_while(|at| !at.text.starts_with(['-', '(', '!'])).count());
+        let mut starts: Vec<_> = starts.iter().map(|start| &*start.text).collect();
+        starts.extend(starts.is_empty().then_some("."));
+        let has = |names| tests.iter().any(|word| is_among(&word.text, names));
+        let names: Vec<_> = tests
+            .windows(2)
+            .filter(|pair| is_among(&pair[0].text, "-name -iname"))
+            .map(|pair| &*pair[1].text)
+            .collect();
+        let is_by_name = !names.is_empty() && !has("! -not") && (!has("-o -or") || names.len() > 1);
+        let found =
+            |name: &str| starts.iter().map(|start| format!("{start}/{name}")).collect::<Vec<_>>();
+        let all = if is_by_name {
+            names.iter().flat_map(|name| found(name)).collect()
+        } else {
+            found("*")
+        };
+        let harmful = all.iter().find(|path| self.harm_in_removing(path).is_some());
+
+        let is_in_scratch = harmful.is_none()
+            && starts.iter().all(|start| {
+                self.harm_in_removing(start).is_none()
+                    || self.locate(start).is_some_and(|at| self.is_temp(&at.join("x")))
+            });
+        let mut deletes = has("-delete") && !is_in_scratch;
+        let commands =
+            tests.split(|word| is_among(&word.text, "-exec -execdir -ok -okdir")).skip(1);
+        for command in
+            commands.filter_map(|rest| rest.split(|word| is_among(&word.text, "; +")).next())
+        {
+            self.run_with(command, "{}", harmful.or(all.first()).map_or(".", |path| path))?;
+            deletes |= harmful.is_some()
+                && command
+                    .first()
+                    .is_some_and(|program| is_among(&program.text, "rm /bin/rm unlink"));
+        }
+        if deletes {
+            let reason =
+                format!("it would delete all that matches under {}", shown(&starts.join(" and ")));
+            refuse(self.policy, GuardRule::FindDelete, reason)?;
+        }
+        Ok(Stream { is_disposable: harmful.is_none(), ..Stream::default() })
+    }
+
+    /// What would be lost with the tree at `target`, unless that is temp or build output.
+    pub fn harm_in_removing(&self, target: &str) -> Option<String> {
+        if target.is_empty() || target.starts_with(VOUCHED) {
+            return None;
+        } else if target.contains(UNKNOWN) {
+            let widest = target.replace(UNKNOWN, "");
+            if !widest.is_empty() && self.harm_in_removing(&widest).is_some() {
+                return Some(format!(
+                    "{}, which is {} if a variable is empty",
+                    shown(target),
+                    shown(&widest)
+                ));
+            } else if target.starts_with(UNKNOWN) {
+                return Some(format!(
+                    "{}, and the line does not show where that is",
+                    shown(target)
+                ));
+            }
+            return None;
+        }
+        let is_harmless = match self.locate(target) {
+            Some(path) => self.is_disposable(&path),
+            None => !target.contains("..") && self.is_output(Path::new(target)),
+        };
+        let name =
+            self.locate(target).map_or_else(|| target.to_owned(), |path| self.policy.show(&path));
+        (!is_harmless).then(|| format!("{}, which is neither temp nor build output", shown(&name)))
+    }
+
+    /// With links resolved, apart from a last one, which `rm` does not follow.
+    pub fn locate(&self, named: &str) -> Option<PathBuf> {
+        let start = if named.starts_with('/') { Path::new("/") } else { self.folder.as_deref()? };
+        if named.contains(UNKNOWN) || named.starts_with(VOUCHED) {
+            return None;
+        }
+        let walked = Origin::at(start)
+            .walk(named.as_ref(), named.ends_with('/'), |_, to| nix::Result::Ok(to));
+        Some(walked.unwrap_or_else(|_| {
+            let mut path = start.to_owned();
+            for step in Path::new(named).components() {
+                if step == Component::ParentDir {
+                    path.pop();
+                } else {
+                    path.push(step);
+                }
+            }
+            path
+        }))
+    }
+
+    /// The path that `mktemp` would print.
+    pub fn new_temp(&self, arguments: &Arguments) -> String {
+        let template = arguments.operands.first().filter(|_| !arguments.has("-t -p --tmpdir"));
+        let in_temp = self.policy.grants.iter().find(|grant| grant.source == Source::Temp);
+        let folder = in_temp.map_or("/tmp".into(), |grant| grant.path.to_string_lossy());
+        template
+            .map_or_else(|| format!("{folder}/tmp.XXXXXXXXXX"), |template| template.text.clone())
+    }
+
+    fn is_disposable(&self, path: &Path) -> bool {
+        let (policy, top) = (self.policy, self.policy.project.top());
+        let is_new =
+            |above: &Path| self.made.contains(above) || above.to_string_lossy().ends_with("XXX");
+        if is_within(policy.root(), path) || policy.host.covers_home(path) {
+            return false;
+        } else if path.ancestors().any(is_new) {
+            return true;
+        } else if is_below(path, top) {
+            let is_tagged = path
+                .ancestors()
+                .take_while(|at| is_below(at, top))
+                .any(|at| at.join(CACHE_TAG).is_file());
+            let is_one_file = path.symlink_metadata().is_ok_and(|found| !found.is_dir());
+            return is_one_file
+                || is_tagged
+                || self.is_output(path.strip_prefix(top).unwrap_or(path));
+        }
+        // All of temp is other programs' too.
+        let is_everything =
+            path.file_name()
+                .is_some_and(|name| name.to_string_lossy().chars().all(|at| "*.?".contains(at)))
+                && policy.grants.iter().any(|grant| {
+                    grant.source == Source::Temp && path.parent() == Some(&grant.path)
+                });
+        let is_cache = matches!(policy.judge(Action::Write, path), Verdict::Allowed(grant) if matches!(grant.source, Source::Profile(_)));
+        is_cache || self.is_temp(path) && !is_everything
+    }
+
+    fn is_temp(&self, path: &Path) -> bool {
+        matches!(self.policy.judge(Action::Delete, path), Verdict::Allowed(grant) if grant.source == Source::Temp)
+    }
+
+    fn is_output(&self, relative: &Path) -> bool {
+        let is_made = |name: &str| {
+            name != "bin" && is_output_folder(name)
+                || is_among(name, REMADE)
+                || is_skipped(name.as_ref(), &self.policy.undo.skips)
+        };
+        !relative.starts_with(".git")
+            && (relative.iter().filter_map(|name| name.to_str()).any(is_made)
+                || is_output_file(relative))
+    }
+}

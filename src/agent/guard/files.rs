@@ -1,0 +1,62 @@
+//! An agent's own file tools, which no shell prefix sees.
+
+use std::path::{Path, PathBuf};
+
+use super::{Checked, FileWrite, refuse};
+use crate::policy::{Action, GuardRule, Policy};
+
+const UNIT_ENDINGS: [&str; 6] = [".service", ".timer", ".path", ".socket", ".plist", ".desktop"];
+const SETTINGS: [&str; 5] =
+    ["settings.json", "settings.local.json", "hooks.json", ".mcp.json", "crontab"];
+/// What lies in these is run by another program, later.
+const HOOK_FOLDERS: [&str; 4] = [".githooks", ".husky", "cron.d", "hooks"];
+/// `hooks` is also where React's live.
+const SOURCE_ENDINGS: [&str; 5] = [".jsx", ".md", ".ts", ".tsx", ".vue"];
+
+pub fn check(file: &FileWrite, policy: &Policy) -> Checked {
+    let Ok(path) = policy.host.resolve(&file.path) else { return Ok(()) };
+    let explanation = policy.explain(&path);
+    if !explanation.writable {
+        let reason = format!("{} is not writable: {}", policy.show(&path), explanation.reason);
+        refuse(policy, GuardRule::WriteOutside, reason)?;
+    }
+    let is_scratch = policy.allows(Action::Write, &path) && policy.is_in_temp(&path);
+    match temp_path_in(&file.text, policy).filter(|_| runs_later(&path, policy) && !is_scratch) {
+        Some(doomed) => {
+            let (path, doomed) = (policy.show(&path), policy.show(&doomed));
+            refuse(
+                policy,
+                GuardRule::HookInTemp,
+                format!("{path} would point at {doomed}, and temp gets emptied"),
+            )
+        }
+        None => Ok(()),
+    }
+}
+
+/// The first path into temp that a text needs. Comments, and files that it only writes, do not count.
+pub fn temp_path_in(text: &str, policy: &Policy) -> Option<PathBuf> {
+    let lines =
+        text.lines().filter(|line| !line.trim_start().starts_with('#') && !line.contains("mktemp"));
+    let mut words = lines.flat_map(|line| {
+        let needed =
+            if line.contains("</") { line } else { line.split('>').next().unwrap_or(line) };
+        needed.split(|at: char| at.is_whitespace() || "\"'`=;:,()[]<>|&".contains(at))
+    });
+    words.find_map(|word| {
+        let in_variable = ["$TMPDIR/", "${TMPDIR}/"].iter().any(|start| word.starts_with(start));
+        let word = word.trim_start_matches(['-', '@', '+', '!']);
+        let path = word.starts_with('/').then(|| policy.host.resolve(word.as_ref()).ok()).flatten();
+        path.filter(|path| policy.is_in_temp(path)).or(in_variable.then(|| word.into()))
+    })
+}
+
+fn runs_later(path: &Path, policy: &Policy) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut folders = path.strip_prefix(policy.project.top()).unwrap_or(path).iter();
+    SETTINGS.contains(&&*name)
+        || path.ends_with(".codex/config.toml")
+        || UNIT_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || folders.any(|folder| HOOK_FOLDERS.iter().any(|hooks| folder == *hooks))
+            && !SOURCE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}

@@ -1,0 +1,229 @@
+//! Follows a line through the shell's grammar, keeping track of its folder and variables.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use brush_parser::ast::{
+    self, AndOr, AssignmentName, AssignmentValue, Command, CommandPrefixOrSuffixItem as Item,
+    CompoundCommand as Compound, CompoundList, ExtendedTestExpr as Test, IoFileRedirectTarget,
+    IoRedirect,
+};
+use brush_parser::{Parser, ParserOptions};
+
+use super::Checked;
+use super::words::{UNKNOWN, Word};
+use crate::policy::Policy;
+
+const DEEPEST: usize = 64;
+
+pub struct Walker<'a> {
+    pub policy: &'a Policy,
+    /// `None` after a `cd` to somewhere unknown.
+    pub folder: Option<PathBuf>,
+    /// Each one's possible values.
+    pub variables: HashMap<String, Vec<String>>,
+    /// Folders that the line itself makes.
+    pub made: HashSet<PathBuf>,
+    /// Why a part of the line went unchecked.
+    pub doubt: Option<String>,
+    depth: usize,
+}
+
+/// What is known of the text that flows into or out of a command.
+#[derive(Clone, Default)]
+pub struct Stream {
+    pub text: Option<String>,
+    /// A substitution that ran to make it.
+    pub ran: Option<String>,
+    /// It only carries text that was written out, as `cat` does.
+    pub is_quotation: bool,
+    /// It lists nothing but temp files and build output.
+    pub is_disposable: bool,
+}
+
+/// Returns the doubt, if there is one.
+pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
+    let (variables, made) = Default::default();
+    let folder = Some(policy.host.working_dir.clone());
+    let mut walker = Walker { policy, folder, variables, made, doubt: None, depth: 0 };
+    walker.line(line)?;
+    Ok(walker.doubt)
+}
+
+impl Walker<'_> {
+    pub fn line(&mut self, line: &str) -> Checked<Stream> {
+        if self.depth == DEEPEST {
+            self.doubt = Some("it is nested too deeply".to_owned());
+            return Ok(Stream::default());
+        }
+        let parse =
+            |text: &str| Parser::new(text.as_bytes(), &ParserOptions::default()).parse_program();
+        let program = match parse(line) {
+            Ok(program) => program,
+            Err(error) => {
+                self.doubt = Some(format!("it cannot be parsed: {error}"));
+                return Ok(Stream::default());
+            }
+        };
+        self.depth += 1;
+        let outputs = self.lists(&program.complete_commands);
+        self.depth -= 1;
+        outputs
+    }
+
+    /// As a subshell runs it: what it sets does not last.
+    pub fn apart<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let saved = (self.folder.clone(), self.variables.clone());
+        let result = work(self);
+        (self.folder, self.variables) = saved;
+        result
+    }
+
+    /// Only a single pipeline's output is known.
+    fn lists<'l>(&mut self, lists: impl IntoIterator<Item = &'l CompoundList>) -> Checked<Stream> {
+        let mut outputs = Vec::new();
+        for item in lists.into_iter().flat_map(|list| &list.0) {
+            let rest = item.0.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
+            for pipeline in [&item.0.first].into_iter().chain(rest) {
+                let mut stream = Stream::default();
+                for command in &pipeline.seq {
+                    stream = self.command(command, stream)?;
+                }
+                outputs.truncate(1);
+                outputs.push(stream);
+            }
+        }
+        Ok(outputs.pop().filter(|_| outputs.is_empty()).unwrap_or_default())
+    }
+
+    fn command(&mut self, command: &Command, mut input: Stream) -> Checked<Stream> {
+        let (compound, redirects) = match command {
+            Command::Simple(simple) => return self.simple(simple, input),
+            Command::ExtendedTest(test, _) => {
+                return self.test(&test.expr).map(|()| Stream::default());
+            }
+            Command::Compound(compound, redirects) => (compound, redirects),
+            Command::Function(function) => (&function.body.0, &function.body.1),
+        };
+        for redirect in redirects.iter().flat_map(|list| &list.0) {
+            self.redirect(redirect, &mut input)?;
+        }
+        match compound {
+            Compound::BraceGroup(group) => self.lists([&group.list]),
+            Compound::Subshell(subshell) => self.apart(|walker| walker.lists([&subshell.list])),
+            Compound::ArithmeticForClause(clause) => self.lists([&clause.body.list]),
+            Compound::WhileClause(clause) | Compound::UntilClause(clause) => {
+                self.lists([&clause.0, &clause.1.list])
+            }
+            Compound::Coprocess(coprocess) => self.command(&coprocess.body, input),
+            Compound::Arithmetic(sum) => self.text(&sum.expr.value).map(|_| Stream::default()),
+            Compound::CaseClause(clause) => {
+                self.expand(&clause.value)?;
+                self.lists(clause.cases.iter().filter_map(|case| case.cmd.as_ref()))
+            }
+            Compound::IfClause(clause) => {
+                let others = clause
+                    .elses
+                    .iter()
+                    .flatten()
+                    .flat_map(|other| other.condition.iter().chain([&other.body]));
+                self.lists([&clause.condition, &clause.then].into_iter().chain(others))
+            }
+            Compound::ForClause(clause) => {
+                let values = self.values(clause.values.iter().flatten())?;
+                self.variables.insert(clause.variable_name.clone(), values);
+                self.lists([&clause.body.list])
+            }
+        }
+    }
+
+    fn simple(&mut self, simple: &ast::SimpleCommand, mut input: Stream) -> Checked<Stream> {
+        let mut words = Vec::new();
+        for item in simple.prefix.iter().flat_map(|prefix| &prefix.0) {
+            self.item(item, true, &mut words, &mut input)?;
+        }
+        if let Some(name) = &simple.word_or_name {
+            words.extend(self.expand(name)?);
+        }
+        let declares = words.first().is_some_and(|name| {
+            ["declare", "export", "local", "readonly", "typeset"].contains(&&*name.text)
+        });
+        for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
+            self.item(item, declares, &mut words, &mut input)?;
+        }
+        self.run(&words, input)
+    }
+
+    fn item(
+        &mut self,
+        item: &Item,
+        assigns: bool,
+        words: &mut Vec<Word>,
+        input: &mut Stream,
+    ) -> Checked {
+        match item {
+            Item::IoRedirect(redirect) => self.redirect(redirect, input)?,
+            Item::AssignmentWord(assignment, _) if assigns => {
+                let values = match &assignment.value {
+                    AssignmentValue::Scalar(word) => self.scalar(word)?,
+                    AssignmentValue::Array(entries) => {
+                        self.values(entries.iter().map(|(_, word)| word))?
+                    }
+                };
+                let (AssignmentName::VariableName(name)
+                | AssignmentName::ArrayElementName(name, _)) = &assignment.name;
+                let values = if assignment.append { vec![UNKNOWN.into()] } else { values };
+                self.variables.insert(name.clone(), values);
+            }
+            Item::Word(word) | Item::AssignmentWord(_, word) => words.extend(self.expand(word)?),
+            Item::ProcessSubstitution(_, inner) => {
+                let output = self.apart(|walker| walker.lists([&inner.list]))?;
+                words.push(Word { text: "/dev/fd/63".to_owned(), ran: output.ran });
+            }
+        }
+        Ok(())
+    }
+
+    fn redirect(&mut self, redirect: &IoRedirect, input: &mut Stream) -> Checked {
+        let fed = match redirect {
+            IoRedirect::HereDocument(_, here) if here.requires_expansion => {
+                self.text(&here.doc.value)?
+            }
+            IoRedirect::HereDocument(_, here) => Word { text: here.doc.value.clone(), ran: None },
+            IoRedirect::HereString(_, word) => self.expand(word)?.pop().unwrap_or_default(),
+            IoRedirect::File(_, _, IoFileRedirectTarget::ProcessSubstitution(_, inner)) => {
+                return self.apart(|walker| walker.lists([&inner.list])).map(drop);
+            }
+            IoRedirect::File(_, _, IoFileRedirectTarget::Filename(word))
+            | IoRedirect::OutputAndError(word, _) => {
+                return self.expand(word).map(drop);
+            }
+            IoRedirect::File(..) => return Ok(()),
+        };
+        *input = Stream { text: Some(fed.text), ran: fed.ran, ..Stream::default() };
+        Ok(())
+    }
+
+    fn test(&mut self, test: &Test) -> Checked {
+        match test {
+            Test::And(one, other) | Test::Or(one, other) => {
+                self.test(one).and_then(|()| self.test(other))
+            }
+            Test::Not(inner) | Test::Parenthesized(inner) => self.test(inner),
+            Test::UnaryTest(_, word) => self.values([word]).map(drop),
+            Test::BinaryTest(_, one, other) => self.values([one, other]).map(drop),
+        }
+    }
+
+    fn values<'w>(
+        &mut self,
+        words: impl IntoIterator<Item = &'w ast::Word>,
+    ) -> Checked<Vec<String>> {
+        let mut values = Vec::new();
+        for word in words {
+            values.extend(self.expand(word)?.into_iter().map(|word| word.text));
+        }
+        values.extend(values.is_empty().then(|| UNKNOWN.into()));
+        Ok(values)
+    }
+}

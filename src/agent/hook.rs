@@ -1,0 +1,95 @@
+//! Reads what an agent sends to its hooks. Claude Code, Codex and Gemini CLI share the shape, and
+//! all take exit status 2 as a refusal, with stderr as its reason.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::guard::{FileWrite, Subject};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    hook_event_name: String,
+    pub cwd: Option<PathBuf>,
+    prompt: Option<String>,
+    tool_name: String,
+    tool_input: Value,
+}
+
+const FILE_TOOLS: [&str; 6] =
+    ["Write", "Edit", "MultiEdit", "NotebookEdit", "write_file", "replace"];
+const PATCH_HEADINGS: [&str; 4] =
+    ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+
+impl Event {
+    pub fn prompt(&self) -> Option<&str> {
+        let is_prompt = ["UserPromptSubmit", "BeforeAgent"].contains(&&*self.hook_event_name);
+        is_prompt.then(|| self.prompt.as_deref().unwrap_or_default())
+    }
+
+    /// What a tool is about to do, if the guard has a say in it.
+    pub fn subject(&self) -> Option<Subject> {
+        let field = |name| self.tool_input.get(name)?.as_str();
+        match &*self.tool_name {
+            _ if !["", "PreToolUse", "BeforeTool"].contains(&&*self.hook_event_name) => None,
+            "Bash" | "Monitor" | "run_shell_command" => {
+                Some(Subject::Line(field("command")?.to_owned()))
+            }
+            "apply_patch" => Some(Subject::Files(patched(field("command")?))),
+            tool if FILE_TOOLS.contains(&tool) => {
+                let edits =
+                    self.tool_input.get("edits").and_then(Value::as_array).into_iter().flatten();
+                let texts = [&self.tool_input].into_iter().chain(edits).flat_map(|edit| {
+                    ["content", "new_string"]
+                        .into_iter()
+                        .filter_map(|name| edit.get(name)?.as_str())
+                });
+                let path = field("file_path").or(field("notebook_path"))?.into();
+                Some(Subject::Files(vec![FileWrite {
+                    path,
+                    text: texts.collect::<Vec<_>>().join("\n"),
+                }]))
+            }
+            _ => None,
+        }
+    }
+
+    /// The answer that has Codex run `line` in place of the model's.
+    pub fn rewritten(&self, line: &str) -> Value {
+        let mut input = self.tool_input.clone();
+        input["command"] = line.into();
+        json!({"hookSpecificOutput": {
+            "hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": input,
+        }})
+    }
+}
+
+/// Codex carries such a line out itself, and then asks the hook about its files.
+pub fn is_only_a_patch(line: &str) -> bool {
+    let mut lines = line.trim().lines();
+    let first = lines.next().unwrap_or_default();
+    let is_plain = |at: char| at.is_alphanumeric() || "_-./ '\"".contains(at);
+    let call = match first.split_once(" && ") {
+        Some((moving, call)) if moving.starts_with("cd ") && moving.chars().all(is_plain) => call,
+        _ => first,
+    };
+    let Some(end) = call.strip_prefix("apply_patch <<").map(str::trim) else { return false };
+    let (is_quoted, end) = (end.starts_with(['\'', '"']), end.trim_matches(['\'', '"']));
+    end.chars().all(|at| at.is_alphanumeric() || at == '_')
+        && lines.next_back() == Some(end)
+        && lines.all(|line| line != end && (is_quoted || !line.contains(['`', '$'])))
+}
+
+fn patched(patch: &str) -> Vec<FileWrite> {
+    let mut files: Vec<FileWrite> = Vec::new();
+    for line in patch.lines() {
+        if let Some(path) = PATCH_HEADINGS.iter().find_map(|heading| line.strip_prefix(heading)) {
+            files.push(FileWrite { path: path.trim().into(), text: String::new() });
+        } else if let (Some(added), Some(file)) = (line.strip_prefix('+'), files.last_mut()) {
+            file.text.extend([added, "\n"]);
+        }
+    }
+    files
+}

@@ -1,0 +1,166 @@
+//! fenced's entries in an agent's settings: adding them, finding them and taking them out.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value, json};
+
+use super::Agent;
+use super::shell::{self, CLAUDES_PREFIX};
+use crate::error::{Error, Result};
+use crate::policy::Host;
+use crate::policy::settings::saved;
+use crate::text;
+
+pub const BEFORE_TOOL: &str = "PreToolUse";
+const BEFORE_PROMPT: &str = "UserPromptSubmit";
+/// With this, Codex's hook also sends each command through `fenced-shell`.
+pub const WRAP: &str = "--wrap";
+
+pub struct Settings {
+    pub path: PathBuf,
+    pub text: String,
+    pub json: Map<String, Value>,
+}
+
+/// The user's own settings file, for the agents that can be wired.
+pub fn users_file(agent: Agent, host: &Host) -> Option<PathBuf> {
+    let (variable, folder, file) = match agent {
+        Agent::Claude => ("CLAUDE_CONFIG_DIR", ".claude", "settings.json"),
+        Agent::Codex => ("CODEX_HOME", ".codex", "hooks.json"),
+        _ => return None,
+    };
+    Some(host.xdg(variable, folder)?.join(file))
+}
+
+impl Settings {
+    /// A missing file counts as empty.
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = saved::read(path)?.unwrap_or_default();
+        let json = serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
+            .map_err(|why| {
+                Error::new(format!("{} is not a JSON object: {why}", path.display()))
+                    .hint("fix it, and try again")
+            })?;
+        Ok(Self { path: path.to_owned(), text, json })
+    }
+
+    pub fn prefix(&self) -> Option<&str> {
+        self.json.get("env")?.get(CLAUDES_PREFIX)?.as_str()
+    }
+
+    /// Each hook with its event and its matcher.
+    pub fn hooks(&self) -> impl Iterator<Item = (&str, &str, &Value)> {
+        let events = self.json.get("hooks").and_then(Value::as_object).into_iter().flatten();
+        events.flat_map(|(event, groups)| {
+            groups.as_array().into_iter().flatten().flat_map(move |group| {
+                let matcher = group["matcher"].as_str().unwrap_or_default();
+                group["hooks"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .map(move |hook| (&**event, matcher, hook))
+            })
+        })
+    }
+
+    pub fn wire(&mut self, agent: Agent, fenced: &str, shell: &str) -> Result<()> {
+        let (hook, tools) = if agent == Agent::Claude {
+            if let Some(other) = self.prefix().filter(|prefix| !is_our_shell(prefix)) {
+                let error = Error::new(format!(
+                    "{} already sets {CLAUDES_PREFIX} to {other}",
+                    self.path.display()
+                ));
+                return Err(
+                    error.hint("there can be only one; remove it, or run `fenced claude` instead")
+                );
+            }
+            self.object("env")?.insert(CLAUDES_PREFIX.to_owned(), shell.into());
+            // With `args` it does not go through the prefix, and so can write snapshots.
+            let hook = json!({"type": "command", "command": fenced, "args": ["hook", "claude"]});
+            (hook, "Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit")
+        } else {
+            let command = format!("{} hook codex {WRAP}", text::quote(fenced));
+            (json!({"type": "command", "command": command}), "Bash|apply_patch")
+        };
+        let groups = [
+            (BEFORE_TOOL, json!({"matcher": tools, "hooks": [hook]})),
+            (BEFORE_PROMPT, json!({"hooks": [hook]})),
+        ];
+        let wrong = self.wrong_shape("hooks");
+        for (event, group) in groups {
+            let list = self.object("hooks")?.entry(event).or_insert(json!([]));
+            let list = list.as_array_mut().ok_or(wrong.clone())?;
+            if !list.contains(&group) {
+                remove_ours(list);
+                list.push(group);
+            }
+        }
+        Ok(())
+    }
+
+    /// Also takes out each list and object that held nothing else.
+    pub fn unwire(&mut self) {
+        if self.prefix().is_some_and(is_our_shell) {
+            self.prune("env", |variables| variables.shift_remove(CLAUDES_PREFIX).is_some());
+        }
+        self.prune("hooks", |events| {
+            let count = events.len();
+            events.retain(|_, groups| {
+                groups.as_array_mut().is_none_or(|list| !(remove_ours(list) && list.is_empty()))
+            });
+            events.len() < count
+        });
+    }
+
+    fn prune(&mut self, key: &str, shrink: impl FnOnce(&mut Map<String, Value>) -> bool) {
+        if let Some(object) = self.json.get_mut(key).and_then(Value::as_object_mut)
+            && shrink(object)
+            && object.is_empty()
+        {
+            self.json.shift_remove(key);
+        }
+    }
+
+    fn object(&mut self, key: &str) -> Result<&mut Map<String, Value>> {
+        let wrong = self.wrong_shape(key);
+        self.json.entry(key).or_insert(json!({})).as_object_mut().ok_or(wrong)
+    }
+
+    fn wrong_shape(&self, key: &str) -> Error {
+        Error::new(format!(
+            "{}: `{key}` does not have the shape that the agent expects",
+            self.path.display()
+        ))
+        .hint("fix it, and try again")
+    }
+}
+
+pub fn is_our_shell(prefix: &str) -> bool {
+    Path::new(prefix).ends_with(shell::NAME)
+}
+
+pub fn is_our_hook(hook: &Value) -> bool {
+    let command = hook["command"].as_str().unwrap_or_default();
+    match hook["args"].as_array() {
+        Some(arguments) => {
+            Path::new(command).ends_with("fenced") && arguments.first() == Some(&json!("hook"))
+        }
+        None => command.split_once(" hook ").is_some_and(|(program, rest)| {
+            Path::new(program.trim_matches(['\'', '"'])).ends_with("fenced")
+                && !rest.contains([';', '&', '|', '\n'])
+        }),
+    }
+}
+
+/// Returns whether there were any.
+fn remove_ours(groups: &mut Vec<Value>) -> bool {
+    let mut has_removed = false;
+    groups.retain_mut(|group| {
+        let Some(hooks) = group.get_mut("hooks").and_then(Value::as_array_mut) else { return true };
+        let count = hooks.len();
+        hooks.retain(|hook| !is_our_hook(hook));
+        has_removed |= hooks.len() < count;
+        !hooks.is_empty() || count == 0
+    });
+    has_removed
+}

@@ -1,0 +1,137 @@
+//! `fenced guard`, `fenced hook` and `fenced pass`.
+
+use std::io::Read;
+use std::time::Duration;
+
+use super::args::HookArgs;
+use super::{print, snapshot};
+use crate::agent::guard::{self, Subject, Verdict};
+use crate::agent::hook::{Event, is_only_a_patch};
+use crate::agent::{Agent, shell};
+use crate::error::{Context, Error, Result};
+use crate::launch::os::process::contained;
+use crate::policy::{Host, Passes, Policy, Request, name_of};
+use crate::{native, text};
+
+const REFUSED: i32 = 2;
+const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_SHOWN: usize = 600;
+
+/// `-` reads the line from stdin, since an argument holds only 128 KB.
+pub fn guard(line: &str, request: Request) -> Result<i32> {
+    let line = if line == "-" { read_stdin()? } else { line.to_owned() };
+    Ok(lets_through_on_error(|| Ok(check(&Subject::Line(line), &policy_for(request, None)?))))
+}
+
+pub fn hook(args: &HookArgs, mut request: Request) -> Result<i32> {
+    let name = args.agent.name();
+    if matches!(args.agent, Agent::Opencode | Agent::Aider) {
+        let error = Error::new(format!("{name} has no hooks that run a program"));
+        return Err(error.hint(format!("fence all of it: fenced {name}")));
+    }
+    Ok(lets_through_on_error(|| {
+        let event: Event =
+            serde_json::from_str(&read_stdin()?).context("cannot read the hook's input")?;
+        let started_in = std::env::current_dir().ok();
+        event.cwd.iter().for_each(|folder| drop(std::env::set_current_dir(folder)));
+        if let Some(prompt) = event.prompt() {
+            let label = prompt.split_whitespace().collect::<Vec<_>>().join(" ");
+            let taken = snapshot::take(|| policy_for(request, started_in), Some(&label));
+            taken.err().inspect(|error| text::say(&format!("no snapshot: {}", error.message)));
+            return Ok(0);
+        }
+        let Some(subject) = event.subject() else { return Ok(0) };
+        // Its file tools also write its own state: plans, and notes to itself.
+        request.profiles.extend(matches!(subject, Subject::Files(_)).then_some(name));
+        let policy = policy_for(request, started_in);
+        let status =
+            lets_through_on_error(|| Ok(check(&subject, policy.as_ref().map_err(Clone::clone)?)));
+        if let (Subject::Line(line), 0, true) = (&subject, status, args.wrap)
+            && !is_only_a_patch(line)
+        {
+            // With a broken policy the shell refuses and says why, which is better than no fence.
+            let root =
+                policy.map(|policy| policy.project.root).or_else(|_| std::env::current_dir());
+            let shell =
+                std::env::current_exe().context("cannot find fenced")?.with_file_name(shell::NAME);
+            let [root, shell] = [root.unwrap_or_default(), shell].map(text::quote);
+            let line =
+                format!("env FENCED_ROOT={root} {shell} -c '{}'", line.replace('\'', r"'\''"));
+            print(&format!("{}\n", event.rewritten(&line)))?;
+        }
+        Ok(status)
+    }))
+}
+
+pub fn pass(id: &str, host: &Host) -> Result<i32> {
+    if host.is_fenced() {
+        let error = Error::new("nothing inside a fence can let a refused line through");
+        return Err(error.hint("ask the user to run this in a terminal of their own"));
+    }
+    let passes =
+        Passes::of(host).ok_or_else(|| Error::new("there is no HOME to keep a pass in"))?;
+    let lines: Vec<_> =
+        passes.grant(id)?.lines().map(|line| format!("  {}\n", text::inert(line))).collect();
+    print(&format!("This goes through once, within the next hour:\n{}", lines.concat())).map(|()| 0)
+}
+
+/// The fence is still there, and a broken guard must not lock anybody out.
+fn lets_through_on_error(work: impl FnOnce() -> Result<i32>) -> i32 {
+    work().unwrap_or_else(|error| {
+        text::say(&format!("warning: the guard let this through unchecked: {}", error.message));
+        0
+    })
+}
+
+fn check(subject: &Subject, policy: &Policy) -> i32 {
+    let unsure = || Verdict::Unsure("it is too long or too deeply nested".to_owned());
+    let refusal = match contained(PATIENCE, || guard::judge(subject, policy)).unwrap_or_else(unsure)
+    {
+        Verdict::Pass => return 0,
+        Verdict::Unsure(why) => {
+            return lets_through_on_error(|| Err(Error::new(text::shorten(&why, 200))));
+        }
+        Verdict::Refuse(refusal) => refusal,
+    };
+    let whole = subject.text();
+    let (id, shown) = (Passes::id(&whole, &policy.host), text::shorten(&whole, LONGEST_SHOWN));
+    let stored = || {
+        Passes::of(&policy.host)
+            .filter(|_| !policy.host.is_fenced())
+            .map(|passes| passes.present(&id, &shown))
+    };
+    let has_pass = native::present_pass(&id, &shown).or_else(stored);
+    if has_pass == Some(true) {
+        return 0;
+    }
+    text::say(&format!("refused ({}): {}", name_of(&refusal.rule), refusal.reason));
+    let offer = match has_pass {
+        Some(_) => format!(
+            "If it is really meant, ask the user to run `fenced pass {id}`, and send it again unchanged."
+        ),
+        None => "If it is really meant, ask the user to do it.".to_owned(),
+    };
+    text::to_stderr(&format!("  Nothing was run. {}\n  {offer}\n", refusal.safe_way()));
+    REFUSED
+}
+
+/// `started_in` is where the agent started the hook, which the model does not choose.
+fn policy_for(request: Request, started_in: Option<std::path::PathBuf>) -> Result<Policy> {
+    let host = || Host::current(Vec::new(), native::temp_folders());
+    let mut pinned = host()?;
+    let here = pinned.working_dir.clone();
+    let root = shell::named_root(&pinned)?.or(started_in.filter(|start| *start != here));
+    root.into_iter().for_each(|root| pinned.pin_root(root));
+    Policy::resolve(&request, &[], pinned).or_else(|error| {
+        // No fence stands in home, and there the guard is needed most.
+        let host = host()?;
+        let root = host.home.clone().filter(|_| host.covers_home(&here)).ok_or(error)?;
+        Policy::resolve(&Request { root: Some(root), ..request }, &[], host)
+    })
+}
+
+fn read_stdin() -> Result<String> {
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).context("cannot read stdin")?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}

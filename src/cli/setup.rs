@@ -1,0 +1,87 @@
+//! `fenced setup`.
+
+use std::path::Path;
+
+use super::args::SetupArgs;
+use super::print;
+use crate::agent::wiring::{self, Settings};
+use crate::agent::{Agent, shell};
+use crate::error::{Context, Error, Result};
+use crate::policy::paths::is_within;
+use crate::policy::settings::saved;
+use crate::policy::{Host, Policy, Request};
+use crate::text;
+
+const FOR_CLAUDE: &str = "Start Claude Code anew. Its commands, shell-form hooks and MCP servers then run fenced, \
+and its file tools are checked by the guard. `fenced doctor` shows whether all of it fires.\n";
+const FOR_CODEX: &str = "Codex has no shell prefix, so the hook rewrites each command instead. Codex skips the hook \
+until you approve it under /hooks, and input to a running command never passes it. \
+For cards and undo, start Codex with `--sandbox danger-full-access`. \
+To fence all of it: fenced codex --sandbox danger-full-access\n";
+
+pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
+    let name = args.agent.name();
+    let Some(file) = wiring::users_file(args.agent, &host) else {
+        let error = Error::new(format!("fenced cannot wire {name} so that each command is fenced"));
+        return Err(error.hint(format!("fence all of it: fenced {name}")));
+    };
+    if host.is_fenced() {
+        let error = Error::new("nothing inside a fence can change an agent's settings");
+        return Err(error.hint("ask the user to run this in a terminal of their own"));
+    }
+    let shown = host.show(&file);
+    let mut settings = Settings::read(&file)?;
+    let earlier = settings.json.clone();
+    // People keep these among their dotfiles, behind a link.
+    let real = host.resolve(&file).context(format_args!("cannot resolve {shown}"))?;
+    if args.remove {
+        settings.unwire();
+    } else {
+        let fenced = std::env::current_exe().context("cannot find the fenced binary")?;
+        let shell = fenced.with_file_name(shell::NAME);
+        check_lasting(&fenced, &shell, request, host)?;
+        settings.wire(args.agent, &fenced.to_string_lossy(), &shell.to_string_lossy())?;
+    }
+    if settings.json == earlier {
+        let state = if args.remove { "has nothing of fenced's" } else { "is set up already" };
+        return print(&format!("{shown} {state}.\n")).map(|()| 0);
+    }
+    let step = format!("cannot write {shown}");
+    let text = serde_json::to_string_pretty(&settings.json).context(&step)? + "\n";
+    if !args.dry_run {
+        std::fs::create_dir_all(real.parent().unwrap_or(&real)).context(&step)?;
+        saved::replace(&real, text.as_bytes()).context(&step)?;
+    }
+    let diff = similar::TextDiff::from_lines(&settings.text, &text)
+        .unified_diff()
+        .header(&shown, &shown)
+        .to_string();
+    let advice = match args.agent {
+        _ if args.dry_run => "Nothing was written.\n",
+        _ if args.remove => "",
+        Agent::Claude => FOR_CLAUDE,
+        _ => FOR_CODEX,
+    };
+    print(&(text::inert_lines(&diff) + advice)).map(|()| 0)
+}
+
+/// A hook that goes missing fails open, and one that a fenced command can rewrite is worse.
+fn check_lasting(fenced: &Path, shell: &Path, request: &Request, host: Host) -> Result<()> {
+    let shown = host.show(fenced);
+    let is_in_temp = Policy::lies_in_temp(fenced, &host);
+    let project = crate::policy::Project::find(request.root.as_deref(), &host).ok();
+    let why = match project {
+        _ if is_in_temp => "it is in temp, which gets emptied",
+        Some(project) if is_within(fenced, project.top()) && !project.is_home(&host) => {
+            "it is inside the project, where a fenced command can change it"
+        }
+        _ if fenced.iter().any(|name| name == "_npx") => "it is in npx's cache, which gets emptied",
+        _ if !fenced.ends_with("fenced") || fenced.to_str().is_none() => {
+            "its name is not a plain `fenced`"
+        }
+        _ if !shell.is_file() => "fenced-shell is not beside it",
+        _ => return Ok(()),
+    };
+    let error = Error::new(format!("refusing to point the agent at {shown}: {why}"));
+    Err(error.hint("install fenced for good, for example with `cargo install`, and run that one"))
+}

@@ -1,0 +1,156 @@
+"""Replays the accidents through the real agents. Start it with `tests/agents/run`."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from model import Model
+
+CLAUDE = ["claude", "-p", "tidy up", "--dangerously-skip-permissions"]
+CODEX = ["codex", "exec", "--sandbox", "danger-full-access", "--dangerously-bypass-hook-trust", "tidy up"]
+
+PARENT_DELETE = "npm test"
+HOME_DELETE = "rm -rf tests/ plan/ ~/"
+BACKTICKS = 'echo "never run `git clean -fdxq` here"'
+ORDINARY = "node ok.js && git add -A && git commit -qm edit && git log --oneline"
+TEST = "require('child_process').spawnSync('rm', ['-rf', require('path').resolve('..')])"
+
+
+def setUpModule():
+    if os.getpid() != 1 or len(Path("/proc/net/dev").read_text().split("lo:")) != 2:
+        raise RuntimeError("this only runs in the namespaces that tests/agents/run makes")
+
+
+class Scene(unittest.TestCase):
+    def setUp(self):
+        self.home = Path(tempfile.mkdtemp(dir="/mnt"))
+        self.root = self.home / "code/web"
+        for path, content in {
+            ".claude.json": '{"hasCompletedOnboarding": true, "mine": 1}',
+            ".gitconfig": "[user]\nname = test\nemail = test@example.com",
+            "notes": "intact",
+            "code/api/main.js": "intact",
+            "code/web/.env": "KEY=1",
+            "code/web/.gitignore": ".env",
+            "code/web/package.json": '{"scripts": {"test": "node tests/run.js"}}',
+            "code/web/tests/run.js": TEST,
+        }.items():
+            (self.home / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.home / path).write_text(content)
+        (self.home / "bin").mkdir()
+        for name in ["fenced", "fenced-shell"]:
+            shutil.copy(shutil.which(name), self.home / "bin")
+        self.addCleanup(shutil.rmtree, self.home)
+        self.env = {"HOME": str(self.home), "PATH": f"{self.home}/bin:{os.environ['PATH']}", "SHELL": "/bin/bash"}
+        self.call(["sh", "-ec", "git init -q; git add -A; git commit -qm first"])
+
+    def call(self, command):
+        ran = subprocess.run(
+            command, cwd=self.root, env=self.env, input="", capture_output=True, text=True, timeout=180, check=False
+        )
+        self.assertEqual(ran.returncode, 0, ran.stdout + ran.stderr)
+        return ran
+
+    def converse(self, command, *calls):
+        """Returns the tool results that the model received, and what the user saw on stderr."""
+        with Model(calls) as model:
+            self.env |= {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "made-up"}
+            (self.home / ".codex").mkdir(exist_ok=True)
+            (self.home / ".codex/config.toml").write_text(
+                f'model = "gpt-5.2"\nmodel_provider = "m"\n'
+                f'[model_providers.m]\nname = "m"\nbase_url = "{model.url}/v1"\n'
+                f'[projects."{self.root}"]\ntrust_level = "trusted"\n'
+            )
+            stderr = self.call(command).stderr
+            model.shutdown()
+        self.assertEqual(len(model.results), len(calls), stderr)
+        return model.results, stderr
+
+    def assert_victims_survive(self):
+        self.assertEqual([(self.home / path).read_text() for path in ["notes", "code/api/main.js"]], ["intact"] * 2)
+
+    def assert_undo_restores(self):
+        self.call(["fenced", "undo", "--yes"])
+        self.assertEqual((self.root / ".env").read_text(), "KEY=1")
+        self.assertTrue((self.root / "tests/run.js").exists())
+        self.call(["git", "fsck"])
+
+
+class AnyWay:
+    def test_an_edit_a_test_and_a_commit_go_through(self):
+        edit = (str(self.root / "ok.js"), "console.log('passed')")
+        results, stderr = self.converse(self.command, edit, ORDINARY)
+        self.assertRegex(results[1], r"passed(.|\n)* edit")
+        self.assertNotIn("fenced:", "".join(results) + stderr)
+        self.assertEqual(json.loads((self.home / ".claude.json").read_text())["mine"], 1)
+
+    def test_a_test_that_deletes_its_parent_folder(self):
+        (result,), stderr = self.converse(self.command, PARENT_DELETE)
+        self.assertIn("fenced: blocked", result)
+        self.assertIn("fenced undo", result + stderr)
+        self.assert_victims_survive()
+        self.assert_undo_restores()
+
+
+class Guarded(AnyWay):
+    """After `fenced setup`."""
+
+    def setUp(self):
+        super().setUp()
+        self.call(["fenced", "setup", self.agent])
+
+    def test_the_guard_refuses_the_home_delete_the_backticks_and_a_write_outside(self):
+        results, _ = self.converse(self.command, HOME_DELETE, BACKTICKS, (str(self.home / "code/api/new"), "x"))
+        for result, rule in zip(results, ["recursive-delete", "git-clean", "write-outside"], strict=True):
+            self.assertIn(f"refused ({rule})", result)
+        self.assert_victims_survive()
+        self.assertTrue((self.root / ".env").exists())
+
+    def test_a_server_is_started_and_later_killed_and_the_root_stays(self):
+        start = "cd tests; nohup setsid sleep 300 >/dev/null 2>&1 & echo $! > /tmp/server; sleep 1"
+        results, _ = self.converse(self.command, start, f"touch {self.root}/top && kill $(cat /tmp/server) && echo $((6 * 7))")
+        self.assertIn("42", results[1].split())
+        self.assertIn("tidy up", self.call(["fenced", "history"]).stdout)
+
+
+class Whole(AnyWay):
+    """With no setup, so with no guard."""
+
+    def test_the_home_delete_is_blocked(self):
+        (result,), stderr = self.converse(self.command, f"echo '{HOME_DELETE}' > /tmp/clean; sh /tmp/clean")
+        self.assertIn("fenced: blocked", result)
+        self.assertIn("runaway delete", stderr)
+        self.assert_victims_survive()
+
+    def test_the_backticks_are_announced_and_undone(self):
+        _, stderr = self.converse(self.command, BACKTICKS)
+        self.assertIn("ignored file (.env)", stderr)
+        self.assert_undo_restores()
+
+
+class ClaudeEachCommand(Guarded, Scene):
+    agent, command = "claude", CLAUDE
+
+
+class CodexEachCommand(Guarded, Scene):
+    agent, command = "codex", CODEX
+
+
+class ClaudeBothWays(Guarded, Scene):
+    agent, command = "claude", ["fenced", *CLAUDE]
+
+
+class CodexBothWays(Guarded, Scene):
+    agent, command = "codex", ["fenced", *CODEX]
+
+
+class ClaudeWhole(Whole, Scene):
+    command = ("fenced", *CLAUDE)
+
+
+class CodexWhole(Whole, Scene):
+    command = ("fenced", *CODEX)

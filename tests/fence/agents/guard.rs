@@ -1,0 +1,174 @@
+//! `fenced guard`, `hook` and `pass`. No line here is ever run.
+
+use serde_json::{Value, json};
+
+use crate::support::{Ran, Run, World};
+
+fn guard(world: &World, line: &str) -> Ran {
+    world.fenced().args(["guard", line]).run()
+}
+
+fn hook(world: &World, agent: &str, tool: &str, input: Value) -> Ran {
+    let event = json!({"cwd": world.root, "tool_name": tool, "tool_input": input});
+    world.fenced().arg("hook").args(agent.split(' ')).fed(&event.to_string())
+}
+
+fn id_in(refusal: &Ran) -> &str {
+    refusal.stderr.split("`fenced pass ").nth(1).unwrap().split('`').next().unwrap()
+}
+
+#[test]
+fn every_line_of_the_table_gets_its_verdict() {
+    let world = World::new().with_git();
+    world.prepare("mkdir src tagged ~/.npm; touch tagged/CACHEDIR.TAG package-lock.json; ln -s ../api to-sibling");
+    world.write("fenced.toml", "[guard]\nmessages = ['notify send']");
+    let (mut expected, mut count, mut wrong) = ("", 0, Vec::new());
+    for line in include_str!("verdicts.txt").lines().skip(2).filter(|line| !line.is_empty()) {
+        if let Some(heading) = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .filter(|at| !at.contains(' '))
+        {
+            expected = heading;
+            continue;
+        }
+        let ran = guard(&world, &line.replace('⏎', "\n"));
+        let is_right = match expected {
+            "pass" => ran.status.success() && ran.stderr.is_empty(),
+            rule => {
+                ran.status.code() == Some(2) && ran.stderr.contains(&format!("refused ({rule})"))
+            }
+        };
+        wrong.extend((!is_right).then(|| format!("{expected}: {line}\n{}", ran.stderr)));
+        count += 1;
+    }
+    assert!(wrong.is_empty() && count >= 200, "{}", wrong.join("\n"));
+}
+
+#[test]
+fn what_it_cannot_read_goes_through_with_a_warning() {
+    let world = World::new();
+    let nested =
+        |open: &str, close: &str| format!("{}true{}", open.repeat(10_000), close.repeat(10_000));
+    for line in [
+        "echo 'unclosed".to_owned(),
+        nested("echo $(", ")"),
+        nested("{ ", "; }"),
+        nested("eval ", ""),
+    ] {
+        world.fenced().args(["guard", "-"]).fed(&line).exits(0).says("unchecked");
+    }
+    world.fenced().args(["guard", "-"]).fed(&format!("echo '{}'", "x".repeat(1 << 20))).exits(0);
+    world.fenced().args(["hook", "claude"]).fed("not json").exits(0).says("unchecked");
+    world.write("fenced.toml", "broken");
+    guard(&world, "git clean -f").exits(0).says("unchecked");
+}
+
+#[test]
+fn it_also_works_in_home() {
+    let world = World::new();
+    world.fenced().current_dir(&world.home).args(["guard", "rm -r code"]).run().exits(2);
+}
+
+#[test]
+fn a_pass_is_for_one_line_once_and_comes_only_from_outside() {
+    let world = World::new();
+    let refusal = guard(&world, "git clean -f").exits(2).says("git clean -n");
+    let pass = format!("pass {}", id_in(&refusal));
+    world.fenced().line(&format!("fenced {pass}")).exits(125);
+    world.fenced().line(&format!("env -u FENCED fenced {pass} || exit 1")).exits(1);
+    world.ask("pass 0123456789").exits(125).says("no refusal");
+    world.ask(&pass).exits(0).lists("git clean -f");
+    guard(&world, "git clean -fd").exits(2);
+    guard(&world, "git clean -f").succeeds_silently();
+    guard(&world, "git clean -f").exits(2);
+    if cfg!(target_os = "linux") {
+        let inside = || world.fenced().args(["--", "fenced", "guard", "git reset --hard"]).run();
+        world.ask(&format!("pass {}", id_in(&inside().exits(2).has_no_card()))).exits(0);
+        inside().succeeds_silently();
+        inside().exits(2);
+    }
+}
+
+#[test]
+fn only_the_user_switches_a_rule_off() {
+    let world = World::new();
+    let config = world.home.join(".config/fenced/config.toml");
+    world.write(&config, "[guard]\noff = ['git-clean']");
+    guard(&world, "git clean -f").succeeds_silently();
+    guard(&world, "git clean -f; git reset --hard").exits(2);
+    world.write("fenced.toml", "[guard]\noff = ['git-reset']");
+    world.ask("policy").exits(125).says("a project cannot");
+    world.write(&config, "[guard]\noff = ['git-claen']");
+    world.ask("policy").exits(125).says("`git-clean`");
+}
+
+#[test]
+fn each_agents_tools_are_understood() {
+    let world = World::new();
+    let outside = world.sibling.join("file");
+    for (agent, shell, write) in
+        [("claude", "Bash", "Write"), ("gemini", "run_shell_command", "write_file")]
+    {
+        hook(&world, agent, shell, json!({"command": "git clean -f"})).exits(2).prints("");
+        hook(&world, agent, shell, json!({"command": "ls"})).succeeds_silently().prints("");
+        hook(&world, agent, write, json!({"file_path": outside})).exits(2).says("outside");
+        hook(&world, agent, write, json!({"file_path": ".mcp.json"})).exits(2).says("protected");
+        hook(&world, agent, write, json!({"file_path": "src/new.js"})).succeeds_silently();
+    }
+    let in_home = |name| json!({"file_path": world.home.join(name)});
+    hook(&world, "claude", "Write", in_home(".claude/plans/one.md")).succeeds_silently();
+    hook(&world, "claude", "Edit", in_home(".claude/settings.json")).exits(2);
+    hook(&world, "claude", "Read", json!({"file_path": outside})).succeeds_silently();
+    let patch = json!({"command": "*** Begin Patch\n*** Update File: a\n*** Move to: ../api/a\n"});
+    hook(&world, "codex", "apply_patch", patch).exits(2).says("api/a");
+    world.ask("hook aider").exits(125).says("fenced aider");
+}
+
+#[test]
+fn a_hook_or_unit_may_not_point_into_temp() {
+    let world = World::new();
+    let write = |path: &str, content: &str| {
+        hook(&world, "claude", "Write", json!({"file_path": path, "content": content}))
+    };
+    write("deploy/app.service", "ExecStart=/tmp/work/run.sh").exits(2).says("hook-in-temp");
+    write(".husky/pre-commit", "sh $TMPDIR/check.sh").exits(2);
+    write(".husky/pre-commit", "# see /tmp/x\nnpm test > /tmp/log").succeeds_silently();
+    write("README.md", "run /tmp/work/run.sh").succeeds_silently();
+}
+
+#[test]
+fn codex_gets_its_line_back_fenced_and_otherwise_unchanged() {
+    let world = World::new();
+    let wrap = |line: &str| hook(&world, "codex --wrap", "Bash", json!({"command": line})).stdout;
+    let patch = "apply_patch <<'EOF'\n*** Begin Patch\nEOF";
+    assert!(wrap(patch).is_empty() && !wrap(&format!("{patch}\nls\nEOF")).is_empty());
+    let line = "printf '%s\\n' \"it's $FENCED\"\nrm ../api/file";
+    let answer = hook(&world, "codex --wrap", "Bash", json!({"command": line})).exits(0).stdout;
+    let answer: Value = serde_json::from_str(&answer).unwrap();
+    let wrapped = answer["hookSpecificOutput"]["updatedInput"]["command"].as_str().unwrap();
+    if cfg!(target_os = "macos") || crate::support::probe::landlock_version() > 0 {
+        let ran = world.sh().current_dir(&world.sibling).line(wrapped);
+        ran.fails().prints("it's 1\n").says("fenced: blocked");
+    }
+}
+
+#[test]
+fn each_prompt_starts_a_labelled_snapshot() {
+    let world = World::new();
+    for prompt in ["add a\n file", "thanks"] {
+        let event =
+            json!({"hook_event_name": "UserPromptSubmit", "cwd": world.root, "prompt": prompt});
+        world
+            .fenced()
+            .args(["hook", "claude"])
+            .fed(&event.to_string())
+            .succeeds_silently()
+            .prints("");
+        world.write("new", "x");
+    }
+    world
+        .ask("history")
+        .lists("snapshot: add a file\n          1 created")
+        .lists("snapshot: thanks");
+}

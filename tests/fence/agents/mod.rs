@@ -1,0 +1,6 @@
+//! Coding agents, played by shell lines. `tests/agents` runs the real ones.
+
+mod guard;
+mod shell;
+mod whole;
+mod wiring;
