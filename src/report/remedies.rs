@@ -70,7 +70,8 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
 /// The log often names only `sandbox-exec`, so the command line is searched too.
 fn off_switch(block: &Block, run: &Run) -> &'static str {
     let words = [&block.program].into_iter().chain(run.command);
-    let mut names = words.map(|word| word.to_string_lossy().to_lowercase());
+    let named = run.policy.profiles.iter().map(|profile| profile.name.clone());
+    let mut names = words.map(|word| word.to_string_lossy().to_lowercase()).chain(named);
     let known = names.find_map(|name| OFF_SWITCHES.iter().find(|(tool, _)| name.contains(tool)));
     known.map_or(
         "see its manual (SwiftPM: --disable-sandbox; Chromium: --no-sandbox)",
