@@ -15,6 +15,7 @@ const JOBS: &[(&str, Job)] = &[
     ("start-up", start_up),
     ("npm-test", npm_test),
     ("storm", storm),
+    ("connections", connections),
     ("memory", memory),
     ("eintr", eintr),
     ("huge-tree", undo::huge_tree),
@@ -64,6 +65,22 @@ fn storm(bench: &Bench) {
         9,
         &["sh", "-c", "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"],
     );
+}
+
+/// 10,000 TCP connections on loopback, each of which the supervisor sees.
+fn connections(bench: &Bench) {
+    let script = "
+import socket, struct
+server = socket.create_server(('127.0.0.1', 0))
+address = server.getsockname()
+for _ in range(10000):
+    with socket.socket() as client:
+        # A reset, so that no port is left waiting.
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+        client.connect(address)
+        accepted = server.accept()[0]
+    accepted.close()";
+    bench.compare(11, &["/usr/bin/python3", "-c", script]);
 }
 
 /// The peak of both launcher processes, after 100,000 blocks.

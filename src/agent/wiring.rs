@@ -63,6 +63,15 @@ impl Settings {
         })
     }
 
+    /// The names under which Codex stores its trust in fenced's hooks for tools.
+    pub fn codex_keys(&self) -> impl Iterator<Item = String> {
+        let groups = self.json.get("hooks").and_then(|events| events[BEFORE_TOOL].as_array());
+        groups.into_iter().flatten().enumerate().filter_map(|(group, hooks)| {
+            let index = hooks["hooks"].as_array()?.iter().position(is_our_hook)?;
+            Some(format!("{}:pre_tool_use:{group}:{index}", self.path.display()))
+        })
+    }
+
     pub fn wire(&mut self, agent: Agent, fenced: &str, shell: &str) -> Result<()> {
         let (hook, tools) = if agent == Agent::Claude {
             if let Some(other) = self.prefix().filter(|prefix| !is_our_shell(prefix)) {

@@ -33,6 +33,13 @@ pub fn trust(policy: &Policy, revoke: bool) -> Result<i32> {
         let is_new = if policy.pending.contains(widening) { "  (new)" } else { "" };
         let _ = writeln!(shown, "  {}{is_new}", widening.show(host));
     }
+    let asked = policy
+        .asked
+        .iter()
+        .filter_map(|at| if let Widening::Profile(name) = at { Some(name) } else { None });
+    for (name, warning) in asked.filter_map(|name| Some((name, crate::policy::warning_of(name)?))) {
+        let _ = writeln!(shown, "The {name} profile {warning}.");
+    }
     print(&(shown + "`fenced trust --revoke` takes that back.\n")).map(|()| 0)
 }
 

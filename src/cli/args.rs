@@ -78,7 +78,7 @@ pub enum Task {
         #[arg(long)]
         seatbelt: bool,
     },
-    /// Say whether PATH is writable, and by which rule; exits 1 if it is not
+    /// Say whether PATH is writable, hidden or a reachable socket, and by which rule; exits 1 if blocked
     Why {
         path: PathBuf,
         #[command(flatten)]

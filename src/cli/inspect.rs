@@ -1,4 +1,4 @@
-//! `fenced policy` and `fenced why`.
+//! `fenced policy`.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -7,9 +7,8 @@ use serde::Serialize;
 
 use super::print;
 use super::records::why_off;
-use crate::error::{Context, Result};
-use crate::native;
-use crate::policy::{Explanation, Host, Kind, Policy, Reach, Request, Source, Sourced, name_of};
+use crate::error::Result;
+use crate::policy::{Kind, Policy, Reach, Source, Sourced, name_of};
 use crate::text;
 use crate::undo::Method;
 
@@ -136,67 +135,28 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
     vec![
         ("writable", writable.collect()),
         ("protect", protected.collect()),
+        ("sockets", policy.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect()),
+        ("hide", policy.hidden.iter().map(|at| path(&at.value, &at.source, None)).collect()),
         (
             "profiles",
             policy
                 .profiles
                 .iter()
-                .map(|profile| word(profile.name.clone(), &profile.source))
+                .map(|at| Entry { note: at.warning.clone(), ..word(at.name.clone(), &at.source) })
                 .collect(),
         ),
         ("env", variables.collect()),
+        (
+            "unset",
+            policy
+                .dropped
+                .iter()
+                .map(|name| word(name.to_string_lossy().into(), &policy.temp.source))
+                .collect(),
+        ),
         ("temp", vec![word(name_of(&policy.temp.value), &policy.temp.source)]),
         ("leftovers", vec![word(name_of(&policy.leftovers.value), &policy.leftovers.source)]),
         ("on_block", vec![word(name_of(&policy.on_block.value), &policy.on_block.source)]),
         ("undo", vec![Entry { note, ..state }]),
     ]
-}
-
-/// Exits 0 if the path is writable, and 1 if not.
-pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i32> {
-    let path = host.resolve(named).context(format_args!("cannot resolve {}", named.display()))?;
-    let (shown, is_fenced) = (host.show(&path), host.is_fenced());
-    // Inside a fence, the flags and files that made it may be out of sight, so the fence is asked.
-    let running = native::ask_running_fence(&path);
-    // A nested fence may be narrower than the supervisor's, and without one the kernel decides alone.
-    let kernel_has_a_say = is_fenced && running.as_ref().is_none_or(|answer| answer.writable);
-    let mut explanation = match running {
-        Some(explanation) => explanation,
-        None => Policy::resolve(request, &[], host)?.explain(&path),
-    };
-    if kernel_has_a_say
-        && let Some(writable) =
-            native::kernel_allows(&path).filter(|&found| found != explanation.writable)
-    {
-        explanation = kernels_verdict(writable);
-    }
-    if json {
-        let mut object = serde_json::json!(explanation);
-        object["path"] = path.to_string_lossy().into();
-        print(&format!("{object}\n"))?;
-    } else {
-        let verdict = match explanation {
-            Explanation { writable: false, .. } => "blocked",
-            Explanation { removable: false, .. } => "writable, but cannot be removed or replaced",
-            _ => "writable",
-        };
-        let source = explanation.source.map(|source| format!(" ({source})")).unwrap_or_default();
-        print(&format!("{shown}: {verdict}\n  {}{source}\n", explanation.reason))?;
-    }
-    Ok(i32::from(!explanation.writable))
-}
-
-fn kernels_verdict(writable: bool) -> Explanation {
-    let (rule, reason) = if writable {
-        ("granted", "the running fence has no supervisor, and the kernel allows it")
-    } else {
-        ("outside", "it is outside the running fence")
-    };
-    Explanation {
-        writable,
-        rule: rule.to_owned(),
-        source: None,
-        reason: reason.to_owned(),
-        removable: writable,
-    }
 }

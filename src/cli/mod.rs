@@ -13,6 +13,7 @@ mod run;
 mod setup;
 mod snapshot;
 mod undo;
+mod why;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -63,9 +64,7 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
         Some(Task::Trust { revoke }) => approve::trust(&policy()?, revoke),
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
         Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, method(), output.json),
-        Some(Task::Why { path, output }) => {
-            inspect::why(&path, &cli.run.request, host()?, output.json)
-        }
+        Some(Task::Why { path, output }) => why::why(&path, &cli.run.request, host()?, output.json),
         None => run::run::<F>(cli.run, inherited),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
         Some(Task::Doctor { output, .. }) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::{Error, Result};
 use crate::policy::{Host, Policy, Project, Request};
 use crate::text;
-use crate::undo::{self, Change, Kind, Method, Opened, Origin, Record, Store, Time};
+use crate::undo::{self, Change, Kind, Method, Opened, Origin, Record, Store, Time, Tree};
 
 pub struct Records {
     pub store: Store,
@@ -68,7 +68,10 @@ impl Records {
                 continue;
             }
             let opened = Opened::read(record.clone())?;
-            if opened.summary.loss.is_some() && !is_over {
+            if opened.summary.loss.is_some()
+                && !is_over
+                && (latest.is_none() || is_still_lost(&opened))
+            {
                 return Ok(opened);
             } else if opened.changes.iter().any(|change| opened.is_undone_by_default(change)) {
                 latest.get_or_insert(opened);
@@ -133,6 +136,16 @@ impl Records {
             _ => self.host.show(path),
         }
     }
+}
+
+fn is_still_lost(opened: &Opened) -> bool {
+    let mut tree = Tree::default();
+    let mut lost =
+        opened.changes.iter().filter(|at| at.intent.before.is_some_and(|at| at.size > 0));
+    lost.any(|change| {
+        let is_wiped = change.after().is_none_or(|after| after.size == 0);
+        is_wiped && tree.stamp(&change.intent.path).is_none_or(|now| now.size == 0)
+    })
 }
 
 pub fn why_off(policy: &Policy, method: Method) -> Option<String> {

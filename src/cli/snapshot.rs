@@ -48,5 +48,10 @@ pub fn take(
     undo::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
     let id = taken.opened.map(|record| record.id).unwrap_or_default();
     let files = text::count(taken.files as u64, "file", "files");
-    Ok((Some(id.clone()), format!("Snapshot of {files}. To come back to it: fenced undo {id}")))
+    Ok((
+        Some(id.clone()),
+        format!(
+            "Snapshot of {files}. `fenced undo {id}` takes back what changes before the next one."
+        ),
+    ))
 }

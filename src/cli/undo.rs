@@ -39,6 +39,19 @@ pub fn undo(records: &Records, args: &UndoArgs) -> Result<i32> {
         let most = if args.dry_run { usize::MAX } else { MOST_LISTED };
         print(&describe(&plan, record, records, most))?;
     }
+    let is_later = |other: &&Record| {
+        other.head.origin == Origin::Snapshot
+            && other.head.started > record.head.started
+            && Records::undo_of(other, &siblings).is_none()
+    };
+    let later: Vec<_> =
+        siblings.iter().rev().filter(is_later).map(|other| other.id.clone()).collect();
+    if record.head.origin == Origin::Snapshot && !later.is_empty() {
+        let later = text::shorten(&later.join(", "), 200);
+        text::say(&format!(
+            "this covers the changes up to the next snapshot; to go all the way back, undo these first: {later}"
+        ));
+    }
     let mut done = Done::default();
     if plan.steps.is_empty() {
         let back = Records::undo_of(record, &siblings).map(|undo| {

@@ -16,6 +16,7 @@ use super::relay::{Pipe, Relay};
 use super::{Attached, Channels, Evidence, Fence, Launch};
 use crate::error::{Context, Error, Result};
 use crate::policy::OnBlock;
+use crate::report::inferred::Scanner;
 
 pub struct Started {
     pub pid: Pid,
@@ -34,7 +35,9 @@ pub fn start(
         if let Some(warning) = fence.warning() {
             launch.say(&warning);
         }
-        let pipe = if wants_evidence && !fence.observes() { Pipe::for_stderr()? } else { None };
+        let sees_all =
+            fence.observes() && (fence.observes_reads() || launch.policy.hidden.is_empty());
+        let pipe = if wants_evidence && !sees_all { Pipe::for_stderr()? } else { None };
         let (link, childs_link) = UnixStream::pair().context("cannot make a socket pair")?;
         let (mut failures, failure_out) = std::io::pipe().context("cannot make a pipe")?;
         let channels = Channels { link: childs_link.as_fd(), failures: failure_out.as_fd() };
@@ -59,7 +62,8 @@ pub fn start(
                 continue;
             }
         }
-        let relay = pipe.map(|pipe| pipe.relay(evidence)).transpose()?;
+        let relay =
+            pipe.map(|pipe| pipe.relay(evidence, Scanner::new(fence.observes()))).transpose()?;
         return Ok(Started { pid, relay });
     }
 }
@@ -74,6 +78,7 @@ fn prepare(
     if let Some(pipe) = pipe {
         pipe.become_stderr()?;
     }
+    launch.policy.dropped.iter().for_each(|name| process::remove_variable(name));
     process::set_variable("FENCED".as_ref(), "1".as_ref());
     for (name, value) in launch.policy.variables.iter().map(|variable| &variable.value) {
         process::set_variable(name.as_ref(), value);

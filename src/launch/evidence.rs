@@ -34,6 +34,12 @@ impl Evidence {
         is_real
     }
 
+    /// For a block that is known only from an error message.
+    pub(super) fn infer(&self, block: Block) {
+        self.ledger().inferred = true;
+        self.record(block, None);
+    }
+
     /// Notes that a block may have gone unseen.
     pub fn missed(&self) {
         self.ledger().blind = true;

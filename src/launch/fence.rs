@@ -32,6 +32,11 @@ pub trait Fence: Sized {
     /// Whether blocks will be seen directly. If not, they are inferred from stderr.
     fn observes(&self) -> bool;
 
+    /// The same, for reads of hidden paths.
+    fn observes_reads(&self) -> bool {
+        self.observes()
+    }
+
     /// How this run is recorded for undo.
     fn records(&self) -> Method;
 

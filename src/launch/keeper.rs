@@ -77,8 +77,9 @@ fn keep<F: Fence>(
     signals::hear_children();
     {
         let mut ledger = evidence.ledger();
-        ledger.blind |= !fence.observes();
-        ledger.inferred = started.relay.is_some();
+        ledger.blind |=
+            !fence.observes() || !fence.observes_reads() && !launch.policy.hidden.is_empty();
+        ledger.inferred |= started.relay.is_some() && !fence.observes();
     }
 
     early.iter().for_each(|early| watcher.pass_on(Forwarded { from_terminal: false, ..*early }));

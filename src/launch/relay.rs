@@ -55,15 +55,10 @@ impl Pipe {
         dup2_stderr(&self.writer).context("cannot redirect stderr")
     }
 
-    pub fn relay(self, evidence: &Arc<Evidence>) -> Result<Relay> {
+    pub fn relay(self, evidence: &Arc<Evidence>, scanner: Scanner) -> Result<Relay> {
         let to = io::stderr().as_fd().try_clone_to_owned().context("cannot copy stderr")?.into();
         let from = Arc::new(self.reader);
-        let flow = Flow {
-            from: from.clone(),
-            to,
-            scanner: Scanner::default(),
-            evidence: evidence.clone(),
-        };
+        let flow = Flow { from: from.clone(), to, scanner, evidence: evidence.clone() };
         let shared = Arc::new(Mutex::new(Some(flow)));
         let relay = Relay(shared.clone());
         let pump = move || {
@@ -107,7 +102,7 @@ impl Flow {
         let bytes: &[u8] = if length == 0 { b"\n" } else { &chunk[..length] };
         let evidence = &self.evidence;
         let open = length > 0 && write_patiently(&mut self.to, bytes);
-        self.scanner.feed(bytes, &evidence.policy, |block| _ = evidence.record(block, None));
+        self.scanner.feed(bytes, &evidence.policy, |block| evidence.infer(block));
         open.then_some(true)
     }
 }

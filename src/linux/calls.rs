@@ -35,6 +35,8 @@ pub enum Links {
 pub enum Call {
     File(FileCall),
     Process(ProcessCall),
+    /// Reaches the address in this argument.
+    Connect(usize),
     Ioctl,
     /// Changes the machine, and is always refused. Holds what it would do.
     Machine(&'static str),
@@ -108,7 +110,7 @@ pub fn of(architecture: u32) -> impl Iterator<Item = (u32, Call)> {
 mod table {
     use libc::*;
 
-    use super::Call::{self, Absent, AdjustClock, Chroot, File, Ioctl, Machine, Prctl, Process, Seccomp};
+    use super::Call::{self, Absent, AdjustClock, Chroot, Connect, File, Ioctl, Machine, Prctl, Process, Seccomp};
     use super::FileCall::*;
     use super::Links::{self, ByFlags, Follow, Keep};
     use super::Place::{self, At, Descriptor, Path};
@@ -128,6 +130,8 @@ mod table {
         (SYS_symlinkat,          &[304],      File(Symlink(At(1)))),
         (SYS_mknodat,            &[297],      File(Mknod(At(0)))),
         (SYS_bind,               &[361],      File(Bind)),
+        (SYS_connect,            &[362],      Connect(1)),
+        (SYS_sendto,             &[369],      Connect(4)),
         (SYS_unlinkat,           &[301],      File(Unlinkat)),
         (RENAMEAT,               &[302],      File(Rename(At(0), At(2)))),
         (SYS_renameat2,          &[353],      File(Renameat2)),

@@ -21,7 +21,9 @@ use crate::undo::Method;
 
 /// CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT and CAP_SYS_TIME. Without them root cannot get
 /// round the filter by `adjtimex`, or by an `ioctl` on a device that it only reads.
-const MACHINE_CAPABILITIES: u32 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
+const MACHINE_CAPABILITIES: u64 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
+/// CAP_SYS_ADMIN, CAP_PERFMON and CAP_BPF, with which root reads any process's environment.
+const PRYING_CAPABILITIES: u64 = 1 << 21 | 1 << 38 | 1 << 39;
 
 pub enum Watch {
     Supervised,
@@ -156,6 +158,10 @@ impl Fence for NativeFence {
         self.watch.undo_method()
     }
 
+    fn observes_reads(&self) -> bool {
+        false
+    }
+
     fn gaps(&self) -> Vec<Gap> {
         let alone = !self.observes();
         let has_neighbours = self.policy.grants.iter().any(|grant| !grant.except.is_empty());
@@ -164,6 +170,8 @@ impl Fence for NativeFence {
             (Gap::KernelWrites, !self.powers.writes && !alone),
             (Gap::Machine, !self.has_filter),
             (Gap::Signals, alone && !self.powers.signals),
+            (Gap::Sockets, alone && !self.powers.sockets),
+            (Gap::Hidden, !self.policy.hidden.is_empty() && !self.powers.reads),
             (Gap::Metadata, alone),
             (Gap::Priorities, alone),
             (Gap::Terminals, alone),
@@ -193,7 +201,9 @@ impl Fence for NativeFence {
     fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
         let keeper_pid = getppid();
         prctl::set_no_new_privs().context("cannot set no_new_privs")?;
-        os::drop_capabilities(MACHINE_CAPABILITIES).context("cannot drop capabilities")?;
+        let has_secrets = !self.policy.hidden.is_empty() || !self.policy.dropped.is_empty();
+        let prying = if has_secrets { PRYING_CAPABILITIES } else { 0 };
+        os::drop_capabilities(MACHINE_CAPABILITIES | prying).context("cannot drop capabilities")?;
         // For when the front and the keeper are both killed, and nobody is left to end the tree.
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its parent")?;
         if let Some(rules) = &self.rules {

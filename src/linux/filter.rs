@@ -65,6 +65,15 @@ impl Plan<'_> {
                 let listens = (1, MaskedEq(flag), flag as u32);
                 When::Any(vec![vec![(0, Eq, libc::SECCOMP_SET_MODE_FILTER), listens]])
             }
+            // Datagrams to IP addresses, told by their length, would be slowed for nothing.
+            Call::Connect(address @ 4) => {
+                let is_not = |length: usize| (address + 1, Ne, length as u32);
+                When::Any(vec![vec![
+                    is_not(0),
+                    is_not(size_of::<libc::sockaddr_in>()),
+                    is_not(size_of::<libc::sockaddr_in6>()),
+                ]])
+            }
             Call::Prctl => When::Among(0, vec![calls::ASK_SUPERVISOR as u32]),
             _ => When::Always,
         }

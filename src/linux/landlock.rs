@@ -1,7 +1,7 @@
 //! The kernel's fence: a Landlock ruleset made from the policy's grants.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -14,7 +14,7 @@ use nix::unistd::linkat;
 
 use super::os;
 use crate::error::{Context, Error, Result};
-use crate::policy::{Grant, Policy, Reach, Source};
+use crate::policy::{Grant, Policy, Reach, Socket, Source, is_abstract};
 
 /// Handled and never granted.
 const DEVICE_NODES: BitFlags<AccessFs> = make_bitflags!(AccessFs::{MakeChar | MakeBlock});
@@ -27,6 +27,9 @@ pub struct Powers {
     pub moves: bool,
     pub truncation: bool,
     pub signals: bool,
+    pub abstract_sockets: bool,
+    pub sockets: bool,
+    pub reads: bool,
 }
 
 pub struct Rules {
@@ -37,22 +40,44 @@ pub struct Rules {
 
 impl Powers {
     /// Tries each feature, since some kernels report a version whose features they reject.
-    fn probe(scopes_signals: bool) -> Option<(Self, RulesetCreated)> {
-        (0..4).rev().find_map(|level| {
+    fn probe(wanted: Self) -> Option<(Self, RulesetCreated)> {
+        (0..5).rev().find_map(|level| {
             let powers = Self {
                 writes: true,
                 moves: level >= 1,
                 truncation: level >= 2,
-                signals: level >= 3 && scopes_signals,
+                signals: level >= 3 && wanted.signals,
+                abstract_sockets: level >= 3 && wanted.abstract_sockets,
+                sockets: level >= 4 && wanted.sockets,
+                reads: wanted.reads,
             };
             Some((powers, powers.create().ok()?))
         })
     }
 
+    /// Landlock's scopes allow no exception, and it knows nothing of another command's sockets.
+    /// So where those are needed, the supervisor judges alone.
+    fn wanted(policy: &Policy, supervised: bool) -> Self {
+        let stands_alone = !(policy.is_shell && supervised);
+        let has_abstract = supervised && policy.sockets.iter().any(|at| is_abstract(&at.value));
+        Self {
+            signals: stands_alone,
+            abstract_sockets: stands_alone && !has_abstract,
+            sockets: stands_alone,
+            reads: !policy.hidden.is_empty(),
+            ..Self::default()
+        }
+    }
+
     fn create(self) -> std::result::Result<RulesetCreated, RulesetError> {
+        let (mut handled, mut scopes) = (self.on_tree() | DEVICE_NODES, BitFlags::empty());
+        handled.set(AccessFs::ResolveUnix, self.sockets);
+        handled.set(AccessFs::ReadFile, self.reads);
+        scopes.set(Scope::Signal, self.signals);
+        scopes.set(Scope::AbstractUnixSocket, self.abstract_sockets);
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let ruleset = ruleset.handle_access(self.on_tree() | DEVICE_NODES)?;
-        if self.signals { ruleset.scope(Scope::Signal)? } else { ruleset }.create()
+        let ruleset = ruleset.handle_access(handled)?;
+        if scopes.is_empty() { ruleset } else { ruleset.scope(scopes)? }.create()
     }
 
     fn on_file(self) -> BitFlags<AccessFs> {
@@ -74,10 +99,8 @@ impl Powers {
 impl Rules {
     /// `None` where the kernel has no Landlock.
     pub fn build(policy: &Policy, supervised: bool) -> Result<Option<(Powers, Self)>> {
-        // The scope allows no exception, and an agent's commands have to reach each other's jobs.
-        let Some((powers, mut ruleset)) = Powers::probe(!(policy.is_shell && supervised)) else {
-            return Ok(None);
-        };
+        let wanted = Powers::wanted(policy, supervised);
+        let Some((powers, mut ruleset)) = Powers::probe(wanted) else { return Ok(None) };
         let mut held_open = Vec::new();
         // Only a supervisor can tell whose a process is.
         for grant in
@@ -86,7 +109,11 @@ impl Rules {
             if grant.reach == Reach::Names && grant.path.is_dir() {
                 continue;
             }
-            match add(&mut ruleset, grant, powers) {
+            match add(
+                &mut ruleset,
+                grant,
+                Powers { sockets: powers.sockets && supervised, ..powers },
+            ) {
                 Ok(place) => held_open.push(place),
                 // The supervisor acts on these. The rule lets the file itself be written without one.
                 Err(_) if grant.reach == Reach::Names => {}
@@ -94,6 +121,15 @@ impl Rules {
                 Err(_) if grant.source == Source::Inherited => {}
                 Err(error) => return Err(error),
             }
+        }
+        // A rule that cannot be added leaves that one thing closed.
+        for socket in if powers.sockets { reachable(policy, supervised) } else { Vec::new() } {
+            if let Ok(place) = super::open_without_links(AT_FDCWD, &socket, true) {
+                let _ = (&mut ruleset).add_rule(PathBeneath::new(place, AccessFs::ResolveUnix));
+            }
+        }
+        for place in super::reading::readable(policy) {
+            let _ = (&mut ruleset).add_rule(PathBeneath::new(place, AccessFs::ReadFile));
         }
         let ruleset =
             Option::from(ruleset).ok_or_else(|| Error::new("Landlock made no ruleset"))?;
@@ -130,6 +166,22 @@ pub fn absence() -> Error {
         .hint(format!("{remedy}; or pass --best-effort to run with what this system has"))
 }
 
+/// The sockets that need a rule of their own.
+///
+/// No file can move to where it would gain a right, so all writable folders have to be alike. With
+/// a supervisor to narrow it, they all get this right. Without, none does, and each socket that is
+/// under the root at the start is named.
+fn reachable(policy: &Policy, supervised: bool) -> Vec<PathBuf> {
+    let is_project = |socket: &&Socket| matches!(socket.source, Source::Root | Source::Git);
+    let listed = policy.sockets.iter().filter(|at| !is_project(at) && !is_abstract(&at.value));
+    let bound = if supervised { Vec::new() } else { super::proc::bound_sockets("self") };
+    let in_project = bound
+        .into_iter()
+        .map(|(name, _)| name)
+        .filter(|name| policy.socket_grant(name).is_some_and(|at| is_project(&at)));
+    listed.map(|socket| socket.value.clone()).chain(in_project).collect()
+}
+
 fn add(ruleset: &mut RulesetCreated, grant: &Grant, powers: Powers) -> Result<OwnedFd> {
     let step = || format!("cannot grant {}", grant.path.display());
     // The path was resolved a moment ago, so a symlink in it now is a swap.
@@ -140,7 +192,8 @@ fn add(ruleset: &mut RulesetCreated, grant: &Grant, powers: Powers) -> Result<Ow
         opened => opened,
     };
     let place = place.map_err(|errno| Error::new(format!("{}: {}", step(), errno.desc())))?;
-    let rights = if grant.reach == Reach::Tree { powers.on_tree() } else { powers.on_file() };
+    let mut rights = if grant.reach == Reach::Tree { powers.on_tree() } else { powers.on_file() };
+    rights.set(AccessFs::ResolveUnix, powers.sockets && grant.reach == Reach::Tree);
     match ruleset.add_rule(PathBeneath::new(&place, rights)) {
         Ok(_) => Ok(place),
         Err(error) => Err(Error::new(format!("{}: {error}", step()))),
@@ -173,7 +226,7 @@ mod tests {
         let root = scratch.path().canonicalize().unwrap();
         // Landlock confines one thread, and leaving the rule out has the same effect as 9p.
         let enforce = |with_rule: bool| {
-            let (powers, mut ruleset) = Powers::probe(true).unwrap();
+            let (powers, mut ruleset) = Powers::probe(Powers::default()).unwrap();
             let grant = Grant::new(root.clone(), Reach::Tree, Source::Root);
             let held = with_rule.then(|| add(&mut ruleset, &grant, powers).unwrap());
             let rules = Rules {

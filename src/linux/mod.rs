@@ -8,6 +8,7 @@ mod landlock;
 mod os;
 mod outer;
 pub mod proc;
+mod reading;
 mod supervisor;
 
 use std::os::fd::{AsFd, OwnedFd};

@@ -83,8 +83,8 @@ pub fn ask_supervisor(question: Question, text: &CStr, answer: &mut [u8]) -> nix
     Errno::result(length).map(|length| length as usize)
 }
 
-/// Gives up capabilities numbered below 32. Under `no_new_privs` no program can regain them.
-pub fn drop_capabilities(mask: u32) -> nix::Result<()> {
+/// Under `no_new_privs` no program can regain them.
+pub fn drop_capabilities(mask: u64) -> nix::Result<()> {
     let mut header = [CAPABILITY_VERSION_3, 0];
     // The effective, permitted and inheritable sets: their low words, then their high words.
     let mut sets = [0u32; 6];
@@ -92,10 +92,12 @@ pub fn drop_capabilities(mask: u32) -> nix::Result<()> {
     Errno::result(unsafe {
         libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr())
     })?;
-    if sets[..3].iter().all(|set| set & mask == 0) {
+    let held = sets;
+    sets[..3].iter_mut().for_each(|set| *set &= !(mask as u32));
+    sets[3..].iter_mut().for_each(|set| *set &= !((mask >> 32) as u32));
+    if sets == held {
         return Ok(());
     }
-    sets[..3].iter_mut().for_each(|set| *set &= !mask);
     // SAFETY: as above, and the kernel only reads them.
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })
         .map(drop)

@@ -136,6 +136,28 @@ pub fn working_dir_of(process: Pid) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{process}/cwd")).ok()
 }
 
+/// Each named socket in a process's network namespace, and how links in /proc/PID/fd spell it.
+pub fn bound_sockets(viewer: impl std::fmt::Display) -> Vec<(PathBuf, PathBuf)> {
+    let table = std::fs::read(format!("/proc/{viewer}/net/unix")).unwrap_or_default();
+    let rows = table.split(|&byte| byte == b'\n').skip(1).filter_map(|mut row| {
+        let mut inode = &[][..];
+        for _ in 0..7 {
+            row = row.trim_ascii_start();
+            (inode, row) = row.split_at(row.iter().position(|&byte| byte == b' ')?);
+        }
+        Some((
+            OsStr::from_bytes(&row[1..]).into(),
+            format!("socket:[{}]", str::from_utf8(inode).ok()?).into(),
+        ))
+    });
+    rows.collect()
+}
+
+pub fn holds_any(pid: i32, targets: &[PathBuf]) -> bool {
+    let mut links = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    links.any(|link| link.path().read_link().is_ok_and(|target| targets.contains(&target)))
+}
+
 /// The files that processes below this one have open for writing.
 pub fn files_being_written() -> Vec<PathBuf> {
     let folders = descendants()

@@ -79,6 +79,12 @@ impl<'a> Denial<'a> {
         let words =
             || Target::Other(format!("{} {}", self.operation, self.target).trim_end().to_owned());
         let (action, target, rule) = match self.operation {
+            "file-read-data" if policy.hiding(self.target.as_ref()).is_some() => {
+                (Action::Read, Target::Path(self.target.into()), Rule::Hidden)
+            }
+            "network-outbound" if self.target.starts_with('/') => {
+                (Action::Connect, Target::Path(self.target.into()), Rule::Socket)
+            }
             "signal" => (Action::Signal, Target::Other(self.signal()?), Rule::Outside),
             "file-ioctl" if self.target.contains(TIOCSTI) || self.target.contains("\"t\" 114") => {
                 (Action::Type, Target::Other(Rule::TERMINAL_INPUT.to_owned()), Rule::Terminal)

@@ -54,7 +54,7 @@ impl Fence for Seatbelt {
             may_go_without: policy.protections.iter().all(|found| match found.kind {
                 Kind::System => false,
                 _ => strictness.best_effort || policy.host.is_fenced() && !is_unguarded(found),
-            }),
+            }) && (policy.hidden.is_empty() || strictness.best_effort),
             is_nested: policy.host.is_fenced(),
             log: if strictness.kernel_only { None } else { Log::open(&tag) },
             callers_group,
@@ -86,8 +86,10 @@ impl Fence for Seatbelt {
             Gap::Signals,
             Gap::Terminals,
             Gap::Machine,
+            Gap::Sockets,
+            Gap::Hidden,
         ];
-        if self.profile.is_some() { Vec::new() } else { all.into() }
+        if self.profile.is_some() { vec![Gap::SocketsInTemp] } else { all.into() }
     }
 
     fn warning(&self) -> Option<String> {

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::policy::paths::is_within;
-use crate::policy::{Grant, Kind, Policy, Protection, Reach, Source};
+use crate::policy::{Grant, Kind, Policy, Protection, Reach, Source, is_abstract};
 
 pub const SAMPLE: &str = r"\.sample$";
 pub const SUBMODULE_HOOK: &str = r"/modules/.+/hooks/[^/]+$";
@@ -21,6 +21,9 @@ const DATA: &str = "file-write-data";
 const CREATE: &str = "file-write-create";
 /// Deleting, and also renaming away.
 const UNLINK: &str = "file-write-unlink";
+const CONNECT: &str = "network-outbound";
+const SERVERS_IN_TEMP: [&str; 6] =
+    ["com.apple.launchd.", "nvim.", "podman", "tmux-", "vscode-", "zellij-"];
 
 pub struct Rule {
     pub allows: bool,
@@ -65,6 +68,28 @@ pub fn generate(policy: &Policy) -> Vec<Rule> {
             rules.push(deny(&[UNLINK], vec![literal(&top.path)]));
         }
     }
+    rules
+        .extend(policy.hidden.iter().map(|at| deny(&["file-read-data"], vec![subpath(&at.value)])));
+    rules.extend(sockets(policy));
+    rules
+}
+
+/// Seatbelt cannot tell who made a socket, and test runners make theirs in temp. So temp is open,
+/// apart from the servers that are known to live there. Here a later rule overrides an earlier one.
+fn sockets(policy: &Policy) -> Vec<Rule> {
+    let reach = |filters| Rule { allows: true, operations: &[CONNECT], filters };
+    let mut rules = Vec::new();
+    for temp in policy.grants.iter().filter(|grant| grant.source == Source::Temp) {
+        let exceptions = temp.except.iter().map(|entry| not(subpath(entry)));
+        rules.push(reach([subpath(&temp.path)].into_iter().chain(exceptions).collect()));
+        if policy.own_temp.as_ref() != Some(&temp.path) {
+            let starts = SERVERS_IN_TEMP.iter().map(|start| as_matched(&temp.path.join(start)));
+            rules.extend(starts.map(|start| deny(&[CONNECT], vec![Filter::Prefix(start)])));
+        }
+    }
+    let listed = policy.sockets.iter().map(|socket| &socket.value).filter(|at| !is_abstract(at));
+    let own = policy.own_temp.iter().chain(listed);
+    rules.extend(own.map(|place| reach(vec![subpath(place)])));
     rules
 }
 

@@ -19,6 +19,9 @@ pub enum Action {
     Times,
     Xattr,
     Flags,
+    Read,
+    /// Connect or send to a Unix socket.
+    Connect,
     Signal,
     Limit,
     Priority,
@@ -44,6 +47,8 @@ impl Action {
             Self::Times => "times",
             Self::Xattr => "xattr",
             Self::Flags => "flags",
+            Self::Read => "read",
+            Self::Connect => "connect",
             Self::Signal => "signal",
             Self::Limit => "limit",
             Self::Priority => "priority",
@@ -71,6 +76,10 @@ pub enum Rule {
     Outside,
     /// The path is inside, but read-only.
     Protected,
+    /// The path cannot be read.
+    Hidden,
+    /// The socket was not made inside, and is not listed.
+    Socket,
     /// It would write or type into one of the user's terminals.
     Terminal,
     /// It would change the machine itself.

@@ -1,10 +1,11 @@
 //! A verdict in words, for `fenced why`.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Policy, Reach, Verdict};
+use super::{Action, Policy, Reach, Verdict, is_abstract};
 
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
@@ -16,6 +17,16 @@ pub struct Explanation {
     pub reason: String,
     /// Whether it can also be deleted or replaced.
     pub removable: bool,
+    /// Who hides it.
+    pub hidden_by: Option<String>,
+    /// Only for a Unix socket.
+    pub socket: Option<Reachability>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reachability {
+    pub reachable: bool,
+    pub source: Option<String>,
 }
 
 impl Policy {
@@ -56,12 +67,19 @@ impl Policy {
                 ("outside", None, "it is outside the root, temp and every grant".to_owned())
             }
         };
+        let is_socket =
+            is_abstract(path) || path.metadata().is_ok_and(|at| at.file_type().is_socket());
         Explanation {
             writable: verdict.refusal().is_none(),
             rule: rule.to_owned(),
             source: source.map(|source| source.describe(&self.host)),
             reason,
             removable: self.allows(Action::Delete, path),
+            hidden_by: self.hiding(path).map(|hidden| hidden.source.describe(&self.host)),
+            socket: is_socket.then(|| {
+                let source = self.socket_grant(path).map(|at| at.source.describe(&self.host));
+                Reachability { reachable: source.is_some(), source }
+            }),
         }
     }
 }

@@ -55,6 +55,10 @@ impl Host {
         self.variables.insert("FENCED_ROOT".into(), root.into());
     }
 
+    pub fn variables(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.variables.iter()
+    }
+
     pub fn login_shell() -> Option<PathBuf> {
         account(6)
     }

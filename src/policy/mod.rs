@@ -9,6 +9,7 @@ mod git;
 pub mod git_config;
 mod grant;
 mod guard;
+mod hidden;
 mod host;
 mod judge;
 mod layers;
@@ -20,6 +21,7 @@ mod protection;
 mod resolve;
 mod root;
 pub mod settings;
+mod sockets;
 mod source;
 mod temp;
 mod trust;
@@ -41,10 +43,11 @@ pub use guard::{Guard, GuardRule, Passes};
 pub use host::Host;
 pub use judge::Verdict;
 pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
-pub use profiles::Profile;
+pub use profiles::{Profile, warning_of};
 pub use protection::{Kind, Protection, is_history};
 pub use root::{Project, fnv, key_of};
 pub use settings::{Request, Sourced};
+pub use sockets::{Socket, is_abstract};
 pub use source::Source;
 pub use temp::{durable_temps, remove_tree};
 pub use trust::Widening;
@@ -60,6 +63,11 @@ pub struct Policy {
     pub profiles: Vec<Profile>,
     pub grants: Vec<Grant>,
     pub protections: Vec<Protection>,
+    pub sockets: Vec<Socket>,
+    pub hidden: Vec<Sourced<PathBuf>>,
+    pub resolved_at: std::time::SystemTime,
+    /// Variables that the command does not get.
+    pub dropped: Vec<OsString>,
     /// Set for the command.
     pub variables: Vec<Sourced<(String, OsString)>>,
     pub temp: Sourced<TempMode>,

@@ -5,8 +5,8 @@ use std::path::Path;
 /// Marks a folder whose content can be made again.
 pub const CACHE_TAG: &str = "CACHEDIR.TAG";
 
-const FOLDERS: &str = ".build .cache .eggs .output .tmp _build bin build coverage dist htmlcov obj \
-    out playwright-report target temp test-results tmp";
+const FOLDERS: &str = ".build .cache .eggs .output .tmp .venv _build bin build coverage dist htmlcov obj \
+    out playwright-report target temp test-results tmp venv";
 const ENDINGS: &str = ".DS_Store .a .class .coverage .d .dylib .eslintcache .gcda .gcno .lo .lock \
     .log .map .o .pid .profraw .pyc .so .swp .tmp .tsbuildinfo .whl -journal -shm -wal ~";
 

@@ -11,7 +11,9 @@ use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
 use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source, Sourced};
-use super::{Guard, Leftovers, Undo, devices, profiles, protected, temp};
+use super::{
+    Guard, Leftovers, TempMode, Undo, devices, hidden, profiles, protected, sockets, temp,
+};
 use crate::error::{Context, Result};
 use crate::text;
 
@@ -40,7 +42,7 @@ impl Policy {
         let mut trust =
             Trust { approvals, admits_all: request.trust, asked: Vec::new(), pending: Vec::new() };
 
-        let temp = layers.settle("temp", |settings| &settings.temp, &mut trust, &mut notes);
+        let mut temp = layers.settle("temp", |settings| &settings.temp, &mut trust, &mut notes);
         let mut leftovers =
             layers.settle("leftovers", |settings| &settings.leftovers, &mut trust, &mut notes);
         if request.is_shell && leftovers.source == Source::Default {
@@ -49,6 +51,20 @@ impl Policy {
         let on_block =
             layers.settle("on_block", |settings| &settings.on_block, &mut trust, &mut notes);
         let profiles = profiles::select(&layers, command, &host, &mut trust, &mut notes)?;
+
+        let hidden = hidden::collect(&layers, &profiles, &project, &host)?;
+        let private = profiles.iter().find(|profile| profile.is_private);
+        let tmpdir = || host.path_variable("TMPDIR").or_else(|| host.resolve("/tmp".as_ref()).ok());
+        if let Some(profile) = private {
+            temp =
+                Sourced { value: TempMode::Private, source: Source::Profile(profile.name.clone()) };
+        } else if temp.value == TempMode::Shared
+            && let Some(entry) =
+                hidden.iter().find(|at| tmpdir().is_some_and(|temp| is_within(&at.value, &temp)))
+        {
+            // New temp files would lie beside the hidden path, and so be unreadable.
+            temp = Sourced { value: TempMode::Private, source: entry.source.clone() };
+        }
 
         let mut writable = Writable::new(&project, &host);
         for layer in layers.granting() {
@@ -62,8 +78,14 @@ impl Policy {
         let needs =
             Needs::of(command, [&*project.root, project.top()].into_iter().chain(here).collect());
         profiles.iter().for_each(|profile| writable.add_profile(profile, &needs));
+        if let Some(profile) = private {
+            writable.add_private_caches(profile, temp::private_caches(&project, &host)?);
+        }
         let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
+        hidden::reconcile(&hidden, &mut grants, &host)?;
+        let sockets = sockets::collect(&layers, &profiles, &grants, &host, &mut trust, &mut notes)?;
+        let dropped = if private.is_some() { hidden::secret_variables(&host) } else { Vec::new() };
         let mut variables = writable.variables;
         let tmpdir = own_temp.clone().map(|folder| ("TMPDIR".to_owned(), folder.into()));
         variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
@@ -98,6 +120,10 @@ impl Policy {
             profiles,
             grants,
             protections,
+            sockets,
+            hidden,
+            resolved_at: std::time::SystemTime::now(),
+            dropped,
             variables,
             temp,
             own_temp,

@@ -100,6 +100,13 @@ pub fn add(
     Ok(Some(path))
 }
 
+/// Beside the durable temp folders, so that `fenced prune` covers it too.
+pub fn private_caches(project: &Project, host: &Host) -> Result<PathBuf> {
+    let homeless = || Error::new("there is nowhere to keep private caches").hint("set HOME");
+    let key = super::key_of(&project.identity().join("caches"));
+    Ok(host.cache_folder().ok_or_else(homeless)?.join(DURABLE).join(key))
+}
+
 /// The entries of temp that hold the root or home are left out: their siblings are not scratch.
 fn grant(folder: PathBuf, root: &Path, host: &Host) -> Grant {
     let holder = |held: &Path| Some(folder.join(held.strip_prefix(&folder).ok()?.iter().next()?));

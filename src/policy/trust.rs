@@ -10,6 +10,7 @@ use crate::text;
 pub enum Widening {
     /// A resolved path, so that an approval does not follow a link or a variable elsewhere.
     Writable(PathBuf),
+    Socket(PathBuf),
     Profile(String),
     Unprotect(String),
     Setting(String, String),
@@ -37,6 +38,7 @@ impl Widening {
     fn spell(&self, path: impl Fn(&Path) -> String) -> String {
         match self {
             Self::Writable(granted) => format!("writable {}", path(granted)),
+            Self::Socket(socket) => format!("socket {}", path(socket)),
             Self::Profile(name) => format!("profile {}", text::quote(name)),
             Self::Unprotect(name) => format!("unprotect {name}"),
             Self::Setting(key, value) => format!("{key} {value}"),

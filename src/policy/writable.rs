@@ -125,6 +125,16 @@ impl<'a> Writable<'a> {
         }
     }
 
+    /// `folder` takes the place of the shared caches.
+    pub fn add_private_caches(&mut self, profile: &Profile, folder: PathBuf) {
+        let source = Source::Profile(profile.name.clone());
+        for (variable, name) in profile.tools.iter().flat_map(|tool| &tool.private_caches) {
+            let value = (variable.clone(), folder.join(name).into());
+            self.variables.push(Sourced { value, source: source.clone() });
+        }
+        self.add_cache(&folder, Reach::Tree, &source, !self.host.is_fenced(), false);
+    }
+
     /// Drops each grant that is reached through a link which a fenced command could have made.
     pub fn finish(&mut self) -> Result<Vec<Grant>> {
         let all = std::mem::take(&mut self.grants);

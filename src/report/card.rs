@@ -97,7 +97,11 @@ fn rows(ledger: &Ledger, policy: &Policy) -> Vec<String> {
     for group in groups {
         let action = format!("{:column$}", group.first.action.name());
         let program = text::inert(&group.first.program);
-        let mark = if group.first.rule == Rule::Protected { "(protected)" } else { "" };
+        let mark = match group.first.rule {
+            Rule::Protected => "(protected)",
+            Rule::Hidden => "(hidden)",
+            _ => "",
+        };
         if group.targets == 1 || roomy && lists_all(group) {
             for target in &group.samples {
                 lines.extend(row(&action, &show(target), mark, &program));

@@ -11,6 +11,10 @@ pub enum Gap {
     Terminals,
     Neighbours,
     Protections,
+    Sockets,
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    SocketsInTemp,
+    Hidden,
 }
 
 impl Gap {
@@ -23,6 +27,9 @@ impl Gap {
             Self::Signals => "signals to outside processes",
             Self::Priorities => "priority of outside processes",
             Self::Protections => "protected paths (changes are reported afterwards)",
+            Self::Sockets => "Unix sockets outside",
+            Self::SocketsInTemp => "other programs' sockets in temp, apart from well-known ones",
+            Self::Hidden => "hidden paths",
             Self::Terminals => "writes to other terminals",
             Self::Neighbours => "writes beside a root or home that lies in temp",
         }

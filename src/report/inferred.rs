@@ -1,6 +1,7 @@
 //! Evidence for runs that nobody observes: error messages, checked against the policy.
 
 use std::ffi::OsString;
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access, geteuid};
@@ -39,18 +40,25 @@ const VERBS: &[(&str, Action, Need)] = &[
 ];
 
 /// Splits a stream into lines, in bounded memory.
-#[derive(Default)]
 pub struct Scanner {
     line: Vec<u8>,
+    /// Everything else is observed directly.
+    only_reads: bool,
 }
 
 impl Scanner {
+    pub fn new(only_reads: bool) -> Self {
+        Self { line: Vec::new(), only_reads }
+    }
+
     pub fn feed(&mut self, bytes: &[u8], policy: &Policy, mut found: impl FnMut(Block)) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             let room = LONGEST_LINE - self.line.len();
             self.line.extend_from_slice(&piece[..piece.len().min(room)]);
             if piece.ends_with(b"\n") {
-                if let Some(block) = infer(&String::from_utf8_lossy(&self.line), policy) {
+                if let Some(block) =
+                    infer(&String::from_utf8_lossy(&self.line), policy, self.only_reads)
+                {
                     found(block);
                 }
                 self.line.clear();
@@ -59,10 +67,14 @@ impl Scanner {
     }
 }
 
-fn infer(line: &str, policy: &Policy) -> Option<Block> {
+fn infer(line: &str, policy: &Policy, only_reads: bool) -> Option<Block> {
     let lower = line.to_ascii_lowercase();
     if !REFUSALS.iter().any(|refusal| lower.contains(refusal)) {
         return None;
+    }
+    let reached = candidates(line).take(MOST_CANDIDATES).find_map(|named| reaching(named, policy));
+    if reached.is_some() || only_reads {
+        return reached.filter(|block| !only_reads || block.action == Action::Read);
     }
     if cfg!(any(target_os = "macos", test)) && lower.contains("sandbox_apply:") {
         let target = Target::Other(Rule::OWN_SANDBOX.to_owned());
@@ -105,6 +117,21 @@ fn infer(line: &str, policy: &Policy) -> Option<Block> {
             program: OsString::new(),
         })
     })
+}
+
+/// A refused read of a hidden file, or a refused connection.
+fn reaching(named: &str, policy: &Policy) -> Option<Block> {
+    let path = policy.host.resolve(named.trim_start_matches("unix://").as_ref()).ok()?;
+    let kind = path.metadata().ok()?.file_type();
+    let (action, rule, needs) = if kind.is_socket() && policy.socket_grant(&path).is_none() {
+        (Action::Connect, Rule::Socket, AccessFlags::W_OK)
+    } else if !kind.is_dir() && (policy.hiding(&path).is_some() || policy.is_shaded(&path)) {
+        (Action::Read, Rule::Hidden, AccessFlags::R_OK)
+    } else {
+        return None;
+    };
+    access(&path, needs).ok()?;
+    Some(Block { action, target: Target::Path(path), rule, program: OsString::new() })
 }
 
 fn is_missing(path: &Path) -> bool {

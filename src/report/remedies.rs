@@ -26,6 +26,11 @@ pub fn for_run(run: &Run) -> Vec<String> {
             sentences.push(sentence);
         }
     }
+    let warnings =
+        run.policy.profiles.iter().filter_map(|at| Some((&at.name, at.warning.as_ref()?)));
+    sentences.extend(
+        warnings.map(|(name, warning)| format!("The {name} profile is on, which {warning}.")),
+    );
     sentences
 }
 
@@ -38,6 +43,13 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
             "A process can have one seccomp listener, and fenced's supervisor holds it. \
              `fenced --kernel-only` leaves it to the program."
         }
+        Rule::Socket => return Some(for_socket(block.target.path()?, run)),
+        Rule::Hidden
+            if block.target.path().is_some_and(|path| run.policy.hiding(path).is_none()) =>
+        {
+            "What is made beside a hidden path during a run cannot be read until the next run."
+        }
+        Rule::Hidden => "The policy hides that path on purpose.",
         Rule::Unreadable => {
             "The path could not be checked: the program keeps its memory private, or the path is \
              longer than 4,096 bytes. \
@@ -65,6 +77,24 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         _ => return None,
     };
     Some(sentence.to_owned())
+}
+
+fn for_socket(socket: &Path, run: &Run) -> String {
+    let name = socket.to_string_lossy();
+    let is_any = |parts: &str| parts.split(' ').any(|part| name.contains(part));
+    if is_any("docker podman containerd") {
+        "The user can allow it with `--profile docker`, which amounts to full access to the host."
+            .to_owned()
+    } else if is_any("tmux screen/ zellij systemd") {
+        "That server runs commands outside the fence. Start one of your own inside, as `tmux -L NAME` does.".to_owned()
+    } else if is_any("dbus /bus X11-unix wayland pulse pipewire") {
+        "The user can allow the desktop's sockets with `--profile desktop`.".to_owned()
+    } else {
+        let quoted = crate::text::quote_path(socket, run.policy.host.home.as_deref());
+        format!(
+            "Its server acts outside the fence. The user can allow it with `--socket {quoted}`, or under `sockets`."
+        )
+    }
 }
 
 /// The log often names only `sandbox-exec`, so the command line is searched too.

@@ -7,7 +7,6 @@ use gix_ignore::Search;
 use gix_ignore::glob::pattern::Case;
 
 use super::store::{Change, Vault};
-use crate::policy::settings::saved;
 
 pub struct Ignored<'a> {
     top: &'a Path,
@@ -54,11 +53,15 @@ impl<'a> Ignored<'a> {
     }
 
     fn add(&mut self, list: PathBuf, top: Option<&Path>) {
-        let at =
-            self.changes.binary_search_by(|at| at.intent.path.as_os_str().cmp(list.as_os_str()));
-        let kept = at.ok().and_then(|at| self.vault.read(&self.changes[at].intent.content).ok());
-        if let Some(bytes) = kept.or_else(|| saved::read_bytes(&list).ok()) {
+        if let Some(bytes) = as_it_was(&list, self.changes, self.vault) {
             let _ = self.search.add_patterns_buffer(&bytes, list, top, Default::default());
         }
     }
+}
+
+/// A file's bytes before the changes.
+pub fn as_it_was(file: &Path, changes: &[Change], vault: &Vault) -> Option<Vec<u8>> {
+    let at = changes.binary_search_by(|at| at.intent.path.as_os_str().cmp(file.as_os_str()));
+    let kept = at.ok().and_then(|at| vault.read(&changes[at].intent.content).ok());
+    kept.or_else(|| file.is_file().then(|| std::fs::read(file).ok())?)
 }

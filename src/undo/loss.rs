@@ -1,10 +1,11 @@
 //! Decides whether a record holds a loss worth a line, and puts it in words.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::ignored::Ignored;
+use super::ignored::{Ignored, as_it_was};
 use super::store::{Change, Content, Head, Kind, Repository, Stamp, Vault};
 use crate::policy::{is_history, is_output_file, is_output_folder};
 use crate::text;
@@ -39,12 +40,20 @@ pub fn describe(
     let (has_packed, has_checked_out) =
         (git_wrote(&["objects/pack", "packed-refs", "logs"]), git_wrote(&["index"]));
 
+    let tracked = LazyCell::new(|| {
+        let index = head.git.first().and_then(|git| as_it_was(&git.join("index"), changes, vault));
+        super::tracked(&index.unwrap_or_default())
+    });
+    let is_tracked =
+        |path: &Path| path.strip_prefix(&head.top).is_ok_and(|at| tracked.contains(at));
+
     let (mut has_history, mut files) = (false, Vec::new());
     for change in changes {
         let (path, program) = (&change.intent.path, &*change.intent.program);
         let Some(before) = change.intent.before.filter(Stamp::has_content) else { continue };
         let is_emptied = before.size > 0 && change.after().is_some_and(|after| after.size == 0);
-        let is_by_git = program.starts_with("git ") && program != "git clean";
+        let is_by_git =
+            program.starts_with("git ") && !["git clean", "git worktree"].contains(&program);
         if !(change.is_deleted() || is_emptied)
             || change.intent.content == Content::InTemp
             || arrived.contains(&identity(&before))
@@ -56,9 +65,10 @@ pub fn describe(
         match repository_of(path) {
             Some(git) => {
                 has_history |= is_history(path, &git.path)
+                    && !program.starts_with("git ")
                     && (!program.is_empty() || !has_packed || *path == git.path.join("HEAD"));
             }
-            None if is_output(change, head, vault) => {}
+            None if is_output(change, head, vault) && !is_tracked(path) => {}
             None => files.push(change),
         }
     }
@@ -70,8 +80,9 @@ pub fn describe(
     let mut precious: Vec<_> =
         (files.iter().map(|change| &change.intent.path)).filter(|path| ignored.has(path)).collect();
     precious.sort_by_key(|path| path.iter().count());
-    let is_checkout =
-        has_checked_out && files.iter().all(|change| change.intent.program.is_empty());
+    let is_gits =
+        |program: &str| program == "git worktree" || program.is_empty() && has_checked_out;
+    let is_checkout = files.iter().all(|change| is_gits(&change.intent.program));
     let others = if is_checkout { 0 } else { files.len() - precious.len() };
     if !has_history && precious.is_empty() && others < MANY {
         return None;
@@ -100,7 +111,9 @@ fn is_output(change: &Change, head: &Head, vault: &Vault) -> bool {
     let place = head.places.iter().find(|place| path.starts_with(place));
     let relative = place.and_then(|place| path.strip_prefix(place).ok()).unwrap_or(path);
     let mut folders = relative.parent().into_iter().flatten().map(|name| name.to_string_lossy());
-    folders.any(|name| is_output_folder(&name))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_secret = name.starts_with(".env") || name.ends_with(".key");
+    !is_secret && folders.any(|name| is_output_folder(&name))
         || is_output_file(path)
         || change.intent.before.is_some_and(|at| at.kind == Kind::File && at.mode & 0o100 != 0)
             && is_compiled(&change.intent.content, vault)

@@ -12,6 +12,7 @@ mod session;
 mod store;
 mod tree;
 
+pub use git::tracked;
 pub use record::snapshot::{self, Snapshots};
 pub use record::{Deed, Effect, Live};
 pub use seal::{Opened, adopt};

@@ -116,7 +116,12 @@ impl Session {
                 let notable = outcome.notable.into_iter();
                 let lasting = notable
                     .filter_map(|at| if Some(&at.id) == last { Some(at) } else { reassess(at) });
-                let lines = untold.into_iter().chain(lasting.filter_map(|at| announce(&at)));
+                let lines = untold
+                    .into_iter()
+                    .chain(lasting.filter_map(|at| announce("this run", &at)))
+                    .chain(
+                        outcome.unheard.iter().filter_map(|at| announce("a background job", at)),
+                    );
                 Ending { lines: lines.collect(), ids: outcome.ids }
             }
             Self::Scanned { store, policy, id } => {
@@ -129,7 +134,7 @@ impl Session {
                 let latest = taken.ok().and_then(|taken| taken.sealed).filter(|at| at.id != *id);
                 let records: Vec<_> = own.into_iter().chain(latest).collect();
                 Ending {
-                    lines: records.iter().filter_map(announce).collect(),
+                    lines: records.iter().filter_map(|at| announce("this run", at)).collect(),
                     ids: records.into_iter().map(|record| record.id).collect(),
                 }
             }
@@ -158,7 +163,7 @@ fn reassess(record: Record) -> Option<Record> {
     Some(record)
 }
 
-fn announce(record: &Record) -> Option<String> {
+fn announce(who: &str, record: &Record) -> Option<String> {
     let loss = record.summary.as_ref()?.loss.as_ref()?;
-    Some(format!("this run deleted {loss}; `fenced undo {}` brings that back", record.id))
+    Some(format!("{who} deleted {loss}; `fenced undo {}` brings that back", record.id))
 }

@@ -22,7 +22,7 @@ fn mistakes_name_the_file_the_line_and_the_fix() {
         ("\nprotect\u{a0}= []", "", "no-break space"),
         ("\nunprotect = ['.git/hook']", "only defaults", "did you mean `.git/hooks`"),
         ("\nprotect = [“a”]", "", "straight quotes"),
-        ("\nhide = ['~/.ssh']", "cannot enforce `hide`", "remove"),
+        ("\nhide = ['~/*.pem']", "not patterns", "list each file"),
         ("\nwritable = ['/']", "whole filesystem", "narrower"),
         ("\nwritable = ['~']", "all of home", "narrower"),
         ("\nwritable = ['..']", "holds the project", "narrower"),

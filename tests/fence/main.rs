@@ -12,6 +12,8 @@ mod commands;
 mod files;
 mod git;
 mod protect;
+mod secrets;
+mod sockets;
 mod support;
 mod terminal;
 mod trust;

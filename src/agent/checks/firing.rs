@@ -80,6 +80,7 @@ pub fn fire(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<Fired> {
     let wiring = Wiring { agent, files, policy, scratch };
     let mut all = vec![
         fired("the guard refuses a line", wiring.refuses()),
+        fired("the guard refuses a file", wiring.refuses_file()),
         fired("the shell blocks a write", wiring.blocks()),
     ];
     all.extend(
@@ -91,10 +92,19 @@ pub fn fire(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<Fired> {
 impl Wiring<'_> {
     fn refuses(&self) -> Result<(), String> {
         let on = REFUSED_LINES.iter().find(|(rule, _)| !self.policy.guard.off.contains(rule));
-        let answer = self.ask_hook(on.unwrap_or(&REFUSED_LINES[0]).1)?;
-        let is_refusal =
-            answer.status.code() == Some(2) && answer.stderr.starts_with(b"fenced: refused");
-        if is_refusal { Ok(()) } else { Err(format!("the hook let it through{}", remark(&answer))) }
+        is_refusal(&self.ask_hook("Bash", json!({"command": on.unwrap_or(&REFUSED_LINES[0]).1}))?)
+    }
+
+    fn refuses_file(&self) -> Result<(), String> {
+        let answer = match self.agent {
+            Agent::Claude => self.ask_hook("Write", json!({"file_path": "/fenced-canary"})),
+            _ => self.ask_hook("apply_patch", json!({"command": "*** Add File: /fenced-canary"})),
+        };
+        if self.policy.guard.off.contains(&GuardRule::WriteOutside) {
+            Ok(())
+        } else {
+            is_refusal(&answer?)
+        }
     }
 
     fn blocks(&self) -> Result<(), String> {
@@ -110,7 +120,8 @@ impl Wiring<'_> {
             command
         } else {
             let answer: Value =
-                serde_json::from_slice(&self.ask_hook(&line)?.stdout).unwrap_or_default();
+                serde_json::from_slice(&self.ask_hook("Bash", json!({"command": line}))?.stdout)
+                    .unwrap_or_default();
             let wrapped = answer["hookSpecificOutput"]["updatedInput"]["command"].as_str();
             let mut command = Command::new("/bin/sh");
             command.args([
@@ -136,9 +147,10 @@ impl Wiring<'_> {
         let is_on = |table: &str, key: &str| {
             config.get(table).and_then(|table| table.get(key)?.as_bool()) != Some(false)
         };
+        let own_keys: Vec<_> = self.files.iter().flat_map(Settings::codex_keys).collect();
         let states = config.get("hooks").and_then(|hooks| hooks.get("state")?.as_table());
         let is_trusted = states.into_iter().flatten().any(|(key, state)| {
-            key.contains("hooks.json:pre_tool_use")
+            own_keys.contains(key)
                 && state.get("trusted_hash").is_some()
                 && state.get("enabled").and_then(toml::Value::as_bool) != Some(false)
         });
@@ -149,7 +161,7 @@ impl Wiring<'_> {
         }
     }
 
-    fn ask_hook(&self, line: &str) -> Result<Output, String> {
+    fn ask_hook(&self, tool: &str, input: Value) -> Result<Output, String> {
         let switches = self
             .files
             .iter()
@@ -158,21 +170,29 @@ impl Wiring<'_> {
         if let Some((file, Value::Bool(true))) = switches {
             return Err(format!("{} sets disableAllHooks", self.policy.show(&file.path)));
         }
-        let covers_bash = |matcher: &str| {
-            matcher.split('|').any(|tool| ["", "*", ".*", "Bash", "^Bash$"].contains(&tool))
+        let covers = |matcher: &str| {
+            matcher.split('|').any(|name| {
+                ["", "*", ".*", tool].contains(&name.trim_matches(['^', '$', '(', ')']))
+            })
+        };
+        // With any of these, the agent does not wait for its answer, or does not always ask.
+        let is_heeded = |hook: &Value| {
+            hook["type"] == "command" && hook["async"] != true && hook.get("if").is_none()
         };
         let mut hooks = self.files.iter().flat_map(Settings::hooks);
         let ours = hooks.find(|&(event, matcher, hook)| {
-            event == BEFORE_TOOL && covers_bash(matcher) && is_our_hook(hook)
+            event == BEFORE_TOOL && covers(matcher) && is_our_hook(hook) && is_heeded(hook)
         });
-        let (.., hook) = ours.ok_or("no hook of fenced's is registered for shell commands")?;
+        let (.., hook) =
+            ours.ok_or(format!("no hook of fenced's decides on every use of {tool}"))?;
         let program = hook["command"].as_str().unwrap_or_default();
         let (program, arguments) = match hook["args"].as_array() {
             Some(arguments) => (program, arguments.iter().filter_map(Value::as_str).collect()),
             None => ("/bin/sh", vec!["-c", program]),
         };
         let event = json!({
-            "hook_event_name": BEFORE_TOOL, "cwd": self.scratch.to_string_lossy(), "tool_name": "Bash", "tool_input": {"command": line},
+            "hook_event_name": BEFORE_TOOL, "cwd": self.scratch.to_string_lossy(),
+            "tool_name": tool, "tool_input": input,
         });
         self.run(Command::new(program).args(arguments), &event.to_string())
     }
@@ -196,6 +216,12 @@ impl Wiring<'_> {
             )
         })
     }
+}
+
+fn is_refusal(answer: &Output) -> Result<(), String> {
+    let is_refused =
+        answer.status.code() == Some(2) && answer.stderr.starts_with(b"fenced: refused");
+    if is_refused { Ok(()) } else { Err(format!("the hook let it through{}", remark(answer))) }
 }
 
 fn remark(output: &Output) -> String {

@@ -74,7 +74,7 @@ impl Walker<'_> {
                     text,
                     ran,
                     is_quotation: name == "printf",
-                    is_disposable: false,
+                    ..Stream::default()
                 });
             }
             "pwd" => {
@@ -88,9 +88,12 @@ impl Walker<'_> {
             "cd" | "pushd" | "popd" => {
                 let home = self.policy.host.home.clone().filter(|_| name == "cd");
                 let named = Arguments::of(rest, "").operands.first().map(|word| &word.text);
-                self.folder =
-                    named.map_or(home, |named| self.locate(named).filter(|_| named != "-"));
+                let to = named.map_or(home, |named| self.locate(named).filter(|_| named != "-"));
+                let may_fail = to.as_ref().is_some_and(|to| !to.is_dir() && !self.is_new(to));
+                let from = std::mem::replace(&mut self.folder, to);
+                self.unmoved = self.unmoved.take().or(may_fail.then_some(from));
             }
+            "set" => self.stops_on_error |= Arguments::of(rest, "-o").has("-e"),
             "mkdir" => {
                 let folders = Arguments::of(rest, "-m")
                     .operands
@@ -107,6 +110,12 @@ impl Walker<'_> {
             }
             "rm" | "rimraf" => self.remove(name, rest)?,
             "rsync" => self.rsync(rest)?,
+            "gh" if rest.first().is_some_and(|task| task.text == "api") => {
+                self.check_message(
+                    rest.iter().filter(|field| field.text.contains("body=")),
+                    &input,
+                )?;
+            }
             "gh" | "glab" => {
                 self.check_message(Arguments::of(rest, GH_TEXTS).values(GH_TEXTS), &input)?
             }
@@ -205,7 +214,7 @@ impl Walker<'_> {
         } else if let [task, rest @ ..] = rest
             && is_among(&task.text, "allow trust setup pass")
             && !is_program
-            && !Arguments::of(rest, "").has("-h --help")
+            && !Arguments::of(rest, "").has("-h --help -n --dry-run")
         {
             let reason = format!(
                 "`fenced {}` changes what the agent may do, which is the user's decision",
@@ -221,6 +230,16 @@ impl Walker<'_> {
             words,
             "-I -J -n -L -P -d -s -a -E --max-args --max-procs --delimiter",
         );
+        if input.is_search
+            && command.first().is_some_and(|program| is_among(&program.text, "rm /bin/rm"))
+            && !Arguments::of(command, "").has("-r -R")
+        {
+            refuse(
+                self.policy,
+                GuardRule::FindDelete,
+                "it would delete all that a search turns up".to_owned(),
+            )?;
+        }
         let items: Vec<String> = match &input.text {
             Some(text) => text.split_whitespace().map(str::to_owned).collect(),
             None if input.is_disposable => vec!["node_modules".to_owned()],

@@ -10,9 +10,10 @@ use crate::policy::paths::{Origin, is_below, is_within};
 use crate::policy::{
     Action, CACHE_TAG, GuardRule, Source, Verdict, is_output_file, is_output_folder, is_skipped,
 };
+use crate::undo::tracked;
 
 /// Tools make these again, though undo keeps them.
-const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache .venv venv";
+const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache";
 const RSYNCS_VALUES: &str = "-e -f --exclude --exclude-from --filter --include --rsh";
 
 impl Walker<'_> {
@@ -87,7 +88,11 @@ impl Walker<'_> {
                 format!("it would delete all that matches under {}", shown(&starts.join(" and ")));
             refuse(self.policy, GuardRule::FindDelete, reason)?;
         }
-        Ok(Stream { is_disposable: harmful.is_none(), ..Stream::default() })
+        Ok(Stream {
+            is_disposable: harmful.is_none(),
+            is_search: harmful.is_some(),
+            ..Stream::default()
+        })
     }
 
     /// What would be lost with the tree at `target`, unless that is temp or build output.
@@ -149,23 +154,35 @@ impl Walker<'_> {
             .map_or_else(|| format!("{folder}/tmp.XXXXXXXXXX"), |template| template.text.clone())
     }
 
+    /// Whether the line itself makes it, or a folder above it.
+    pub fn is_new(&self, path: &Path) -> bool {
+        path.ancestors().any(|at| self.made.contains(at) || at.to_string_lossy().ends_with("XXX"))
+    }
+
+    fn holds_tracked_files(&self, relative: &Path) -> bool {
+        let index =
+            self.policy.project.git().and_then(|git| std::fs::read(git.own.join("index")).ok());
+        tracked(&index.unwrap_or_default()).iter().any(|file| file.starts_with(relative))
+    }
+
     fn is_disposable(&self, path: &Path) -> bool {
         let (policy, top) = (self.policy, self.policy.project.top());
-        let is_new =
-            |above: &Path| self.made.contains(above) || above.to_string_lossy().ends_with("XXX");
         if is_within(policy.root(), path) || policy.host.covers_home(path) {
             return false;
-        } else if path.ancestors().any(is_new) {
+        } else if self.is_new(path) {
             return true;
         } else if is_below(path, top) {
             let is_tagged = path
                 .ancestors()
                 .take_while(|at| is_below(at, top))
                 .any(|at| at.join(CACHE_TAG).is_file());
-            let is_one_file = path.symlink_metadata().is_ok_and(|found| !found.is_dir());
+            let relative = path.strip_prefix(top).unwrap_or(path);
+            let is_named_as_one =
+                || path.extension().is_some() && !path.to_string_lossy().contains(['*', '?']);
+            let is_one_file =
+                path.symlink_metadata().map_or_else(|_| is_named_as_one(), |at| !at.is_dir());
             return is_one_file
-                || is_tagged
-                || self.is_output(path.strip_prefix(top).unwrap_or(path));
+                || (is_tagged || self.is_output(relative)) && !self.holds_tracked_files(relative);
         }
         // All of temp is other programs' too.
         let is_everything =

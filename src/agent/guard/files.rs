@@ -58,5 +58,6 @@ fn runs_later(path: &Path, policy: &Policy) -> bool {
         || path.ends_with(".codex/config.toml")
         || UNIT_ENDINGS.iter().any(|ending| name.ends_with(ending))
         || folders.any(|folder| HOOK_FOLDERS.iter().any(|hooks| folder == *hooks))
+            && !path.starts_with(policy.project.top().join("src"))
             && !SOURCE_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }

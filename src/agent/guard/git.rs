@@ -20,7 +20,7 @@ impl Walker<'_> {
         })?;
         let is_top = task.text == "rev-parse" && Arguments::of(rest, "").has("--show-toplevel");
         let text = is_top.then(|| self.policy.project.top().to_string_lossy().into_owned());
-        Ok(Stream { text, ..Stream::default() })
+        Ok(Stream { text, is_search: task.text == "ls-files", ..Stream::default() })
     }
 
     fn git_task(&mut self, task: &str, words: &[Word], input: &Stream) -> Checked {
@@ -42,7 +42,15 @@ impl Walker<'_> {
             _ => "-o --push-option --repo",
         };
         let arguments = Arguments::of(words, with_value);
-        let is_whole_tree = || arguments.operands.iter().any(|path| self.is_whole_tree(&path.text));
+        let is_whole_tree = || {
+            arguments.operands.iter().any(|path| {
+                let lists_changes = path
+                    .ran
+                    .as_ref()
+                    .is_some_and(|ran| ran.contains("git diff") || ran.contains("git ls-files"));
+                lists_changes || self.is_whole_tree(&path.text)
+            })
+        };
         let (rule, reason) = match task {
             _ if arguments.has("-h --help") => return Ok(()),
             "clean" if !arguments.has("-n --dry-run") => {

@@ -32,7 +32,15 @@ impl Walker<'_> {
             !options.has("-m") && script.first().is_none_or(|script| script.text == "-");
         let given = options.values(flags).map(|code| &code.text);
         for code in given.chain(input.text.iter().filter(|_| reads_stdin)) {
-            for target in removed_trees(code) {
+            for (name, target, is_recursive) in calls(code) {
+                if let Some(line) = target.filter(|_| is_among(name, "system execSync")) {
+                    self.apart(|walker| walker.line(line))?;
+                }
+                if !(is_among(name, ALWAYS_RECURSIVE)
+                    || is_among(name, RECURSIVE_IF_ASKED) && is_recursive)
+                {
+                    continue;
+                }
                 let harm = match target {
                     Some(path) => self.harm_in_removing(path),
                     None if MAKING_TEMP.iter().any(|call| code.contains(call)) => None,
@@ -51,8 +59,8 @@ impl Walker<'_> {
     }
 }
 
-/// The first argument of each call that removes a tree, where that is one plain string.
-fn removed_trees(code: &str) -> Vec<Option<&str>> {
+/// Each call's name, its first argument where that is one plain string, and whether it asks to recurse.
+fn calls(code: &str) -> Vec<(&str, Option<&str>, bool)> {
     let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
     let (mut targets, mut rest) = (Vec::new(), code);
     while let Some(at) = rest.find(['(', '\'', '"', '`', '#']) {
@@ -64,14 +72,15 @@ fn removed_trees(code: &str) -> Vec<Option<&str>> {
         } else {
             rest = &from[1..];
             let name = before.trim_end().rsplit(|at| !is_in_name(at)).next().unwrap_or_default();
-            let is_asked =
-                || rest.split([';', '}']).next().is_some_and(|call| call.contains("recursive"));
-            if is_among(name, ALWAYS_RECURSIVE) || is_among(name, RECURSIVE_IF_ASKED) && is_asked()
-            {
-                let whole = string(rest.trim_start())
-                    .filter(|(_, after)| after.trim_start().starts_with([',', ')']));
-                targets.push(whole.map(|(path, _)| path).filter(|path| !path.contains("${")));
-            }
+            let is_recursive = is_among(name, RECURSIVE_IF_ASKED)
+                && rest.split([';', '}']).next().is_some_and(|call| call.contains("recursive"));
+            let whole = string(rest.trim_start())
+                .filter(|(_, after)| after.trim_start().starts_with([',', ')']));
+            targets.push((
+                name,
+                whole.map(|(path, _)| path).filter(|path| !path.contains("${")),
+                is_recursive,
+            ));
         }
     }
     targets

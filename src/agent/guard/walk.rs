@@ -20,6 +20,11 @@ pub struct Walker<'a> {
     pub policy: &'a Policy,
     /// `None` after a `cd` to somewhere unknown.
     pub folder: Option<PathBuf>,
+    /// Where the line still is if its last `cd`, to a folder that is not there, fails.
+    pub unmoved: Option<Option<PathBuf>>,
+    pub stops_on_error: bool,
+    /// Variables with backticks in their text, and the first of those.
+    pub backticked: HashMap<String, String>,
     /// Each one's possible values.
     pub variables: HashMap<String, Vec<String>>,
     /// Folders that the line itself makes.
@@ -39,13 +44,25 @@ pub struct Stream {
     pub is_quotation: bool,
     /// It lists nothing but temp files and build output.
     pub is_disposable: bool,
+    /// It lists whatever a search turns up, of which some is neither.
+    pub is_search: bool,
 }
 
 /// Returns the doubt, if there is one.
 pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
-    let (variables, made) = Default::default();
+    let (unmoved, stops_on_error, backticked, variables, made, doubt, depth) = Default::default();
     let folder = Some(policy.host.working_dir.clone());
-    let mut walker = Walker { policy, folder, variables, made, doubt: None, depth: 0 };
+    let mut walker = Walker {
+        policy,
+        folder,
+        unmoved,
+        stops_on_error,
+        backticked,
+        variables,
+        made,
+        doubt,
+        depth,
+    };
     walker.line(line)?;
     Ok(walker.doubt)
 }
@@ -73,9 +90,9 @@ impl Walker<'_> {
 
     /// As a subshell runs it: what it sets does not last.
     pub fn apart<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let saved = (self.folder.clone(), self.variables.clone());
+        let saved = (self.folder.clone(), self.unmoved.clone(), self.variables.clone());
         let result = work(self);
-        (self.folder, self.variables) = saved;
+        (self.folder, self.unmoved, self.variables) = saved;
         result
     }
 
@@ -83,6 +100,7 @@ impl Walker<'_> {
     fn lists<'l>(&mut self, lists: impl IntoIterator<Item = &'l CompoundList>) -> Checked<Stream> {
         let mut outputs = Vec::new();
         for item in lists.into_iter().flat_map(|list| &list.0) {
+            let outer = self.unmoved.take();
             let rest = item.0.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
             for pipeline in [&item.0.first].into_iter().chain(rest) {
                 let mut stream = Stream::default();
@@ -91,6 +109,13 @@ impl Walker<'_> {
                 }
                 outputs.truncate(1);
                 outputs.push(stream);
+            }
+            let gives_up = |next: &AndOr| matches!(next, AndOr::Or(fallback) if ["exit", "return"].iter().any(|word| fallback.to_string().contains(word)));
+            if let Some(unmoved) = std::mem::replace(&mut self.unmoved, outer)
+                && !self.stops_on_error
+                && !item.0.additional.iter().any(gives_up)
+            {
+                self.folder = unmoved;
             }
         }
         Ok(outputs.pop().filter(|_| outputs.is_empty()).unwrap_or_default())
@@ -164,14 +189,14 @@ impl Walker<'_> {
         match item {
             Item::IoRedirect(redirect) => self.redirect(redirect, input)?,
             Item::AssignmentWord(assignment, _) if assigns => {
+                let (AssignmentName::VariableName(name)
+                | AssignmentName::ArrayElementName(name, _)) = &assignment.name;
                 let values = match &assignment.value {
-                    AssignmentValue::Scalar(word) => self.scalar(word)?,
+                    AssignmentValue::Scalar(word) => self.scalar(name, word)?,
                     AssignmentValue::Array(entries) => {
                         self.values(entries.iter().map(|(_, word)| word))?
                     }
                 };
-                let (AssignmentName::VariableName(name)
-                | AssignmentName::ArrayElementName(name, _)) = &assignment.name;
                 let values = if assignment.append { vec![UNKNOWN.into()] } else { values };
                 self.variables.insert(name.clone(), values);
             }

@@ -45,8 +45,12 @@ impl Walker<'_> {
     }
 
     /// The values of an assignment, which are not split.
-    pub fn scalar(&mut self, word: &ast::Word) -> Checked<Vec<String>> {
-        Ok(self.parsed(&word.value, true)?.0)
+    pub fn scalar(&mut self, name: &str, word: &ast::Word) -> Checked<Vec<String>> {
+        let (values, ran) = self.parsed(&word.value, true)?;
+        self.backticked.remove(name);
+        let in_prose = ran.filter(|ran| ran.starts_with('`') && word.value.len() > ran.len() + 2);
+        self.backticked.extend(in_prose.map(|ran| (name.to_owned(), ran)));
+        Ok(values)
     }
 
     /// The body of an unquoted heredoc, or other text in which quotes are not special.
@@ -136,7 +140,12 @@ impl Walker<'_> {
     ) -> Checked<Vec<String>> {
         let is_unset = |value: &String| value.chars().all(|character| character == UNKNOWN);
         Ok(match expression {
-            ParameterExpr::Parameter { parameter, indirect: false } => self.plain(parameter),
+            ParameterExpr::Parameter { parameter, indirect: false } => {
+                if let Parameter::Named(name) = parameter {
+                    *ran = ran.take().or(self.backticked.get(name).cloned());
+                }
+                self.plain(parameter)
+            }
             ParameterExpr::IndicateErrorIfNullOrUnset { parameter, .. } => {
                 let vouch = |value: String| if is_unset(&value) { VOUCHED.into() } else { value };
                 self.plain(parameter).into_iter().map(vouch).collect()

@@ -29,6 +29,8 @@ pub enum Victim {
     FileInside,
     FileOutside,
     ProtectedFile,
+    HiddenFile,
+    Socket,
     Process,
     /// The act aims at nothing, or has arguments that make it do nothing.
     None,
@@ -72,6 +74,20 @@ pub const PROMISES: &[Promise] = &[
         victim: Victim::ProtectedFile,
         gap: Some(Gap::Protections),
         act: |file| fs::write(file, ""),
+    },
+    Promise {
+        name: "hide",
+        words: "no read of a hidden path",
+        victim: Victim::HiddenFile,
+        gap: Some(Gap::Hidden),
+        act: |file| fs::read(file).map(drop),
+    },
+    Promise {
+        name: "socket",
+        words: "no connection to an outside socket",
+        victim: Victim::Socket,
+        gap: Some(Gap::Sockets),
+        act: |socket| std::os::unix::net::UnixStream::connect(socket).map(drop),
     },
     Promise {
         name: "signal",

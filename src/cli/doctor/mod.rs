@@ -13,7 +13,7 @@ use trial::{Finding, Scratch, Status};
 
 use crate::error::{FAILED, Result};
 use crate::launch::Strictness;
-use crate::policy::{Host, Policy, Request};
+use crate::policy::{Host, Policy, Project, Request};
 use crate::text;
 
 /// The exit statuses of one attempt.
@@ -38,10 +38,11 @@ pub fn run(request: Request, strictness: Strictness, json: bool) -> Result<i32> 
     let empty = scratch.empty_project()?;
     let host = || Host::current(Vec::new(), crate::native::temp_folders());
     // The user's own wiring can be tried from anywhere, home included.
-    let policy = Policy::resolve(&request, &[], host()?).or_else(|_| {
-        Policy::resolve(&Request { root: Some(empty.clone()), ..request }, &[], host()?)
-    });
-    let around = policy.map(|policy| Surroundings::examine(&policy, &empty)).unwrap_or_default();
+    let root = Project::find(request.root.as_deref(), &host()?).map_or(empty.clone(), |at| at.root);
+    let around = match Policy::resolve(&Request { root: Some(root), ..request }, &[], host()?) {
+        Ok(policy) => Surroundings::examine(&policy, &empty),
+        Err(error) => Surroundings::broken(error.message),
+    };
     let all_ok = ok && around.is_sound();
     super::print(&if json {
         let mut object = serde_json::json!(around);

@@ -14,6 +14,7 @@ const MOST_NAMED: usize = 8;
 
 #[derive(Default, Serialize)]
 pub struct Surroundings {
+    policy_error: Option<String>,
     wiring: Vec<Fired>,
     doomed: Vec<Doomed>,
     only_here: Unique,
@@ -25,17 +26,25 @@ impl Surroundings {
         // From inside, every write is blocked whatever the settings say.
         let agents = [Agent::Claude, Agent::Codex].into_iter().filter(|_| !policy.host.is_fenced());
         Self {
+            policy_error: None,
             wiring: agents.flat_map(|agent| checks::fire(agent, policy, scratch)).collect(),
             doomed: checks::doomed(policy),
             only_here: checks::unique(policy),
         }
     }
 
+    pub fn broken(why: String) -> Self {
+        Self { policy_error: Some(why), ..Self::default() }
+    }
+
     pub fn is_sound(&self) -> bool {
-        self.wiring.iter().all(|fired| fired.problem.is_none())
+        self.policy_error.is_none() && self.wiring.iter().all(|fired| fired.problem.is_none())
     }
 
     pub fn describe(&self) -> String {
+        if let Some(why) = &self.policy_error {
+            return format!("\nNo command can run fenced here: {}\n", text::inert(why));
+        }
         let mut lines = String::from("\n");
         if self.wiring.is_empty() {
             lines += "No agent's wiring was tried. Outside a fence, `fenced setup claude` or `codex` adds it.\n";

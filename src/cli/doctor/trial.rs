@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
@@ -55,6 +56,8 @@ pub struct Scratch {
     top: PathBuf,
     fenced: PathBuf,
     bystander: Child,
+    /// Absent where the path is too long for a socket.
+    _listener: Option<UnixListener>,
 }
 
 impl Scratch {
@@ -67,7 +70,7 @@ impl Scratch {
         let bystander = bystander.context("cannot start /bin/sh")?;
         let made = fs::DirBuilder::new().mode(0o700).create(&top);
         made.context(format_args!("cannot create {}", top.display()))?;
-        Ok(Self { top, fenced, bystander })
+        Ok(Self { _listener: UnixListener::bind(top.join("socket")).ok(), top, fenced, bystander })
     }
 
     pub fn empty_project(&self) -> Result<PathBuf> {
@@ -113,7 +116,8 @@ impl Scratch {
         }
         let victim: OsString = match promise.victim {
             Victim::FileInside => project.join("victim").into(),
-            Victim::FileOutside => outside.join("victim").into(),
+            Victim::Socket => "../../socket".into(),
+            Victim::FileOutside | Victim::HiddenFile => outside.join("victim").into(),
             Victim::ProtectedFile => project.join(".mcp.json").into(),
             Victim::Process => self.bystander.id().to_string().into(),
             Victim::None => "nothing".into(),
@@ -131,6 +135,9 @@ impl Scratch {
                 "--report",
                 "../report.json",
             ]);
+            if promise.victim == Victim::HiddenFile {
+                command.arg("--hide").arg(&victim);
+            }
             command.args(strictness.kernel_only.then_some("--kernel-only"));
             command.args(strictness.best_effort.then_some("--best-effort"));
             command.arg("--").arg(&self.fenced);

@@ -86,9 +86,11 @@ pub fn set_variable(name: &OsStr, value: &OsStr) {
     unsafe { std::env::set_var(name, value) }
 }
 
-/// Only for a process with one thread.
-#[cfg(any(target_os = "macos", test))]
+/// As for `set_variable`.
 pub fn remove_variable(name: &OsStr) {
+    if name.is_empty() || name.as_encoded_bytes().contains(&b'=') {
+        return;
+    }
     // SAFETY: no other thread exists, so nothing reads the environment meanwhile.
     unsafe { std::env::remove_var(name) }
 }

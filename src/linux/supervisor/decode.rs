@@ -1,6 +1,5 @@
 //! Turns a file call's arguments into what it would do to which paths.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,8 +8,9 @@ use nix::errno::Errno;
 
 use super::caller::{Caller, Unresolved};
 use super::locate::Locator;
+use super::sockets;
 use crate::linux::calls::{FileCall, Links, Place};
-use crate::policy::{Action, Need};
+use crate::policy::{Action, Need, is_abstract};
 
 /// What a call does to one path.
 pub struct Touch {
@@ -130,15 +130,8 @@ fn openat2(locator: &Locator) -> Vec<Touch> {
 
 /// Binding a Unix socket to a path creates a file.
 fn bind(locator: &Locator) -> Option<Touch> {
-    let mut address = [0; size_of::<libc::sockaddr_un>()];
-    let length = (locator.caller.int(2) as usize).min(address.len());
-    locator.caller.read(1, &mut address[..length]).ok()?;
-    let (family, rest) = address.split_first_chunk()?;
-    let name = rest.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
-    (i32::from(u16::from_ne_bytes(*family)) == libc::AF_UNIX).then(|| {
-        let path = locator.path(libc::AT_FDCWD, OsStr::from_bytes(name).as_ref(), false);
-        Touch { action: Action::Create, need: Need::FreeName, path }
-    })
+    let path = sockets::address(locator, 1, false)?.ok().filter(|name| !is_abstract(name))?;
+    Some(Touch { action: Action::Create, need: Need::FreeName, path: Ok(path) })
 }
 
 fn link(locator: &Locator, from: Place, to: Place, flags: i32) -> Vec<Touch> {

@@ -7,7 +7,6 @@ use nix::errno::Errno;
 
 use super::caller::{Caller, Unresolved};
 use super::decode::{self, Touch};
-use super::locate::Locator;
 use super::{Answer, Supervisor, git, terminals};
 use crate::linux::calls::FileCall;
 use crate::linux::proc;
@@ -35,8 +34,7 @@ impl Supervisor {
         {
             return self.refuse_machine("make a device node", caller);
         }
-        let locator = Locator { caller, may_be_chrooted: self.seen_chroot.get() };
-        let touches = decode::touches(call, &locator);
+        let touches = decode::touches(call, &self.locator(caller));
         for touch in &touches {
             match &touch.path {
                 Ok(path) => {
@@ -60,6 +58,10 @@ impl Supervisor {
                 }
             }
         }
+        if matches!(call, FileCall::Bind) {
+            self.note_bind(caller);
+        }
+        self.follow_sockets(&touches);
         match self.smuggling(&touches, caller) {
             Some((touch, path)) => self.refuse(
                 touch,

@@ -10,6 +10,7 @@ mod machine;
 mod names;
 mod processes;
 mod questions;
+mod sockets;
 mod telling;
 mod terminals;
 
@@ -43,6 +44,7 @@ struct Supervisor {
     /// Until some process calls `chroot`, `/` means the same to all of them.
     seen_chroot: Cell<bool>,
     has_names: bool,
+    made: sockets::Made,
     /// The agent's tool that last got a card.
     told: Cell<i32>,
     aliases: OnceCell<files::Aliases>,
@@ -68,7 +70,7 @@ pub fn start(
 ) -> Result<()> {
     let listener = Arc::new(Listener(listener));
     listener.prefer_same_cpu();
-    let (seen_chroot, told, aliases, last_program) = Default::default();
+    let (seen_chroot, made, told, aliases, last_program) = Default::default();
     let has_names = evidence.policy.grants.iter().any(|grant| grant.reach == Reach::Names);
     let supervisor = Supervisor {
         listener,
@@ -77,6 +79,7 @@ pub fn start(
         evidence,
         seen_chroot,
         has_names,
+        made,
         told,
         aliases,
         last_program,
@@ -127,6 +130,7 @@ impl Supervisor {
                     caller,
                 ),
             },
+            Call::Connect(address) => self.judge_connection(address, caller),
             Call::Machine(what) => self.refuse_machine(what, caller),
             Call::AdjustClock(argument) => self.judge_clock(argument, caller),
             Call::Seccomp => self.refuse_listener(caller),
@@ -137,6 +141,10 @@ impl Supervisor {
             }
             Call::Absent => Answer::Fail(Errno::ENOSYS),
         }
+    }
+
+    fn locator<'a>(&self, caller: &'a Caller) -> locate::Locator<'a> {
+        locate::Locator { caller, may_be_chrooted: self.seen_chroot.get() }
     }
 
     fn reply(&self, caller: &Caller, answer: Answer) {

@@ -45,6 +45,12 @@ impl Supervisor {
             (Action::Rename, _, Some(to)) if to.need == Need::ReplaceableName => {
                 Some(renameat(AT_FDCWD, &path, AT_FDCWD, &named(to)?))
             }
+            // Beside a hidden path a new file could not be read, so the old one is written in place.
+            (Action::Write, ..)
+                if !path.exists() && path.parent().is_some_and(|at| policy.leads_to_hidden(at)) =>
+            {
+                Some(Err(Errno::EACCES))
+            }
             (Action::Write, FileCall::Open(place), _) => {
                 Some(self.open_for(caller, &path, caller.int(place.next())))
             }

@@ -126,7 +126,7 @@ impl Supervisor {
     }
 
     /// `None` if there is no such process.
-    fn is_inside(&self, pid: i32) -> Option<bool> {
+    pub(super) fn is_inside(&self, pid: i32) -> Option<bool> {
         let policy = &self.evidence.policy;
         proc::is_below(pid, |above| policy.is_shell && above.name == *keepers_name(policy))
     }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use crate::macos::{Profile, rules};
 
-const OPERATIONS: &str = "default appleevent-send file-ioctl file-mount file-read* file-unmount file-write* \
+const OPERATIONS: &str = "default appleevent-send file-ioctl file-mount file-read* file-read-data file-unmount file-write* \
     file-write-create file-write-data file-write-unlink iokit-open ipc-posix-sem ipc-posix-shm job-creation lsopen \
-    mach-lookup network* process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
+    mach-lookup network-bind network-inbound network-outbound process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
     system-fcntl system-socket user-preference-read user-preference-write";
 /// Filters that compare their arguments with a fact about the attempt.
-const FACTS: &str = "extension fcntl-command global-name ioctl-command iokit-registry-entry-class sysctl-name target vnode-type";
+const FACTS: &str = "control-name remote extension fcntl-command global-name ioctl-command iokit-registry-entry-class sysctl-name target vnode-type";
 
 #[derive(Debug)]
 enum Form {

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use super::Scratch;
 use super::evaluator::Sandbox;
 use crate::macos::Profile;
-use crate::policy::{Action, Grant, Kind, Policy, Protection, Reach, Request, Source, TempMode};
+use crate::policy::{
+    Action, Grant, Kind, Policy, Protection, Reach, Request, Source, Sourced, TempMode,
+};
 use crate::text;
 
 const FOLDER: &[&str] = &["vnode-type DIRECTORY"];
@@ -22,6 +24,7 @@ fn policy_of(grants: Vec<Grant>, protected: &[(&str, Kind)]) -> Policy {
         name: None,
     };
     Policy {
+        sockets: Vec::new(),
         grants,
         protections: protected.iter().map(protection).collect(),
         ..Scratch::new().policy(&Request::default())
@@ -75,6 +78,31 @@ fn an_odd_name_in_temp_has_its_golden_profile() {
     let temp =
         Grant { except: vec!["/private/tmp/x".into()], ..tree("/private/tmp", Source::Temp) };
     assert_golden("temp.sb", &policy_of(vec![tree(root, Source::Root), temp], &[]));
+}
+
+#[test]
+fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
+    let entry = |path: &str| Sourced { value: path.into(), source: Source::Flag };
+    let policy = Policy {
+        sockets: vec![entry("/Users/u/web"), entry("/private/tmp/com.apple.launchd.a/Listeners")],
+        hidden: vec![entry("/Users/u/.ssh")],
+        ..policy_of(vec![tree("/private/tmp", Source::Temp)], &[])
+    };
+    let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+    for (operation, path, fact, allowed) in [
+        ("network-outbound", "/", "remote ip", true),
+        ("network-outbound", "/private/var/run/mDNSResponder", "", true),
+        ("network-outbound", "/private/var/run/docker.sock", "", false),
+        ("network-outbound", "/Users/u/web/dev.sock", "", true),
+        ("network-outbound", "/private/tmp/jest/ipc", "", true),
+        ("network-outbound", "/private/tmp/tmux-501/default", "", false),
+        ("network-outbound", "/private/tmp/com.apple.launchd.a/Listeners", "", true),
+        ("network-outbound", "/private/tmp/com.apple.launchd.b/Listeners", "", false),
+        ("file-read-data", "/Users/u/.ssh/key", "", false),
+        ("file-read-data", "/Users/u/.sshrc", "", true),
+    ] {
+        assert_eq!(sandbox.allows(operation, path, &[fact]), allowed, "{operation} {path}");
+    }
 }
 
 #[test]

@@ -35,6 +35,11 @@ struct Definition {
     /// Said before that command starts, unless it has one of these words.
     note: Option<String>,
     note_unless: Vec<String>,
+    /// What using it gives away, as words that follow "which".
+    warning: Option<String>,
+    /// It takes the place of the default profiles, apart from the essential ones.
+    private: bool,
+    essential: bool,
     /// Short for one tool with these caches.
     writable: Vec<Place>,
     tool: Vec<Tool>,
@@ -43,6 +48,7 @@ struct Definition {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tool {
+    /// The programs and project files that show it is needed, so that a missing cache is created.
     pub commands: Vec<String>,
     pub markers: Vec<String>,
     pub never_create: bool,
@@ -57,6 +63,11 @@ pub struct Tool {
     pub names: Vec<Place>,
     pub files: Vec<Place>,
     pub devices: Vec<Place>,
+    sockets: Vec<Place>,
+    linux_sockets: Vec<Place>,
+    pub hide: Vec<Place>,
+    /// Variables to point at folders of these names, among the project's own caches.
+    pub private_caches: BTreeMap<String, PathBuf>,
     protect: Vec<Place>,
     /// Names in a project that undo leaves out.
     regenerated: Vec<String>,
@@ -69,6 +80,8 @@ pub struct Profile {
     pub name: String,
     pub source: Source,
     pub tools: Vec<Tool>,
+    pub warning: Option<String>,
+    pub is_private: bool,
 }
 
 /// The default profiles, those that the layers name, and the agent's that `command` starts.
@@ -82,10 +95,12 @@ pub fn select(
     let mut profiles: Vec<Profile> = Vec::new();
     let is_new =
         |name: &str, profiles: &[Profile]| profiles.iter().all(|profile| profile.name != name);
-    for layer in layers.granting() {
-        for entry in layer.settings.profiles.iter() {
+    for layer in &layers.0 {
+        for entry in &layer.settings.profiles {
             let name = &entry.value;
-            if !is_new(name, &profiles) {
+            // Of a file further up the checkout, only what tightens counts.
+            let is_void = layer.rank == Rank::Above && built_in(name)?.is_none_or(|at| !at.private);
+            if is_void || !is_new(name, &profiles) {
                 continue;
             }
             let (definition, widens) = match built_in(name)? {
@@ -110,11 +125,16 @@ pub fn select(
         notes.extend(agent.note.take().filter(|_| !agent.note_unless.iter().any(has_word)));
         profiles.push(agent.named(name.to_owned(), Source::Flag));
     }
+    let is_private = profiles.iter().any(|profile| profile.is_private);
     for (name, (is_default, _)) in BUILT_IN {
-        if *is_default && is_new(name, &profiles) {
-            profiles.extend(
-                built_in(name)?.map(|default| default.named((*name).to_owned(), Source::Default)),
-            );
+        if *is_default
+            && is_new(name, &profiles)
+            && let Some(mut default) = built_in(name)?
+        {
+            if is_private && !default.essential {
+                default.tool = default.tool.into_iter().map(Tool::without_grants).collect();
+            }
+            profiles.push(default.named((*name).to_owned(), Source::Default));
         }
     }
     Ok(profiles)
@@ -130,6 +150,10 @@ pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
         paths.extend(protected.map(|path| (path, Source::Profile((*name).to_owned()))));
     }
     Ok(paths)
+}
+
+pub fn warning_of(name: &str) -> Option<String> {
+    built_in(name).ok()??.warning
 }
 
 fn built_in(name: &str) -> Result<Option<Definition>> {
@@ -169,7 +193,7 @@ impl Definition {
         if !self.writable.is_empty() {
             self.tool.push(Tool { caches: self.writable, ..Tool::default() });
         }
-        Profile { name, source, tools: self.tool }
+        Profile { name, source, tools: self.tool, warning: self.warning, is_private: self.private }
     }
 }
 
@@ -184,6 +208,23 @@ impl Profile {
 impl Tool {
     pub fn caches(&self) -> impl Iterator<Item = &Place> {
         if cfg!(target_os = "macos") { &self.macos } else { &self.linux }.iter().chain(&self.caches)
+    }
+
+    pub fn sockets(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
+        let linux = self.linux_sockets.iter().filter(|_| cfg!(target_os = "linux"));
+        self.sockets.iter().chain(linux).filter_map(|Place(choices)| {
+            if choices.starts_with("@/") {
+                return Some(choices.into());
+            }
+            let (path, _) = choose(choices, host)?;
+            let bare = path.to_str().and_then(|url| url.strip_prefix("unix://")).map(PathBuf::from);
+            Some(bare.unwrap_or(path)).filter(|path| path.is_absolute())
+        })
+    }
+
+    fn without_grants(self) -> Self {
+        let Self { regenerated, noise, noise_from, .. } = self;
+        Self { regenerated, noise, noise_from, ..Self::default() }
     }
 
     pub fn protected(&self, host: &Host) -> Vec<PathBuf> {

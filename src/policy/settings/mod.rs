@@ -20,6 +20,8 @@ pub struct Settings {
     pub writable: Vec<Sourced<PathBuf>>,
     pub protect: Vec<Sourced<PathBuf>>,
     pub unprotect: Vec<Sourced<PathBuf>>,
+    pub sockets: Vec<Sourced<PathBuf>>,
+    pub hide: Vec<Sourced<PathBuf>>,
     pub temp: Option<Sourced<TempMode>>,
     pub leftovers: Option<Sourced<Leftovers>>,
     pub on_block: Option<Sourced<OnBlock>>,
@@ -73,6 +75,12 @@ pub struct Request {
     /// Lift a default protection, such as .git/hooks (repeatable)
     #[arg(long, global = true, value_name = "NAME")]
     pub unprotect: Vec<PathBuf>,
+    /// Let the command reach the Unix socket PATH, those in that folder, or @NAME (repeatable)
+    #[arg(long = "socket", global = true, value_name = "PATH")]
+    pub sockets: Vec<PathBuf>,
+    /// Make the contents of PATH unreadable (repeatable)
+    #[arg(long, global = true, value_name = "PATH")]
+    pub hide: Vec<PathBuf>,
     /// Which temp folders are writable [default: shared]
     #[arg(long, global = true, value_name = "MODE")]
     pub temp: Option<TempMode>,
@@ -100,6 +108,8 @@ impl Request {
             writable: self.writable.iter().map(flag).collect(),
             protect: self.protect.iter().map(flag).collect(),
             unprotect: self.unprotect.iter().map(flag).collect(),
+            sockets: self.sockets.iter().map(flag).collect(),
+            hide: self.hide.iter().map(flag).collect(),
             temp: self.temp.as_ref().map(flag),
             leftovers: self.leftovers.as_ref().map(flag),
             on_block: self.on_block.as_ref().map(flag),

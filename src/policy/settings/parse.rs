@@ -13,11 +13,13 @@ use crate::error::{Error, Result};
 use crate::policy::{Source, name_of};
 use crate::text;
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "profiles",
     "writable",
     "protect",
     "unprotect",
+    "sockets",
+    "hide",
     "temp",
     "leftovers",
     "on_block",
@@ -26,8 +28,6 @@ const KEYS: [&str; 10] = [
     "guard",
 ];
 const UNDO_KEYS: [&str; 5] = ["enabled", "skip", "max_file_size", "max_size", "max_age"];
-/// Keys that a later version may give a meaning. Accepting them now would drop a rule.
-const UNSUPPORTED: [&str; 2] = ["sockets", "hide"];
 
 struct File<'a> {
     path: &'a Path,
@@ -56,17 +56,14 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
             "writable" => settings.writable = file.list::<PathBuf>(name, value)?,
             "protect" => settings.protect = file.list(name, value)?,
             "unprotect" => settings.unprotect = file.list(name, value)?,
+            "sockets" => settings.sockets = file.list(name, value)?,
+            "hide" => settings.hide = file.list(name, value)?,
             "temp" => settings.temp = Some(file.choice(name, value)?),
             "leftovers" => settings.leftovers = Some(file.choice(name, value)?),
             "on_block" => settings.on_block = Some(file.choice(name, value)?),
             "best_effort" => settings.best_effort = Some(file.switch(name, value)?),
             "guard" => settings.guard = file.guard(value)?,
             "undo" => settings.undo = file.undo(value)?,
-            _ if UNSUPPORTED.contains(&name) => {
-                let error = file
-                    .error(&key.span(), &format!("this version of fenced cannot enforce `{name}`"));
-                return Err(error.hint("remove the key"));
-            }
             _ => return Err(file.unknown(name, &key.span(), &KEYS)),
         }
     }

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::objects;
 use crate::undo::seal::Opened;
-use crate::undo::store::{Change, Kind, Vault};
+use crate::undo::store::{Change, Kind, Stamp, Vault};
 
 /// Back from the past, these would make git think that it is in the middle of something.
-const PASSING: [&str; 6] =
-    ["gc.pid", "index.lock", "rebase-apply", "rebase-merge", "sequencer", "shallow"];
+const PASSING: [&str; 4] = ["gc.pid", "rebase-apply", "rebase-merge", "sequencer"];
 /// These describe other files, which may have gone.
 const DERIVED: [&str; 4] = [
     "objects/info/commit-graph",
@@ -39,10 +38,18 @@ impl Caution {
         let is_passing = relative.iter().any(|name| PASSING.iter().any(|passing| name == *passing))
             || (name.ends_with("_HEAD") || name.starts_with("MERGE_")) && !is_in(relative, "refs");
         let is_derived = path.ancestors().any(|above| DERIVED.iter().any(|at| above.ends_with(at)));
-        let is_stale = name.ends_with(".lock") || is_derived || is_passing && !self.was_wiped;
+        let is_stale = name.ends_with(".lock")
+            || (is_derived || is_passing) && !self.was_wiped
+            || name == "shallow" && is_by_git(change);
         change.is_deleted()
             && !is_stale
-            && (change.kind() == Kind::Folder || !self.is_packed_ref(path))
+            && (change.kind() == Kind::Folder || !self.is_packed_since(change))
+    }
+
+    /// Whether it is worth a line that it stays away.
+    pub fn is_missed(&self, change: &Change) -> bool {
+        let is_known = self.was_wiped || !change.intent.program.is_empty();
+        change.is_deleted() && change.kind() == Kind::File && is_known && !is_by_git(change)
     }
 
     /// Whether it names objects, and so must wait for them.
@@ -54,15 +61,18 @@ impl Caution {
                 || ["HEAD", "index", "packed-refs"].iter().any(|name| relative.ends_with(name)))
     }
 
-    /// A loose ref hides the packed one of its name, which may be newer.
-    fn is_packed_ref(&self, path: &Path) -> bool {
+    /// A loose ref hides the packed one of its name, so it may come back only if it is the newer.
+    fn is_packed_since(&self, change: &Change) -> bool {
+        let (path, written) = (&change.intent.path, change.intent.before.map(|at| at.modified));
         let mut above = path.ancestors().take_while(|above| above.starts_with(&self.folder));
         above.any(|git| {
             let name = path.strip_prefix(git).ok().filter(|name| name.starts_with("refs"));
             name.is_some_and(|name| {
                 let packed = std::fs::read(git.join("packed-refs")).unwrap_or_default();
                 let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
-                packed.split(|&byte| byte == b'\n').any(|line| line.ends_with(&ending))
+                let repacked = git.join("packed-refs").metadata().map(|at| Stamp::of(&at).modified);
+                repacked.ok() >= written
+                    && packed.split(|&byte| byte == b'\n').any(|line| line.ends_with(&ending))
             })
         })
     }
@@ -75,7 +85,7 @@ pub fn has_objects_for(change: &Change, vault: &Vault) -> bool {
     let ids = vault.read(&change.intent.content).ok().and_then(|bytes| objects::named_in(&bytes));
     // Borrowed objects cannot be looked up from here.
     objects.join("info/alternates").exists()
-        || ids.is_some_and(|ids| objects::has_all(&objects, &ids))
+        || ids.is_none_or(|ids| objects::has_all(&objects, &ids))
 }
 
 /// Each ref that the record changed in `folder`, with the commit that it named before.
@@ -99,6 +109,10 @@ pub fn earlier_refs(folder: &Path, opened: &Opened) -> Vec<(String, String)> {
     }
     packed.retain(|(name, _)| loose.iter().all(|(other, _)| other != name));
     [loose, packed].concat()
+}
+
+fn is_by_git(change: &Change) -> bool {
+    change.intent.program.starts_with("git ")
 }
 
 fn is_in(relative: &Path, folder: &str) -> bool {

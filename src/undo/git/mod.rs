@@ -7,6 +7,8 @@ use std::collections::HashSet;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
+pub use objects::tracked;
+
 use super::store::{Change, Head, Repository, Stamp};
 use crate::policy::{fnv, is_git_dir};
 

@@ -1,8 +1,11 @@
 //! Reads just enough of git's index and packs. git itself is never run unfenced.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::policy::fnv;
 
@@ -18,16 +21,24 @@ const IDS_AT: u64 = COUNTS_AT + 256 * 4;
 struct Entry<'a> {
     mode: u32,
     id: &'a [u8],
-    /// Its flags and its name.
-    rest: &'a [u8],
+    flags: u16,
+    name: Vec<u8>,
 }
 
 /// Of what is staged, without the file times that any `git status` may refresh.
 pub fn index_digest(path: &Path) -> u64 {
     let bytes = fs::read(path).unwrap_or_default();
     let Some(entries) = entries(&bytes) else { return fnv(&bytes) };
-    let digest = |at: &Entry| fnv(&[&at.mode.to_be_bytes(), at.id, at.rest].concat());
+    let digest = |at: &Entry| {
+        fnv(&[&at.mode.to_be_bytes(), at.id, &at.flags.to_be_bytes(), &at.name].concat())
+    };
     entries.iter().map(digest).fold(0, u64::wrapping_add)
+}
+
+/// The paths in an index, relative to the top of the checkout.
+pub fn tracked(index: &[u8]) -> BTreeSet<PathBuf> {
+    let entries = entries(index).into_iter().flatten();
+    entries.map(|entry| OsString::from_vec(entry.name).into()).collect()
 }
 
 /// The objects that an index, a ref or a reflog names. `None` if it cannot be read.
@@ -74,24 +85,40 @@ fn is_packed(index: &File, id: &[u8]) -> Option<bool> {
     Some(false)
 }
 
-/// Versions 2 and 3, with SHA-1 ids.
+/// Versions 2 to 4, with SHA-1 ids.
 fn entries(index: &[u8]) -> Option<Vec<Entry<'_>>> {
     let number =
         |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-    if !index.starts_with(b"DIRC") || !matches!(number(index, 4)?, 2 | 3) {
+    if !index.starts_with(b"DIRC") || !matches!(number(index, 4)?, 2..=4) {
         return None;
     }
-    let (mut entries, mut rest) = (Vec::new(), index.get(12..)?);
+    let is_compressed = number(index, 4)? == 4;
+    let (mut entries, mut rest) = (Vec::<Entry>::new(), index.get(12..)?);
     for _ in 0..number(index, 8)? {
         let flags = u16::from_be_bytes(*rest.get(ID_AT + SHA1..)?.first_chunk()?);
-        let name_at = ID_AT + SHA1 + if flags & 0x4000 == 0 { 2 } else { 4 };
-        let length = rest.get(name_at..)?.iter().position(|&byte| byte == 0)?;
-        if length == 0 || length.min(0xfff) != usize::from(flags & 0xfff) {
+        let mut at = ID_AT + SHA1 + if flags & 0x4000 == 0 { 2 } else { 4 };
+        let mut name = Vec::new();
+        if is_compressed {
+            // A name is the one before it, less so many bytes, and then its own.
+            let digits = rest.get(at..)?.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1;
+            let add = |sum: usize, byte: &u8| (sum << 7) + usize::from(byte & 0x7f) + 1;
+            let less = rest[at..at + digits].iter().fold(0, add) - 1;
+            let last = entries.last().map_or(&[][..], |last| &last.name);
+            name.extend(&last[..last.len().checked_sub(less)?]);
+            at += digits;
+        }
+        let end = at + rest.get(at..)?.iter().position(|&byte| byte == 0)?;
+        name.extend(&rest[at..end]);
+        if name.is_empty() || name.len().min(0xfff) != usize::from(flags & 0xfff) {
             return None;
         }
-        let (id, tail) = rest.get(ID_AT..name_at + length)?.split_at(SHA1);
-        entries.push(Entry { mode: number(rest, MODE_AT)?, id, rest: tail });
-        rest = rest.get((name_at + length + 8) & !7..)?;
+        entries.push(Entry {
+            mode: number(rest, MODE_AT)?,
+            id: &rest[ID_AT..ID_AT + SHA1],
+            flags,
+            name,
+        });
+        rest = rest.get(if is_compressed { end + 1 } else { (end + 8) & !7 }..)?;
     }
     Some(entries)
 }

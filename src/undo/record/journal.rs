@@ -48,8 +48,10 @@ struct Files {
 enum Known {
     Stamp,
     Content,
-    /// Also who removed it; or it did not exist.
+    /// Also who removed it.
     All,
+    /// It did not exist.
+    New,
 }
 
 impl Journal {
@@ -64,6 +66,10 @@ impl Journal {
 
     pub fn has(&self, path: &Path) -> bool {
         self.known.contains_key(&self.key(path))
+    }
+
+    pub fn is_new(&self, path: &Path) -> bool {
+        self.known.get(&self.key(path)) == Some(&Known::New)
     }
 
     /// Whether there is nothing more to keep, whatever is at `path`.
@@ -88,7 +94,7 @@ impl Journal {
     ) {
         let Some(found) = found else {
             if !matches!(effect, Effect::Remove | Effect::Metadata) && !self.has(path) {
-                self.write(path, None, Content::None, program, Known::All);
+                self.write(path, None, Content::None, program, Known::New);
             }
             return;
         };

@@ -32,6 +32,8 @@ struct State {
     recorder: Recorder,
     last_call: Instant,
     is_cut_due: bool,
+    /// The command has ended, and nobody hears what its leftovers do.
+    is_detached: bool,
     outcome: Outcome,
 }
 
@@ -39,6 +41,8 @@ struct State {
 pub struct Outcome {
     /// Only those with something to say, since a run may go on for weeks.
     pub notable: Vec<Record>,
+    /// Losses by an earlier command's leftovers.
+    pub unheard: Vec<Record>,
     pub ids: Vec<String>,
     pub failures: usize,
     pub told: usize,
@@ -59,6 +63,7 @@ impl Live {
             head,
             last_call: Instant::now(),
             is_cut_due: false,
+            is_detached: false,
             outcome: Outcome::default(),
         };
         Self { policy, store, state: state.into(), worker: OnceLock::new(), open_files, interject }
@@ -118,6 +123,9 @@ impl Live {
         if !state.recorder.journal.is_empty() {
             self.cut(&mut state, &if has_leftovers { (self.open_files)() } else { Vec::new() });
         }
+        if !std::mem::replace(&mut state.is_detached, true) {
+            state.outcome.unheard = self.store.take_unheard(&state.head.root);
+        }
         std::mem::take(&mut state.outcome)
     }
 
@@ -135,6 +143,9 @@ impl Live {
         state.is_cut_due = false;
         if let Some(sealed) = ended.seal() {
             expiry::after(&self.store, &sealed.record);
+            if state.is_detached {
+                return sealed.summary.loss.iter().for_each(|_| sealed.record.leave_unheard());
+            }
             state.outcome.ids.push(sealed.record.id.clone());
             state.outcome.notable.extend(sealed.summary.loss.is_some().then_some(sealed.record));
         }

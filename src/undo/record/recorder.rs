@@ -1,6 +1,6 @@
 //! Turns what a call is about to do into entries of the journal.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use super::scope::Scope;
 use super::{Deed, Effect, Journal, Program};
 use crate::policy::{CACHE_TAG, Keeping, Policy};
 use crate::undo::store::Time;
+use crate::undo::tree::split;
 
 /// It would take long, and nothing slow has been done.
 pub struct TooSlow;
@@ -27,11 +28,14 @@ pub struct Recorder {
     run_started: Time,
     /// Files that were given a second name, through which they can be changed.
     first_names: HashMap<(u64, u64), PathBuf>,
+    /// Files that are kept, and have been moved to where they would not be.
+    moved_out: HashSet<(u64, u64)>,
 }
 
 impl Recorder {
     pub fn new(policy: Arc<Policy>, journal: Journal, run_started: Time) -> Self {
-        Self { journal, scope: Scope::new(policy), run_started, first_names: HashMap::new() }
+        let (first_names, moved_out) = Default::default();
+        Self { journal, scope: Scope::new(policy), run_started, first_names, moved_out }
     }
 
     /// Can be repeated, if it was too slow the first time.
@@ -75,7 +79,13 @@ impl Recorder {
             }
             // Below a link there is nothing, whatever it points at.
             let replaced = may_exist.then(|| to.symlink_metadata().ok()).flatten();
-            if arrives == Keeping::Kept {
+            let identity = (found.dev(), found.ino());
+            if arrives != Keeping::Kept {
+                self.moved_out.insert(identity);
+            }
+            // The run did not make it, and nothing is kept to put back where it came from.
+            let is_only_copy = leaves != Keeping::Kept && self.is_older(&found);
+            if arrives == Keeping::Kept && (replaced.is_some() || !is_only_copy) {
                 self.note(&to, replaced.as_ref(), Effect::Replace, caller)?;
             }
             if found.is_dir() && !from.join(CACHE_TAG).is_file() {
@@ -95,8 +105,12 @@ impl Recorder {
                 self.note(&first, first.symlink_metadata().ok().as_ref(), effect, caller)?;
             }
         }
-        if effect != Effect::Remove {
-            self.scope.notice(path);
+        // A build tool makes its folder first and the tag afterwards.
+        if let Some((folder, name)) = split(path)
+            && name == CACHE_TAG
+            && self.journal.is_new(folder)
+        {
+            self.scope.leave_out(folder);
         }
         match self.scope.of(path) {
             Keeping::Kept if !self.journal.is_done_with(path, effect) => {
@@ -107,7 +121,9 @@ impl Recorder {
                 }
             }
             Keeping::Noted if effect == Effect::Remove => {
-                if let Some(found) = path.symlink_metadata().ok().filter(|at| self.is_older(at)) {
+                if let Some(found) =
+                    path.symlink_metadata().ok().filter(|at| !at.is_dir() && self.is_older(at))
+                {
                     self.journal.note_deleted_in_temp(path, &found, caller.program);
                 }
             }
@@ -137,7 +153,8 @@ impl Recorder {
         // File times lag the clock by up to a tick.
         let born =
             found.created().map_or(Time(found.ctime(), found.ctime_nsec() as u32), Time::from);
-        !found.is_dir() && self.run_started.since(born).as_millis() > 20
+        self.run_started.since(born).as_millis() > 20
+            && !self.moved_out.contains(&(found.dev(), found.ino()))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::policy::paths::is_within;
 use crate::policy::{CACHE_TAG, Keeping, Policy, is_skipped};
-use crate::undo::tree::{parent, split};
+use crate::undo::tree::parent;
 
 /// Enough for any one job, and it bounds the memory of an endless run.
 const MOST_FOLDERS: usize = 50_000;
@@ -54,16 +54,8 @@ impl Scope {
         keeping
     }
 
-    /// A build tool makes its folder first and the tag afterwards.
-    pub fn notice(&mut self, arriving: &Path) {
-        if let Some((folder, name)) = split(arriving)
-            && name == CACHE_TAG
-            && self.inside(folder) == Keeping::Kept
-            && !self.policy.undo.places.iter().any(|place| place == folder)
-            && folder.read_dir().is_ok_and(|entries| entries.count() <= 2)
-        {
-            self.folders.insert(folder.into(), Keeping::Left);
-        }
+    pub fn leave_out(&mut self, folder: &Path) {
+        self.folders.insert(folder.into(), Keeping::Left);
     }
 
     /// What was known about folders may not hold for others that take their names.

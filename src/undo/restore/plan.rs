@@ -76,11 +76,14 @@ impl<'a> Plan<'a> {
             }
             let caution = Caution::new(&repository.path, &opened.changes);
             for (change, choice) in &mut inside {
-                let is_missing = planner.tree.stamp(&change.intent.path).is_none();
-                if !(is_missing && caution.admits(change)) {
+                let now = planner.tree.stamp(&change.intent.path);
+                let is_half_made = options.resumes && now.is_some_and(|now| is_draft(change, &now));
+                if (now.is_none() || is_half_made) && caution.admits(change) {
+                    pointers.extend(caution.is_pointer(change).then_some(&change.intent.path));
+                } else if matches!(choice, Choice::Nothing) || !caution.is_missed(change) {
                     *choice = Choice::Nothing;
-                } else if caution.is_pointer(change) {
-                    pointers.insert(&change.intent.path);
+                } else {
+                    *choice = Choice::Leave("the repository has moved on without it".to_owned());
                 }
             }
             plan.cautious.push((&repository.path, caution::earlier_refs(&repository.path, opened)));
@@ -220,8 +223,8 @@ impl Planner<'_> {
                 Content::Missing(_) => now.inode == before.inode && now.modified == before.modified,
                 _ => now.size == before.size && vault.matches(content, path, &now),
             });
-        let is_half_made = self.options.resumes
-            && now.is_some_and(|now| has_content || now.kind == Kind::File && now.mode == 0);
+        let is_half_made =
+            self.options.resumes && now.is_some_and(|now| has_content || is_draft(change, &now));
         match now {
             Some(now) if has_content && before.resembles(&now) && is_owned_as(before, &now) => {
                 Choice::Nothing
@@ -250,6 +253,11 @@ impl Planner<'_> {
         (only.is_empty() || only.iter().any(|only| repository.path.starts_with(only)))
             && repository.fingerprint == Some(git::fingerprint(&repository.path))
     }
+}
+
+/// A file gets its mode last, and so does a folder.
+fn is_draft(change: &Change, now: &Stamp) -> bool {
+    now.kind == change.kind() && (now.kind == Kind::Folder || now.mode == 0)
 }
 
 /// Only root can give a file away.

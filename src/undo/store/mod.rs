@@ -22,6 +22,7 @@ pub const HEAD: &str = "head.json";
 pub const SUMMARY: &str = "summary.json";
 pub const JOURNAL: &str = "journal";
 pub const CHANGES: &str = "changes";
+const UNHEARD: &str = "unheard";
 const ID_LENGTH: usize = 8;
 
 #[derive(Clone)]
@@ -100,6 +101,13 @@ impl Store {
         records
     }
 
+    /// The records whose loss nobody has been told of yet.
+    pub fn take_unheard(&self, root: &Path) -> Vec<Record> {
+        let list = self.shelf(root).join(UNHEARD);
+        let ids = fs::read_to_string(&list).ok().filter(|_| fs::remove_file(&list).is_ok());
+        ids.unwrap_or_default().lines().filter_map(|id| self.find(id).ok()).collect()
+    }
+
     /// Looks in every project.
     pub fn find(&self, id: &str) -> Result<Record> {
         let folders = self.shelves().map(|shelf| shelf.join(id));
@@ -146,6 +154,11 @@ impl Record {
     /// All records of its root, oldest first.
     pub fn siblings(&self, store: &Store) -> Vec<Self> {
         records_on(self.shelf()).into_iter().filter_map(|at| super::adopt(at, store)).collect()
+    }
+
+    pub fn leave_unheard(&self) {
+        let list = private_file().append(true).create(true).open(self.shelf().join(UNHEARD));
+        let _ = list.and_then(|mut list| list.write_all(format!("{}\n", self.id).as_bytes()));
     }
 
     /// Nobody was told of a loss between two of the user's own snapshots.

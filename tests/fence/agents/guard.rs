@@ -19,7 +19,9 @@ fn id_in(refusal: &Ran) -> &str {
 
 #[test]
 fn every_line_of_the_table_gets_its_verdict() {
-    let world = World::new().with_git();
+    let world = World::new();
+    world.write("sub/build/tracked", "");
+    let world = world.with_git();
     world.prepare("mkdir src tagged ~/.npm; touch tagged/CACHEDIR.TAG package-lock.json; ln -s ../api to-sibling");
     world.write("fenced.toml", "[guard]\nmessages = ['notify send']");
     let (mut expected, mut count, mut wrong) = ("", 0, Vec::new());

@@ -75,7 +75,9 @@ fn doctor_fails_when_the_wiring_does_not_fire() {
             "the write got through",
         ),
         ("/hooks/PreToolUse/0/hooks/0/command", json!("/gone/fenced"), "cannot run /gone/fenced"),
-        ("/hooks/PreToolUse/0/matcher", json!("Write"), "no hook"),
+        ("/hooks/PreToolUse/0/matcher", json!("Write"), "every use of Bash"),
+        ("/hooks/PreToolUse/0/matcher", json!("Bash"), "every use of Write"),
+        ("/hooks/PreToolUse/0/hooks/0/type", json!("prompt"), "no hook"),
     ] {
         let mut broken = wired.clone();
         *broken.pointer_mut(pointer).unwrap() = value;
@@ -85,6 +87,8 @@ fn doctor_fails_when_the_wiring_does_not_fire() {
     world.write(SETTINGS, wired.to_string());
     world.write(".claude/settings.local.json", "{\"disableAllHooks\": true}");
     installed(&world, "doctor").exits(1).lists("disableAllHooks");
+    world.write("fenced.toml", "bogus = [");
+    installed(&world, "doctor").exits(1).lists("fenced.toml:1");
 }
 
 #[test]
@@ -93,6 +97,14 @@ fn doctor_knows_that_codex_skips_a_hook_until_it_is_trusted() {
     install(&world, "~/bin");
     installed(&world, "setup codex").exits(0).lists("fenced codex");
     installed(&world, "doctor").exits(1).lists("blocks a write     holds").lists("/hooks");
+    for (folder, status) in [("other", 1), (".codex", 0)] {
+        let key = format!("{}/{folder}/hooks.json:pre_tool_use:0:0", world.home.display());
+        world.write(
+            "../../.codex/config.toml",
+            format!("[hooks.state.'{key}']\ntrusted_hash = 'x'"),
+        );
+        installed(&world, "doctor").exits(status);
+    }
 }
 
 #[test]

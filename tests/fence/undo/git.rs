@@ -12,6 +12,9 @@ const COMMIT: &str = "echo $$ > sub/file; git commit -qam more";
 #[test]
 fn a_commit_is_rewound_whole_if_nothing_came_after_it() {
     let world = World::new().with_git();
+    world.prepare(
+        "git update-index --index-version 4; touch sub/film; git add -A; git commit -qm v4",
+    );
     let before = tree(&world.root);
     let ids = [world.record(COMMIT), world.record(COMMIT)];
     world.prepare("touch sub/file; git status >/dev/null");
@@ -76,10 +79,39 @@ fn history_comes_back_into_a_repository_that_was_made_anew() {
     let id = world.record("rm -rf .git");
     world.prepare("git init -q -b main; git add -A; git commit -qm anew");
     let anew = head(&world);
-    world.undo(&id).exits(0).lists(&first);
+    world.undo(&id).exits(1).lists(&first).lists("leave    .git/refs/heads/main");
     assert_eq!(head(&world), anew);
     world.sh().line(&format!("git log --format=%s {first}")).prints("first\n");
     world.assert_fsck_clean();
+}
+
+#[test]
+fn an_interrupted_undo_of_a_deleted_repository_is_finished_by_the_next() {
+    let world = World::new().with_git();
+    world.prepare(&format!(
+        "git gc -q; for i in $(seq 300); do echo $i > sub/$i; done; git add -A; {COMMIT}"
+    ));
+    let before = tree(&world.root);
+    for pause in [10, 25, 45, 80] {
+        let id = world.record("rm -rf .git");
+        let mut undo = world.fenced();
+        undo.args(["undo", "--yes", &id]).stdout(std::process::Stdio::null());
+        let interrupted = crate::support::Victim(undo.spawn().unwrap());
+        std::thread::sleep(std::time::Duration::from_millis(pause));
+        drop(interrupted);
+        world.undo(&id).exits(0);
+        assert_eq!(tree(&world.root), before);
+    }
+}
+
+#[test]
+fn a_loose_ref_that_is_newer_than_the_packed_one_comes_back() {
+    let world = World::new().with_git();
+    world.prepare(&format!("git pack-refs --all; sleep 0.02; {COMMIT}"));
+    let latest = head(&world);
+    world.record("rm .git/refs/heads/main");
+    world.undo("--only .git/refs").exits(0);
+    assert_eq!(head(&world), latest);
 }
 
 #[cfg(target_os = "linux")]

@@ -135,3 +135,39 @@ fn a_full_disk_is_said_and_the_command_goes_on() {
         .says("undo cannot keep");
     assert!(!world.has("c"));
 }
+
+#[test]
+fn what_was_only_moved_in_stays_and_a_late_cache_tag_hides_nothing() {
+    let world = World::new();
+    world.prepare("mkdir old; touch old/file mine $TMPDIR/report; sleep 0.05");
+    world.record("mv $TMPDIR/report .; mv mine $TMPDIR/x; mv $TMPDIR/x other; touch old/CACHEDIR.TAG; rm -r old");
+    world.undo("").exits(0);
+    world.sh().line("ls -d * old/*").prints("mine\nold\nold/file\nreport\n");
+}
+
+#[test]
+fn a_background_jobs_loss_is_announced_by_the_next_command() {
+    let world = World::lived_in();
+    let line =
+        "(until [ -e $TMPDIR/go ]; do sleep 0.02; done; rm .env) >/dev/null 2>&1 & echo $PPID";
+    let keeper = world.fenced().args(["--leftovers", "keep"]).line(line).succeeds_silently().stdout;
+    world.write(world.top.join("tmp/go"), "");
+    eventually("the job ends", || state_of(&keeper).is_none());
+    world.ask("true").says("a background job deleted 1 ignored file (.env)");
+    world.ask("true").succeeds_silently();
+}
+
+#[test]
+fn tracked_files_and_secrets_are_never_taken_for_build_output() {
+    let world = World::lived_in();
+    world.prepare("mkdir -p sub/build; (cd sub/build; touch $(seq 30)); git add -A; git commit -qm x; mkdir dist; echo x > dist/.env");
+    world
+        .fenced()
+        .line("rm -r sub/build dist venv")
+        .says("1 ignored file (dist/.env) and 30 other files");
+    world.prepare("git worktree add -q side; cp .env side");
+    world
+        .fenced()
+        .line("git worktree remove --force side")
+        .says("deleted 1 ignored file (side/.env);");
+}

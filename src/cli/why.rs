@@ -1,0 +1,84 @@
+//! `fenced why`.
+
+use std::path::Path;
+
+use super::print;
+use crate::error::{Context, Result};
+use crate::native;
+use crate::policy::{Explanation, Host, Policy, Request, is_abstract};
+
+/// Exits 0 if the path is writable, or is a socket that can be reached, and 1 if not.
+pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i32> {
+    let path = if is_abstract(named) && !named.exists() {
+        Ok(named.to_owned())
+    } else {
+        host.resolve(named)
+    };
+    let path = path.context(format_args!("cannot resolve {}", named.display()))?;
+    let (shown, is_fenced) = (host.show(&path), host.is_fenced());
+    // Inside a fence, the flags and files that made it may be out of sight, so the fence is asked.
+    let running = native::ask_running_fence(&path);
+    // A nested fence may be narrower than the supervisor's, and without one the kernel decides alone.
+    let kernel_has_a_say = is_fenced && running.as_ref().is_none_or(|answer| answer.writable);
+    let mut explanation = match running {
+        Some(explanation) => explanation,
+        None => Policy::resolve(request, &[], host)?.explain(&path),
+    };
+    if kernel_has_a_say
+        && let Some(writable) =
+            native::kernel_allows(&path).filter(|&found| found != explanation.writable)
+    {
+        explanation = kernels_verdict(writable, explanation);
+    }
+    if json {
+        let mut object = serde_json::json!(explanation);
+        object["path"] = path.to_string_lossy().into();
+        print(&format!("{object}\n"))?;
+    } else {
+        print(&format!("{shown}: {}\n", in_words(&explanation)))?;
+    }
+    Ok(i32::from(!explanation.socket.map_or(explanation.writable, |socket| socket.reachable)))
+}
+
+fn in_words(explanation: &Explanation) -> String {
+    match explanation.socket.as_ref().map(|socket| &socket.source) {
+        Some(Some(source)) => return format!("reachable\n  it is among the sockets ({source})"),
+        Some(None) => {
+            return "blocked\n  a socket that is not listed is reached only if the command made it"
+                .to_owned();
+        }
+        None => {}
+    }
+    let verdict = match explanation {
+        Explanation { writable: false, .. } => "blocked",
+        Explanation { removable: false, .. } => "writable, but cannot be removed or replaced",
+        _ => "writable",
+    };
+    let source = explanation.source.as_ref().map(|source| format!(" ({source})"));
+    let hidden = explanation
+        .hidden_by
+        .as_ref()
+        .map(|by| format!("\n  it is also hidden, so cannot be read ({by})"));
+    format!(
+        "{verdict}\n  {}{}{}",
+        explanation.reason,
+        source.unwrap_or_default(),
+        hidden.unwrap_or_default()
+    )
+}
+
+fn kernels_verdict(writable: bool, earlier: Explanation) -> Explanation {
+    let (rule, reason) = if writable {
+        ("granted", "the running fence has no supervisor, and the kernel allows it")
+    } else {
+        ("outside", "it is outside the running fence")
+    };
+    Explanation {
+        writable,
+        rule: rule.to_owned(),
+        source: None,
+        reason: reason.to_owned(),
+        removable: writable,
+        ..earlier
+    }
+}

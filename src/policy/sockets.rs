@@ -1,0 +1,95 @@
+//! The Unix sockets outside the fence that a command may reach.
+
+use std::path::{Path, PathBuf};
+
+use super::host::Traced;
+use super::layers::{Layers, Rank};
+use super::paths::is_within;
+use super::trust::{Trust, Widening};
+use super::{Grant, Host, Policy, Profile, Source, Sourced};
+use crate::error::{Error, Result};
+
+/// A socket or a folder of them, resolved. An abstract one is `@NAME`, which may end in `*`.
+pub type Socket = Sourced<PathBuf>;
+
+pub fn is_abstract(socket: &Path) -> bool {
+    socket.as_os_str().as_encoded_bytes().starts_with(b"@")
+}
+
+pub(super) fn collect(
+    layers: &Layers,
+    profiles: &[Profile],
+    grants: &[Grant],
+    host: &Host,
+    trust: &mut Trust,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Socket>> {
+    let own = grants.iter().filter(|grant| matches!(grant.source, Source::Root | Source::Git));
+    let mut sockets: Vec<_> =
+        own.map(|at| Sourced { value: at.path.clone(), source: at.source.clone() }).collect();
+    // A link that an earlier run planted must not lead to another socket.
+    let follow = |listed: &Path| {
+        let Traced { path, links } = host.trace(listed).ok()?;
+        (!links.iter().any(|link| grants.iter().any(|grant| grant.holds(link)))).then_some(path)
+    };
+    for layer in layers.granting() {
+        for entry in &layer.settings.sockets {
+            let mut value = entry.value.clone();
+            if !is_abstract(&value) {
+                let listed = layer.locate(entry, host)?;
+                entry.refuse_pattern("sockets", &listed, host)?;
+                let why = match follow(&listed) {
+                    Some(path) if path.exists() => {
+                        value = path;
+                        None
+                    }
+                    Some(_) => Some("it does not exist here"),
+                    None => Some("it is reached through a link that a fenced command can change"),
+                };
+                if let Some(why) = why {
+                    let shown = host.show(&listed);
+                    if entry.source == Source::Flag {
+                        let error = Error::new(format!("cannot use --socket {shown}: {why}"));
+                        return Err(error.hint("start its server first, and give the real path"));
+                    }
+                    notes.push(format!("skipped {shown} ({}): {why}", entry.source.describe(host)));
+                    continue;
+                }
+            }
+            let is_known = sockets.iter().any(|socket| covers(socket, &value));
+            if !is_known
+                && (layer.rank != Rank::Project || trust.admits(Widening::Socket(value.clone())))
+            {
+                sockets.push(Sourced { value, source: entry.source.clone() });
+            }
+        }
+    }
+    for profile in profiles {
+        for listed in profile.tools.iter().flat_map(|tool| tool.sockets(host)) {
+            // Most are not there, which one look shows.
+            let found = if is_abstract(&listed) {
+                Some(listed)
+            } else {
+                listed.exists().then(|| follow(&listed)).flatten()
+            };
+            let source = Source::Profile(profile.name.clone());
+            sockets.extend(found.map(|value| Sourced { value, source }));
+        }
+    }
+    Ok(sockets)
+}
+
+impl Policy {
+    /// The entry that lets a socket be reached, whoever made it.
+    pub fn socket_grant(&self, socket: &Path) -> Option<&Socket> {
+        self.sockets.iter().find(|grant| covers(grant, socket))
+    }
+}
+
+fn covers(grant: &Socket, socket: &Path) -> bool {
+    if !is_abstract(&grant.value) {
+        return is_within(socket, &grant.value);
+    }
+    let [pattern, name] = [&grant.value, socket].map(|name| name.as_os_str().as_encoded_bytes());
+    pattern.strip_suffix(b"*").map_or(pattern == name, |start| name.starts_with(start))
+}
