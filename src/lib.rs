@@ -6,6 +6,8 @@
 mod agent;
 mod cli;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod launch;
 #[cfg(target_os = "linux")]
 mod linux;

@@ -5,7 +5,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const WAYS: [&str; 4] = ["bare", "fenced", "--kernel-only", "bubblewrap"];
+/// Each way, and the program that it needs.
+const WAYS: [(&str, &str); 7] = [
+    ("bare", "sh"),
+    ("fenced", "sh"),
+    ("--kernel-only", "sh"),
+    ("bubblewrap", "bwrap"),
+    ("sandlock", "sandlock"),
+    ("nono", "nono"),
+    ("sandbox-runtime", "srt"),
+];
+/// A job that fails under one of these shows as NaN.
+const PEERS: [&str; 3] = ["sandlock", "nono", "sandbox-runtime"];
 const CACHES: &str = ".npm .cargo/registry .cargo/git .cache/pip .cache/uv .cache/go-build \
     go/pkg/mod .m2/repository .gradle/caches .cache/yarn .cache/pnpm .cache/ccache";
 
@@ -62,9 +73,19 @@ impl Bench {
         assert!(ran.status.success(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
     }
 
-    /// Runs a job in every way.
-    pub fn compare(&self, rounds: usize, job: &[&str]) {
-        self.race(rounds, WAYS.map(|way| Entrant::new(way, self.command(way, job))).into());
+    /// Runs a job in every way that is installed, or in those that `FENCED_BENCH_WAYS` names.
+    pub fn compare(&self, rounds: usize, set_up: Option<&str>, job: &[&str]) {
+        let named = std::env::var("FENCED_BENCH_WAYS").ok();
+        let is_wanted =
+            |way: &str| named.as_ref().is_none_or(|named| named.split(',').any(|name| name == way));
+        let ways =
+            WAYS.iter().filter(|(way, program)| is_wanted(way) && on_path(program).is_absolute());
+        let entrant = |&(name, _)| Entrant {
+            name,
+            command: self.command(name, job),
+            set_up: set_up.map(str::to_owned),
+        };
+        self.race(rounds, ways.map(entrant).collect());
     }
 
     /// Prints each one's median time, and its ratio to the first one's.
@@ -78,8 +99,13 @@ impl Bench {
                 set_up.iter().for_each(|line| self.prepare(line));
                 command.stdout(Stdio::null()).stderr(Stdio::null());
                 let started = Instant::now();
-                assert!(command.status().expect(name).success(), "{command:?}");
-                times[index].push(started.elapsed().as_secs_f64());
+                let has_worked = command.status().expect(name).success();
+                assert!(has_worked || PEERS.contains(name), "{command:?}");
+                times[index].push(if has_worked {
+                    started.elapsed().as_secs_f64()
+                } else {
+                    f64::NAN
+                });
             }
         }
         times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
@@ -98,19 +124,39 @@ impl Bench {
     }
 
     pub fn command(&self, way: &str, job: &[&str]) -> Command {
-        let project = self.project.to_str().unwrap();
+        let [project, npm, settings] =
+            [self.project.clone(), self.home.join(".npm"), self.home.join("srt.json")];
+        let [project, npm, settings] =
+            [&project, &npm, &settings].map(|path| path.to_str().unwrap());
+        let split = |words: &'static str| words.split(' ').collect::<Vec<_>>();
+        // Each may read everything, and write the project, temp and npm's cache.
         let prefix = match way {
             "bare" => vec![],
             "fenced" => vec![&*self.fenced],
             "--kernel-only" => vec![&self.fenced, way],
-            _ => "bwrap --ro-bind / / --dev /dev --proc /proc --bind /tmp /tmp --unshare-pid --die-with-parent"
-                .split(' ')
-                .chain(["--bind", project, project])
-                .collect(),
+            "sandlock" => [split("sandlock run -r / -w /tmp -w /dev/null -w"), vec![project, "-w", npm, "--"]].concat(),
+            "nono" => [split("nono run -s --allow-cwd --read /usr --read /etc --read /opt --allow /tmp --allow"), vec![project, "--allow", npm, "--"]].concat(),
+            "sandbox-runtime" => {
+                let rules = serde_json::json!({
+                    "network": {"allowedDomains": [], "deniedDomains": []},
+                    "filesystem": {"denyRead": [], "allowWrite": [project, "/tmp", npm], "denyWrite": []},
+                });
+                fs::write(settings, rules.to_string()).unwrap();
+                vec!["srt", "--settings", settings, "--"]
+            }
+            _ => {
+                let fixed = "bwrap --ro-bind / / --dev /dev --proc /proc --bind /tmp /tmp --unshare-pid --die-with-parent";
+                [split(fixed), vec!["--bind", project, project]].concat()
+            }
         };
         let words = [&prefix, job].concat();
         let mut command = Command::new(on_path(words[0]));
         command.args(&words[1..]).current_dir(&self.project).env_clear().env("HOME", &self.home);
+        // So that packages and compilers are found as they are for the user.
+        let is_passed = |name: &str| {
+            name.starts_with("RUSTUP_") || name.to_lowercase() == "npm_config_registry"
+        };
+        command.envs(std::env::vars().filter(|(name, _)| is_passed(name)));
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("npm_config_update_notifier", "false");

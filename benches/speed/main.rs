@@ -1,6 +1,6 @@
-//! Runs each job bare, fenced and under bubblewrap, interleaved, and prints ratios.
+//! Runs each job bare, fenced and under each peer that is installed, interleaved, and prints ratios.
 //!
-//! `cargo bench [-- JOB...]`. Needs `bwrap`, `tar` and `npm`.
+//! `cargo bench [-- JOB...]`. See `docs/speed.md`.
 
 mod bench;
 mod undo;
@@ -14,6 +14,10 @@ type Job = fn(&Bench);
 const JOBS: &[(&str, Job)] = &[
     ("start-up", start_up),
     ("npm-test", npm_test),
+    ("npm-ci", npm_ci),
+    ("cargo-build", cargo_build),
+    ("git-checkout", git_checkout),
+    ("writers", writers),
     ("storm", storm),
     ("connections", connections),
     ("memory", memory),
@@ -35,7 +39,7 @@ fn main() {
 }
 
 fn start_up(bench: &Bench) {
-    bench.compare(1000, &["/bin/true"]);
+    bench.compare(300, None, &["/bin/true"]);
 }
 
 /// Twelve test files on Node's own runner, each working through files in temp.
@@ -53,7 +57,50 @@ fn npm_test(bench: &Bench) {
     for number in 0..12 {
         fs::write(bench.project.join(format!("{number}.test.js")), TEST).unwrap();
     }
-    bench.compare(31, &["npm", "test"]);
+    bench.compare(15, None, &["npm", "test"]);
+}
+
+/// Installs 200 packages of 20 files each, from npm's cache.
+fn npm_ci(bench: &Bench) {
+    bench.fill("package", 20, 2000);
+    bench.prepare(
+        r#"for i in $(seq 200); do
+            echo "{\"name\": \"p$i\", \"version\": \"1.0.0\"}" > package/package.json; tar czf p$i.tgz package
+        done; echo {} > package.json; npm install --offline --no-audit ./*.tgz"#,
+    );
+    bench.compare(7, Some("rm -rf node_modules"), &["npm", "ci", "--offline", "--no-audit"]);
+}
+
+/// A cold build of a workspace of 20 crates.
+fn cargo_build(bench: &Bench) {
+    bench.prepare(
+        r#"printf '[workspace]\nresolver = "2"\nmembers = ["c*"]' > Cargo.toml
+        for i in $(seq 20); do
+            cargo new --vcs none c$i
+            for f in $(seq 100); do echo "pub fn f$f(v: Vec<[u8; $f]>) -> String { format!(\"{v:?}\") }"; done > c$i/src/lib.rs
+        done"#,
+    );
+    bench.compare(3, Some("rm -rf target"), &["cargo", "build", "--offline"]);
+}
+
+/// Switches to a branch in which all of 10,000 files differ.
+fn git_checkout(bench: &Bench) {
+    let commit = "git add -A; git -c user.name=x -c user.email=x -c gc.auto=0 commit -qm x";
+    bench.fill("tree", 10_000, 200);
+    bench.prepare(&format!("git init -q -b one; {commit}; git checkout -qb two"));
+    bench.fill("tree", 10_000, 300);
+    bench.prepare(&format!("{commit}; git gc -q"));
+    bench.compare(5, None, &["git", "checkout", "-q", "-"]);
+}
+
+/// Eight processes at once, each of which copies and removes 2,000 files.
+fn writers(bench: &Bench) {
+    bench.fill("tree", 2000, 200);
+    bench.compare(
+        5,
+        None,
+        &["sh", "-c", "for i in 1 2 3 4 5 6 7 8; do (cp -r tree $i && rm -r $i) & done; wait"],
+    );
 }
 
 /// Unpacks and removes 20,000 small files.
@@ -62,7 +109,8 @@ fn storm(bench: &Bench) {
     bench.prepare("tar cf tree.tar tree; rm -r tree");
     // The two options make root's tar do what any other user's does.
     bench.compare(
-        9,
+        7,
+        None,
         &["sh", "-c", "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"],
     );
 }
@@ -80,7 +128,7 @@ for _ in range(10000):
         client.connect(address)
         accepted = server.accept()[0]
     accepted.close()";
-    bench.compare(11, &["/usr/bin/python3", "-c", script]);
+    bench.compare(11, None, &["/usr/bin/python3", "-c", script]);
 }
 
 /// The peak of both launcher processes, after 100,000 blocks.

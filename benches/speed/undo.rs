@@ -26,13 +26,13 @@ pub fn huge_file(bench: &Bench) {
 /// Deletes 100,000 small files that were there before, and brings them back.
 pub fn mass_delete(bench: &Bench) {
     bench.fill("../model", 100_000, 200);
-    let line = "rm -rf tree ~/.local/state; cp -a ../model tree; sync";
+    let line = "rm -rf tree ~/.local/state; cp -a ../model tree";
     let delete = |way| Entrant::new(way, bench.command(way, &["rm", "-r", "tree"])).after(line);
-    bench.race(5, vec![delete("bare"), delete("fenced")]);
-    let line = format!("{line}; {} rm -r tree 2>&-; sync", bench.fenced);
+    bench.race(3, vec![delete("bare"), delete("fenced")]);
+    let line = format!("{line}; {} rm -r tree 2>&-", bench.fenced);
     let copy = Entrant::new("cp -a", bench.command("bare", &["cp", "-a", "../model", "tree"]));
     let undo = Entrant::new("undo", bench.command("fenced", &["undo", "--yes"]));
-    bench.race(5, vec![copy.after(&line), undo.after(&line)]);
+    bench.race(3, vec![copy.after(&line), undo.after(&line)]);
 }
 
 /// A snapshot of 50,000 files of which none has changed.

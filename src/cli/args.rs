@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::generate::Generated;
 use crate::agent::Agent;
 use crate::launch::Strictness;
 use crate::policy::Request;
@@ -31,6 +32,9 @@ const EXIT_STATUS: &str = "Exit status:
 pub struct Cli {
     #[command(flatten)]
     pub run: RunArgs,
+    /// Print the manual page, or completions for a shell
+    #[arg(long, value_name = "WHAT", exclusive = true)]
+    pub generate: Option<Generated>,
     #[command(subcommand)]
     pub task: Option<Task>,
 }
@@ -217,6 +221,7 @@ impl Cli {
         match words.split_first() {
             Some((_, command)) if command.first().is_some_and(is_command) => Ok(Self {
                 run: RunArgs { command: command.to_vec(), ..RunArgs::default() },
+                generate: None,
                 task: None,
             }),
             _ => Self::try_parse_from(words),

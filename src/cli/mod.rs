@@ -3,6 +3,7 @@
 mod approve;
 mod args;
 mod doctor;
+mod generate;
 mod guard;
 mod history;
 mod init;
@@ -65,7 +66,7 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
         Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, method(), output.json),
         Some(Task::Why { path, output }) => why::why(&path, &cli.run.request, host()?, output.json),
-        None => run::run::<F>(cli.run, inherited),
+        None => cli.generate.map_or_else(|| run::run::<F>(cli.run, inherited), generate::run),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
         Some(Task::Doctor { output, .. }) => {
             doctor::run(cli.run.request, cli.run.strictness, output.json)

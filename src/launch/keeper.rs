@@ -74,6 +74,7 @@ fn keep<F: Fence>(
     // that group orphaned exactly when it would be without fenced.
     let _ = setsid();
     inherited.close();
+    descriptors::raise_limit();
     signals::hear_children();
     {
         let mut ledger = evidence.ledger();

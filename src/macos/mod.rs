@@ -20,6 +20,8 @@ mod stage;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use denial::Denial;
 #[cfg(target_os = "macos")]
 pub use launcher::Seatbelt as NativeFence;
 #[cfg(target_os = "macos")]

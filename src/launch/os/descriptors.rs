@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 const LISTING: &str = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
 const STDERR: RawFd = 2;
@@ -67,6 +68,12 @@ pub fn take_over(fd: RawFd) -> Option<File> {
     let is_open = fd > STDERR && unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) } == 0;
     // SAFETY: it is open, and this process has opened nothing yet, so no Rust value owns it.
     is_open.then(|| unsafe { File::from_raw_fd(fd) })
+}
+
+/// For the keeper, once the command has inherited the caller's limit.
+pub fn raise_limit() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
 pub fn release_stderr() {

@@ -12,9 +12,10 @@ use crate::linux::proc;
 use crate::policy::{Action, Need};
 use crate::undo::{Deed, Effect};
 
-/// The program behind the last call. Its open `comm` tells cheaply whether that still holds.
-#[derive(Default)]
-pub struct LastProgram(RefCell<Option<Known>>);
+thread_local! {
+    /// The program behind the last call. Its open `comm` tells cheaply whether that still holds.
+    static LAST_PROGRAM: RefCell<Option<Known>> = const { RefCell::new(None) };
+}
 
 struct Known {
     thread: i32,
@@ -28,36 +29,36 @@ impl Supervisor {
         let (Some(live), Some(deed)) = (&self.evidence.undo, deed_of(touches)) else {
             return Answer::Proceed;
         };
-        if live.keep_now(&deed, &|| self.program_of(caller)) {
+        let program = || LAST_PROGRAM.with_borrow_mut(|last| program_of(caller, last));
+        if live.keep_now(&deed, &program) {
             return Answer::Proceed;
         }
         let (listener, id) = (self.listener.clone(), caller.id);
-        live.keep_later(deed, self.program_of(caller).to_string(), move || listener.proceed(id));
+        live.keep_later(deed, program().to_string(), move || listener.proceed(id));
         Answer::Later
     }
+}
 
-    fn program_of(&self, caller: &Caller) -> Arc<str> {
-        let comm_in = |file: &File| {
-            let mut comm = [0; 16];
-            file.read_at(&mut comm, 0).ok().map(|_| comm)
-        };
-        let mut last = self.last_program.0.borrow_mut();
-        if let Some(known) = last.as_ref().filter(|known| known.thread == caller.thread)
-            && comm_in(&known.file) == Some(known.comm)
-        {
-            return known.name.clone();
-        }
-        let process = caller.process();
-        let name = proc::program(process).to_string_lossy().into_owned();
-        let name: Arc<str> = match name.starts_with("git").then(|| git::task(process)).flatten() {
-            Some(task) => format!("git {task}").into(),
-            None => name.into(),
-        };
-        *last = File::open(format!("/proc/{}/comm", caller.thread)).ok().and_then(|file| {
-            Some(Known { thread: caller.thread, comm: comm_in(&file)?, file, name: name.clone() })
-        });
-        name
+fn program_of(caller: &Caller, last: &mut Option<Known>) -> Arc<str> {
+    let comm_in = |file: &File| {
+        let mut comm = [0; 16];
+        file.read_at(&mut comm, 0).ok().map(|_| comm)
+    };
+    if let Some(known) = last.as_ref().filter(|known| known.thread == caller.thread)
+        && comm_in(&known.file) == Some(known.comm)
+    {
+        return known.name.clone();
     }
+    let process = caller.process();
+    let name = proc::program(process).to_string_lossy().into_owned();
+    let name: Arc<str> = match name.starts_with("git").then(|| git::task(process)).flatten() {
+        Some(task) => format!("git {task}").into(),
+        None => name.into(),
+    };
+    *last = File::open(format!("/proc/{}/comm", caller.thread)).ok().and_then(|file| {
+        Some(Known { thread: caller.thread, comm: comm_in(&file)?, file, name: name.clone() })
+    });
+    name
 }
 
 fn deed_of(touches: Vec<Touch>) -> Option<Deed> {

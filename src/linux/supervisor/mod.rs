@@ -1,6 +1,7 @@
 //! Answers the filter's notifications. Only `names` ever acts for the command.
 
 mod caller;
+mod crew;
 mod decode;
 mod files;
 mod git;
@@ -14,9 +15,9 @@ mod sockets;
 mod telling;
 mod terminals;
 
-use std::cell::{Cell, OnceCell};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use caller::Caller;
 pub use caller::may_read_children;
@@ -42,13 +43,13 @@ struct Supervisor {
     powers: Powers,
     evidence: Arc<Evidence>,
     /// Until some process calls `chroot`, `/` means the same to all of them.
-    seen_chroot: Cell<bool>,
+    seen_chroot: AtomicBool,
     has_names: bool,
     made: sockets::Made,
     /// The agent's tool that last got a card.
-    told: Cell<i32>,
-    aliases: OnceCell<files::Aliases>,
-    last_program: keeping::LastProgram,
+    told: AtomicI32,
+    aliases: OnceLock<files::Aliases>,
+    crew: crew::Crew,
 }
 
 enum Answer {
@@ -70,7 +71,7 @@ pub fn start(
 ) -> Result<()> {
     let listener = Arc::new(Listener(listener));
     listener.prefer_same_cpu();
-    let (seen_chroot, made, told, aliases, last_program) = Default::default();
+    let (seen_chroot, made, told, aliases, crew) = Default::default();
     let has_names = evidence.policy.grants.iter().any(|grant| grant.reach == Reach::Names);
     let supervisor = Supervisor {
         listener,
@@ -82,14 +83,13 @@ pub fn start(
         made,
         told,
         aliases,
-        last_program,
+        crew,
     };
-    let thread = std::thread::Builder::new().spawn(move || supervisor.serve());
-    thread.map(drop).context("cannot start the supervisor")
+    Arc::new(supervisor).add_thread().context("cannot start the supervisor")
 }
 
 impl Supervisor {
-    fn serve(&self) {
+    fn serve(self: Arc<Self>) {
         let mut known =
             [calls::NATIVE, calls::I386].map(|_| vec![None; calls::NEWEST_CALL as usize + 1]);
         for (table, architecture) in known.iter_mut().zip([calls::NATIVE, calls::I386]) {
@@ -102,6 +102,7 @@ impl Supervisor {
                 Err(Errno::EINTR | Errno::ENOENT) if !self.is_deserted() => continue,
                 Err(_) => return,
             };
+            self.begin_call();
             let caller = Caller::new(&notification);
             let table = &known[usize::from(caller.is_32_bit)];
             let answer = match table.get(notification.data.nr as usize) {
@@ -111,6 +112,9 @@ impl Supervisor {
             // When the run is being stopped, callers wait for their SIGKILL.
             if !self.evidence.demands_stop() {
                 self.reply(&caller, answer);
+            }
+            if !self.end_call() {
+                return;
             }
         }
     }
@@ -136,7 +140,7 @@ impl Supervisor {
             Call::Seccomp => self.refuse_listener(caller),
             Call::Prctl => self.answer_question(caller),
             Call::Chroot => {
-                self.seen_chroot.set(true);
+                self.seen_chroot.store(true, Ordering::Relaxed);
                 Answer::Proceed
             }
             Call::Absent => Answer::Fail(Errno::ENOSYS),
@@ -144,7 +148,7 @@ impl Supervisor {
     }
 
     fn locator<'a>(&self, caller: &'a Caller) -> locate::Locator<'a> {
-        locate::Locator { caller, may_be_chrooted: self.seen_chroot.get() }
+        locate::Locator { caller, may_be_chrooted: self.seen_chroot.load(Ordering::Relaxed) }
     }
 
     fn reply(&self, caller: &Caller, answer: Answer) {

@@ -1,11 +1,11 @@
 //! Rules on reaching Unix sockets.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
@@ -23,7 +23,7 @@ const MOST_REMEMBERED: usize = 10_000;
 
 /// The sockets that were made inside the fence.
 #[derive(Default)]
-pub struct Made(RefCell<Remembered>);
+pub struct Made(Mutex<Remembered>);
 
 #[derive(Default)]
 struct Remembered {
@@ -90,22 +90,25 @@ impl Supervisor {
 
     /// For a `bind` that is about to proceed.
     pub(super) fn note_bind(&self, caller: &Caller) {
-        let mut made = self.made.0.borrow_mut();
         match address(&self.locator(caller), 1, false) {
             // Binding a name that is taken fails, and makes it nobody's.
             Some(Ok(name)) if !is_abstract(&name) && name.symlink_metadata().is_err() => {
-                made.add(name)
+                self.made().add(name)
             }
-            Some(Err(Unresolved::Hidden)) if made.unseen.len() < MOST_REMEMBERED => {
-                made.unseen.push(SystemTime::now())
+            Some(Err(Unresolved::Hidden)) if self.made().unseen.len() < MOST_REMEMBERED => {
+                self.made().unseen.push(SystemTime::now())
             }
             _ => {}
         }
     }
 
+    fn made(&self) -> MutexGuard<'_, Remembered> {
+        self.made.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Servers often bind a draft name, and then move it.
     pub(super) fn follow_sockets(&self, touches: &[Touch]) {
-        let mut made = self.made.0.borrow_mut();
+        let mut made = self.made();
         match touches {
             _ if made.names.is_empty() => {}
             [Touch { path: Ok(from), .. }, Touch { path: Ok(to), .. }]
@@ -120,8 +123,7 @@ impl Supervisor {
 
     /// Whether it is there, the caller could reach it, and no fenced process made it.
     fn is_outside(&self, socket: &Path, caller: &Caller) -> bool {
-        let made = self.made.0.borrow();
-        if made.names.contains(socket) {
+        if self.made().names.contains(socket) {
             return false;
         }
         if !is_abstract(socket) {
@@ -138,9 +140,8 @@ impl Supervisor {
                     .and_then(|at| (at + Duration::from_millis(20)).duration_since(*bind).ok());
                 age.is_some_and(|age| age < Duration::from_secs(1))
             };
-            if made.unseen.iter().any(is_from)
-                || caller.as_user(|_| access(socket, AccessFlags::W_OK)).is_err()
-            {
+            let is_unseen = self.made().unseen.iter().any(is_from);
+            if is_unseen || caller.as_user(|_| access(socket, AccessFlags::W_OK)).is_err() {
                 return false;
             }
         }

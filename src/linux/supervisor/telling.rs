@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::sync::atomic::Ordering;
 
 use super::Supervisor;
 use crate::launch::os::descriptors::has_room;
@@ -21,7 +22,10 @@ impl Supervisor {
         // The agent shares our stderr. The first process below it that has another is the tool.
         let mut lineage = proc::lineage(pid).into_iter().rev();
         let tool = lineage.find(|pid| !unread.contains(&identity(&format!("/proc/{pid}/fd/2"))));
-        let Some(tool) = tool.filter(|&tool| self.told.replace(tool) != tool) else { return };
+        let Some(tool) = tool.filter(|&tool| self.told.swap(tool, Ordering::Relaxed) != tool)
+        else {
+            return;
+        };
         let reopen = || {
             let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
             File::options().append(true).custom_flags(flags).open(format!("/proc/{tool}/fd/2")).ok()

@@ -20,6 +20,7 @@ use crate::undo::tree::parent;
 
 /// With the disk full, this many intents wait in memory for the room that the command frees.
 const MOST_UNWRITTEN: usize = 100_000;
+const MOST_WASTE: usize = 25_000;
 
 pub struct Journal {
     store: Store,
@@ -29,6 +30,8 @@ pub struct Journal {
     /// By the path's hash, which keeps a run of millions of files small.
     known: HashMap<u64, Known>,
     hasher: RandomState,
+    /// How many of those it made and removed again.
+    came_and_went: usize,
     /// Files that are kept as hard links, by device and inode.
     linked: HashMap<(u64, u64), (PathBuf, Content)>,
     unwritten: Vec<Intent>,
@@ -56,8 +59,8 @@ enum Known {
 
 impl Journal {
     pub fn new(store: Store, head: Head) -> Self {
-        let (known, hasher, linked, unwritten, failures) = Default::default();
-        Self { store, head, files: None, known, hasher, linked, unwritten, failures }
+        let (known, hasher, came_and_went, linked, unwritten, failures) = Default::default();
+        Self { store, head, files: None, known, hasher, came_and_went, linked, unwritten, failures }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,6 +69,15 @@ impl Journal {
 
     pub fn has(&self, path: &Path) -> bool {
         self.known.contains_key(&self.key(path))
+    }
+
+    pub fn count(&mut self, path: &Path, effect: Effect) {
+        self.came_and_went += usize::from(effect == Effect::Remove && self.is_new(path));
+    }
+
+    /// Whether it should make way for a new one, so that endless scratch files take bounded room.
+    pub fn is_mostly_waste(&self) -> bool {
+        self.known.len() > MOST_WASTE && self.came_and_went + MOST_WASTE / 100 > self.known.len()
     }
 
     pub fn is_new(&self, path: &Path) -> bool {

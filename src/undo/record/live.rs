@@ -71,10 +71,19 @@ impl Live {
 
     /// Keeps what `deed` would destroy, if that is quick. If not, `keep_later` has to.
     pub fn keep_now(self: &Arc<Self>, deed: &Deed, program: Program) -> bool {
-        let Some(mut state) = self.state.try_lock().ok().filter(|state| !state.is_cut_due) else {
-            return false;
-        };
-        let is_kept = state.recorder.before(deed, Caller { program, may_be_slow: false }).is_ok();
+        let lock = || self.state.try_lock().ok().filter(|state| !state.is_cut_due);
+        let Some(mut state) = lock() else { return false };
+        let mut looked = None;
+        if let Some(path) = state.recorder.will_look_at(deed) {
+            // A stalled filesystem must not hold the lock.
+            drop(state);
+            looked = Some(path.symlink_metadata());
+            let Some(again) = lock() else { return false };
+            state = again;
+        }
+        let caller = Caller { program, may_be_slow: false, looked: looked.as_ref() };
+        let is_kept = state.recorder.before(deed, caller).is_ok();
+        state.is_cut_due = state.recorder.journal.is_mostly_waste();
         if !state.recorder.journal.is_empty() {
             state.last_call = Instant::now();
             self.worker();
@@ -94,9 +103,10 @@ impl Live {
             if state.is_cut_due {
                 live.cut(&mut state, &(live.open_files)());
             }
-            let _ = state
-                .recorder
-                .before(&deed, Caller { program: &|| program.as_str().into(), may_be_slow: true });
+            let _ = state.recorder.before(
+                &deed,
+                Caller { program: &|| program.as_str().into(), may_be_slow: true, looked: None },
+            );
             live.tell_failures(&mut state);
             state.last_call = Instant::now();
             then();
@@ -136,7 +146,7 @@ impl Live {
         let next = Recorder::new(self.policy.clone(), journal, state.head.started);
         let ended = std::mem::replace(&mut state.recorder, next).journal;
         for path in open_files.iter().filter(|path| ended.has(path)) {
-            let caller = Caller { program: &Arc::default, may_be_slow: true };
+            let caller = Caller { program: &Arc::default, may_be_slow: true, looked: None };
             let _ = state.recorder.before(&Deed::On(path.clone(), Effect::Write), caller);
         }
         state.recorder.journal.failures.clear();

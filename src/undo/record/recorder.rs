@@ -1,7 +1,9 @@
 //! Turns what a call is about to do into entries of the journal.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +21,8 @@ pub struct TooSlow;
 pub struct Caller<'a> {
     pub program: Program<'a>,
     pub may_be_slow: bool,
+    /// What is at the path that `will_look_at` gave.
+    pub looked: Option<&'a io::Result<Metadata>>,
 }
 
 pub struct Recorder {
@@ -36,6 +40,20 @@ impl Recorder {
     pub fn new(policy: Arc<Policy>, journal: Journal, run_started: Time) -> Self {
         let (first_names, moved_out) = Default::default();
         Self { journal, scope: Scope::new(policy), run_started, first_names, moved_out }
+    }
+
+    /// The first path that `before` would look at on disk, if any.
+    pub fn will_look_at<'a>(&self, deed: &'a Deed) -> Option<&'a Path> {
+        let (path, is_idle) = match deed {
+            Deed::On(path, effect) => match self.scope.known_of(path) {
+                Some(Keeping::Kept) => (path, self.journal.is_done_with(path, *effect)),
+                Some(Keeping::Noted) => (path, *effect != Effect::Remove),
+                keeping => (path, keeping.is_some()),
+            },
+            Deed::Link { to, .. } => (to, self.scope.known_of(to) == Some(Keeping::Left)),
+            Deed::Move { from, .. } => (from, self.scope.known_of(from) == Some(Keeping::Left)),
+        };
+        (!is_idle).then_some(path)
     }
 
     /// Can be repeated, if it was too slow the first time.
@@ -112,19 +130,19 @@ impl Recorder {
         {
             self.scope.leave_out(folder);
         }
+        let own_look = LazyCell::new(|| path.symlink_metadata());
+        let look = || caller.looked.unwrap_or_else(|| &own_look).as_ref();
         match self.scope.of(path) {
-            Keeping::Kept if !self.journal.is_done_with(path, effect) => {
-                match path.symlink_metadata() {
-                    // The call fails too, or the path is longer than the kernel can spell.
-                    Err(why) if why.raw_os_error().is_some_and(|errno| !is_absence(errno)) => {}
-                    found => self.note(path, found.ok().as_ref(), effect, caller)?,
-                }
+            Keeping::Kept if self.journal.is_done_with(path, effect) => {
+                self.journal.count(path, effect)
             }
+            // The call fails too, or the path is longer than the kernel can spell.
+            Keeping::Kept
+                if look().is_err_and(|why| !why.raw_os_error().is_some_and(is_absence)) => {}
+            Keeping::Kept => self.note(path, look().ok(), effect, caller)?,
             Keeping::Noted if effect == Effect::Remove => {
-                if let Some(found) =
-                    path.symlink_metadata().ok().filter(|at| !at.is_dir() && self.is_older(at))
-                {
-                    self.journal.note_deleted_in_temp(path, &found, caller.program);
+                if let Some(found) = look().ok().filter(|at| !at.is_dir() && self.is_older(at)) {
+                    self.journal.note_deleted_in_temp(path, found, caller.program);
                 }
             }
             _ => {}

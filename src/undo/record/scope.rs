@@ -33,6 +33,11 @@ impl Scope {
         }
     }
 
+    /// For the folder of `path`, if that needs no look at the disk.
+    pub fn known_of(&self, path: &Path) -> Option<Keeping> {
+        self.folders.get(parent(path)?.as_os_str()).copied()
+    }
+
     /// For what lies in `folder`.
     pub fn inside(&mut self, folder: &Path) -> Keeping {
         if let Some(&known) = self.folders.get(folder.as_os_str()) {

@@ -54,6 +54,7 @@ fn what_it_cannot_read_goes_through_with_a_warning() {
         |open: &str, close: &str| format!("{}true{}", open.repeat(10_000), close.repeat(10_000));
     for line in [
         "echo 'unclosed".to_owned(),
+        "99999999999999999<file".to_owned(),
         nested("echo $(", ")"),
         nested("{ ", "; }"),
         nested("eval ", ""),

@@ -1,0 +1,47 @@
+//! The manual page and shell completions, made from the command line's definition.
+
+use clap::{Command, CommandFactory, ValueEnum};
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use super::args::Cli;
+use crate::error::{Context, Result};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Generated {
+    Man,
+    Bash,
+    Fish,
+    Zsh,
+}
+
+pub fn run(what: Generated) -> Result<i32> {
+    let (mut command, mut bytes) = (Cli::command(), Vec::new());
+    let mut complete = |shell| clap_complete::generate(shell, &mut command, "fenced", &mut bytes);
+    match what {
+        Generated::Bash => complete(Shell::Bash),
+        Generated::Fish => complete(Shell::Fish),
+        Generated::Zsh => complete(Shell::Zsh),
+        Generated::Man => manual(command, &mut bytes).context("cannot make the manual page")?,
+    }
+    super::print(&String::from_utf8_lossy(&bytes)).map(|()| 0)
+}
+
+/// One page, with a section for each subcommand.
+fn manual(command: Command, page: &mut Vec<u8>) -> std::io::Result<()> {
+    let whole = Man::new(command.clone());
+    whole.render_title(page)?;
+    whole.render_name_section(page)?;
+    whole.render_synopsis_section(page)?;
+    whole.render_options_section(page)?;
+    for task in command.get_subcommands() {
+        let (name, mut section) = (task.get_name(), Vec::new());
+        let part = Man::new(task.clone().disable_help_flag(true));
+        part.render_description_section(&mut section)?;
+        part.render_options_section(&mut section)?;
+        page.extend(format!(".SH \"FENCED {}\"\n", name.to_uppercase()).bytes());
+        let lines = section.split_inclusive(|&byte| byte == b'\n');
+        page.extend(lines.filter(|line| !line.starts_with(b".SH")).flatten());
+    }
+    whole.render_extra_section(page)
+}
