@@ -11,6 +11,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, access};
 
 use super::caller::{Caller, Unresolved};
+use super::recent;
 use crate::linux::open_without_links;
 use crate::policy::paths::Origin;
 
@@ -29,8 +30,7 @@ pub struct Locator<'a> {
 impl Locator<'_> {
     /// The file behind a descriptor, or the working directory for AT_FDCWD.
     pub fn descriptor(&self, fd: i32) -> Located {
-        let link = self.link_to(fd);
-        named_file(&link, self.read_link(&link)?)
+        named_file(|| self.link_to(fd), self.target_of(fd)?)
     }
 
     /// The file that `path` names, starting from the folder behind `fd`.
@@ -41,10 +41,13 @@ impl Locator<'_> {
             PathBuf::from("/")
         };
         let folder = if path.is_absolute() { top.clone() } else { self.folder(fd)? };
-        if path.iter().any(|name| name.len() > LONGEST_NAME) {
+        if path.as_os_str().len() > LONGEST_NAME
+            && path.iter().any(|name| name.len() > LONGEST_NAME)
+        {
             return Err(Unresolved::Fails(Errno::ENAMETOOLONG));
         }
-        let is_too_long = folder.ends_with(TOO_DEEP)
+        let is_too_long = folder.as_os_str().as_bytes().ends_with(TOO_DEEP.as_bytes())
+            && folder.ends_with(TOO_DEEP)
             || folder.as_os_str().len() + path.as_os_str().len() >= libc::PATH_MAX as usize - 1;
         if path.is_relative() && is_too_long {
             // No call takes the whole path, so it is checked from the caller's own folder.
@@ -55,7 +58,9 @@ impl Locator<'_> {
             .ok_or(Unresolved::Hidden);
         }
         match without_links(&folder, path, follow, |whole| {
-            open_without_links(AT_FDCWD, whole, follow)
+            // A last name that is not followed needs no look-up, which for a new one is slow.
+            let checked = whole.parent().filter(|_| !follow).unwrap_or(whole);
+            open_without_links(AT_FDCWD, checked, true)
         }) {
             Some(plain) => Ok(plain),
             None => self.walk(Origin { top: &top, folder: &folder }, path, follow).map_err(|why| {
@@ -85,7 +90,7 @@ impl Locator<'_> {
                     Ok(format!("{}/task/{}", self.caller.process(), self.caller.thread).into())
                 }
                 _ if in_proc.parent().is_some_and(|folder| folder.ends_with("fd")) => {
-                    named_file(link, target)
+                    named_file(|| link.to_owned(), target)
                 }
                 _ => Ok(target),
             }
@@ -93,8 +98,13 @@ impl Locator<'_> {
     }
 
     fn folder(&self, fd: i32) -> Located {
-        let folder = self.read_link(&self.link_to(fd))?;
+        let folder = self.target_of(fd)?;
         if folder.is_absolute() { Ok(folder) } else { Err(Unresolved::Fails(Errno::ENOTDIR)) }
+    }
+
+    fn target_of(&self, fd: i32) -> Located {
+        recent::link(self.caller.thread, fd)
+            .map_or_else(|| self.read_link(&self.link_to(fd)), |to| Ok(to.into()))
     }
 
     fn link_to(&self, fd: i32) -> PathBuf {
@@ -141,9 +151,9 @@ fn without_links(
 }
 
 /// Checks the target of a link in /proc/PID/fd.
-fn named_file(link: &Path, target: PathBuf) -> Located {
+fn named_file(link: impl Fn() -> PathBuf, target: PathBuf) -> Located {
     let is_unlinked = target.as_os_str().as_bytes().ends_with(b" (deleted)")
-        && link.metadata().is_ok_and(|file| file.nlink() == 0);
+        && link().metadata().is_ok_and(|file| file.nlink() == 0);
     if target.is_absolute() && !is_unlinked { Ok(target) } else { Err(Unresolved::Nameless) }
 }
 

@@ -11,6 +11,7 @@ mod machine;
 mod names;
 mod processes;
 mod questions;
+mod recent;
 mod sockets;
 mod telling;
 mod terminals;

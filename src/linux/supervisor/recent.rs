@@ -1,0 +1,93 @@
+//! What stays open about the last few callers. Walking to `/proc/TID` anew is the dearest part of
+//! a call. A handle stays tied to its thread, so a reused id only makes it fail.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{OFlag, open, openat, readlinkat};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::Mode;
+
+const SLOTS: usize = 16;
+const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+/// No process can become another program and make its next call in less.
+const QUICKEST_EXEC: Duration = Duration::from_micros(150);
+
+thread_local! {
+    static RECENT: RefCell<[Option<Handles>; SLOTS]> = const { RefCell::new([const { None }; SLOTS]) };
+}
+
+struct Handles {
+    thread: i32,
+    folder: OwnedFd,
+    descriptors: Option<OwnedFd>,
+    program: Option<Program>,
+}
+
+struct Program {
+    name: Arc<str>,
+    file: File,
+    comm: [u8; 16],
+    checked: Instant,
+}
+
+/// Where a descriptor leads, or AT_FDCWD. `None` means that the plain way has to tell.
+pub fn link(thread: i32, fd: i32) -> Option<OsString> {
+    with(thread, |handles| {
+        if fd == libc::AT_FDCWD {
+            return readlinkat(&handles.folder, c"cwd").ok();
+        } else if handles.descriptors.is_none() {
+            handles.descriptors = openat(&handles.folder, c"fd", HANDLE, Mode::empty()).ok();
+        }
+        readlinkat(handles.descriptors.as_ref()?, fd.to_string().as_str()).ok()
+    })
+}
+
+/// The thread's program, which `find` names when it is new or has changed.
+pub fn program(thread: i32, find: impl Fn() -> Arc<str>) -> Arc<str> {
+    let comm_in = |file: &File| {
+        let mut comm = [0; 16];
+        file.read_at(&mut comm, 0).ok().map(|_| comm)
+    };
+    let known = with(thread, |handles| {
+        let checked = Instant::now();
+        if let Some(known) = &mut handles.program
+            && (checked - known.checked < QUICKEST_EXEC || comm_in(&known.file) == Some(known.comm))
+        {
+            known.checked = checked;
+            return Some(known.name.clone());
+        }
+        let file =
+            File::from(openat(&handles.folder, c"comm", OFlag::O_CLOEXEC, Mode::empty()).ok()?);
+        Some(
+            handles
+                .program
+                .insert(Program { comm: comm_in(&file)?, file, name: find(), checked })
+                .name
+                .clone(),
+        )
+    });
+    known.unwrap_or_else(find)
+}
+
+/// Handles that fail are let go.
+fn with<T>(thread: i32, work: impl FnOnce(&mut Handles) -> Option<T>) -> Option<T> {
+    RECENT.with_borrow_mut(|recent| {
+        let slot = &mut recent[thread as usize % SLOTS];
+        if slot.as_ref().is_none_or(|handles| handles.thread != thread) {
+            *slot = None;
+            // Under a low limit, the rest of the supervisor needs the descriptors more.
+            getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|&(limit, _)| limit >= 256)?;
+            let folder = open(format!("/proc/{thread}").as_str(), HANDLE, Mode::empty()).ok()?;
+            *slot = Some(Handles { thread, folder, descriptors: None, program: None });
+        }
+        let result = work(slot.as_mut()?);
+        slot.take_if(|_| result.is_none());
+        result
+    })
+}
