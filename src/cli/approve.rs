@@ -1,6 +1,7 @@
 //! `fenced allow` and `fenced trust`: the two ways in which a user widens a project's fence.
 
 use std::fmt::Write;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::args::AllowArgs;
@@ -71,6 +72,9 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
             }
             None => error,
         });
+    } else if path.metadata().is_ok_and(|found| found.file_type().is_socket()) {
+        let error = Error::new(format!("{shown} is a socket, and `allow` grants only writing"));
+        return Err(error.hint("pass --socket, or list it under `sockets`"));
     } else if is_within(path, policy.root()) {
         return print(&format!("{shown} is in the project, so it is writable already.\n"))
             .map(|()| 0);

@@ -30,19 +30,17 @@ const EXIT_STATUS: &str = "Exit status:
 #[command(disable_help_subcommand = true, arg_required_else_help = true, args_override_self = true)]
 #[command(subcommand_help_heading = "Subcommands")]
 pub struct Cli {
-    #[command(flatten)]
-    pub run: RunArgs,
     /// Print the manual page, or completions for a shell
     #[arg(long, value_name = "WHAT", exclusive = true)]
     pub generate: Option<Generated>,
+    #[command(flatten)]
+    pub run: RunArgs,
     #[command(subcommand)]
     pub task: Option<Task>,
 }
 
 #[derive(Args, Default)]
 pub struct RunArgs {
-    #[command(flatten)]
-    pub request: Request,
     /// Run LINE through /bin/sh
     #[arg(short = 'c', value_name = "LINE", allow_hyphen_values = true)]
     pub line: Option<OsString>,
@@ -52,14 +50,16 @@ pub struct RunArgs {
     /// Write what was blocked to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
-    #[command(flatten)]
-    pub strictness: Strictness,
     /// Print no card and no notes; errors are still printed
     #[arg(short, long)]
     pub quiet: bool,
     /// The command and its arguments; after `--` a word is always the command
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub request: Request,
+    #[command(flatten)]
+    pub strictness: Strictness,
 }
 
 #[derive(Subcommand)]
@@ -84,6 +84,7 @@ pub enum Task {
     },
     /// Say whether PATH is writable, hidden or a reachable socket, and by which rule; exits 1 if blocked
     Why {
+        /// A file, a folder, a socket, or @NAME for an abstract socket
         path: PathBuf,
         #[command(flatten)]
         output: Output,
@@ -121,7 +122,7 @@ pub enum Task {
         #[command(flatten)]
         output: Output,
     },
-    /// List expired undo records and unused durable temp folders
+    /// List expired undo records and unused durable temp folders and private caches
     Prune {
         /// Remove them
         #[arg(long)]
@@ -165,7 +166,7 @@ pub struct SetupArgs {
 
 #[derive(Args)]
 pub struct HookArgs {
-    /// Whose protocol to speak: claude, codex or gemini
+    /// Whose protocol to speak; opencode and aider have no such hooks
     pub agent: Agent,
     /// Also have Codex run each command through fenced-shell
     #[arg(long)]

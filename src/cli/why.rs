@@ -50,7 +50,7 @@ fn in_words(explanation: &Explanation) -> String {
         None => {}
     }
     let verdict = match explanation {
-        Explanation { writable: false, .. } => "blocked",
+        Explanation { writable: false, .. } => "blocked for writing",
         Explanation { removable: false, .. } => "writable, but cannot be removed or replaced",
         _ => "writable",
     };

@@ -86,6 +86,7 @@ pub struct Process {
 
 /// The command line's say in how the fence is raised.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Policy")]
 pub struct Strictness {
     /// Run with no supervisor: faster, but with fewer promises and an inferred card
     #[arg(long, global = true)]

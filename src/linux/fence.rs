@@ -11,7 +11,8 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
 
 use super::landlock::{self, Powers, Rules};
-use super::outer::{self, ask_running_fence};
+use super::outer::ask_running_fence;
+use super::watch::Watch;
 use super::{filter, os, proc, supervisor};
 use crate::error::{Context, Error, Result};
 use crate::launch::{Attached, Channels, Evidence, Fence, Process, Strictness};
@@ -25,15 +26,6 @@ const MACHINE_CAPABILITIES: u64 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
 /// CAP_SYS_ADMIN, CAP_PERFMON and CAP_BPF, with which root reads any process's environment.
 const PRYING_CAPABILITIES: u64 = 1 << 21 | 1 << 38 | 1 << 39;
 
-pub enum Watch {
-    Supervised,
-    /// `--kernel-only`.
-    Declined,
-    /// An outer fence has the supervisor.
-    Nested,
-    Impossible(&'static str),
-}
-
 pub struct NativeFence {
     policy: Arc<Policy>,
     powers: Powers,
@@ -41,33 +33,6 @@ pub struct NativeFence {
     has_filter: bool,
     watch: Watch,
     best_effort: bool,
-}
-
-impl Watch {
-    fn choose(strictness: Strictness, has_filter: bool) -> Self {
-        if outer::is_supervised() {
-            Self::Nested
-        } else if strictness.kernel_only {
-            Self::Declined
-        } else if !has_filter {
-            Self::Impossible("this kernel has no seccomp filters")
-        } else if !proc::is_ours() {
-            Self::Impossible("/proc is not mounted for this PID namespace")
-        } else if !supervisor::may_read_children() {
-            Self::Impossible("this system forbids reading the command's memory")
-        } else {
-            Self::Supervised
-        }
-    }
-
-    fn undo_method(&self) -> Method {
-        match self {
-            Self::Supervised => Method::JustInTime(proc::files_being_written),
-            Self::Declined => Method::Impossible("--kernel-only switches it off"),
-            Self::Nested => Method::Impossible("the outer fence has it, and records for both"),
-            Self::Impossible(why) => Method::Impossible(why),
-        }
-    }
 }
 
 impl NativeFence {

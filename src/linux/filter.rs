@@ -5,8 +5,8 @@ use seccompiler::{BackendError, BpfProgram};
 
 use super::bpf::{self, POINTER, When};
 use super::calls::{self, Call, FileCall, ProcessCall, request};
-use super::fence::Watch;
 use super::landlock::Powers;
+use super::watch::Watch;
 
 const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 

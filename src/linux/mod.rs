@@ -10,6 +10,7 @@ mod outer;
 pub mod proc;
 mod reading;
 mod supervisor;
+mod watch;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};

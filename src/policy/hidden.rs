@@ -79,7 +79,7 @@ pub(super) fn reconcile(
             |grant: &Grant| matches!(grant.source, Source::Profile(_) | Source::Inherited);
         grants.retain(|grant| !(is_optional(grant) && is_within(&grant.path, &entry.value)));
         for grant in grants.iter() {
-            let place = host.show(&grant.path);
+            let place = format!("{} ({})", host.show(&grant.path), grant.source.describe(host));
             if is_within(&grant.path, &entry.value) {
                 let error =
                     entry.error(&format!("cannot hide {shown}: the command needs {place}"), host);
@@ -89,7 +89,7 @@ pub(super) fn reconcile(
                     &format!("cannot hide {shown}: it lies in {place}, which is writable"),
                     host,
                 );
-                return Err(error.hint("move it out of there; `protect` keeps a file from being changed, but not from being read"));
+                return Err(error.hint("drop that grant, or move the path out of there; `protect` only keeps it from being changed"));
             }
         }
     }
@@ -103,10 +103,13 @@ pub(super) fn secret_variables(host: &Host) -> Vec<OsString> {
                 || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
         };
         let has_login = value.split("://").skip(1).any(|rest| {
-            rest.split('/').next().is_some_and(|host| host.contains('@') && host.contains(':'))
+            rest.split('/')
+                .next()
+                .is_some_and(|host| host.contains('@') && !host.starts_with("git@"))
         });
         name.to_uppercase().split(|at: char| !at.is_alphanumeric()).any(is_secret)
             && !name.starts_with("GIT_CONFIG_KEY_")
+            || name.ends_with("_PWD")
             || AGENTS.contains(&name)
             || has_login
     };

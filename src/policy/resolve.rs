@@ -11,9 +11,7 @@ use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
 use super::{Action, Approvals, Grant, Host, Policy, Project, Reach, Request, Source, Sourced};
-use super::{
-    Guard, Leftovers, TempMode, Undo, devices, hidden, profiles, protected, sockets, temp,
-};
+use super::{Guard, Leftovers, Undo, devices, hidden, profiles, protected, sockets, temp};
 use crate::error::{Context, Result};
 use crate::text;
 
@@ -42,7 +40,7 @@ impl Policy {
         let mut trust =
             Trust { approvals, admits_all: request.trust, asked: Vec::new(), pending: Vec::new() };
 
-        let mut temp = layers.settle("temp", |settings| &settings.temp, &mut trust, &mut notes);
+        let temp = layers.settle("temp", |settings| &settings.temp, &mut trust, &mut notes);
         let mut leftovers =
             layers.settle("leftovers", |settings| &settings.leftovers, &mut trust, &mut notes);
         if request.is_shell && leftovers.source == Source::Default {
@@ -54,17 +52,7 @@ impl Policy {
 
         let hidden = hidden::collect(&layers, &profiles, &project, &host)?;
         let private = profiles.iter().find(|profile| profile.is_private);
-        let tmpdir = || host.path_variable("TMPDIR").or_else(|| host.resolve("/tmp".as_ref()).ok());
-        if let Some(profile) = private {
-            temp =
-                Sourced { value: TempMode::Private, source: Source::Profile(profile.name.clone()) };
-        } else if temp.value == TempMode::Shared
-            && let Some(entry) =
-                hidden.iter().find(|at| tmpdir().is_some_and(|temp| is_within(&at.value, &temp)))
-        {
-            // New temp files would lie beside the hidden path, and so be unreadable.
-            temp = Sourced { value: TempMode::Private, source: entry.source.clone() };
-        }
+        let temp = temp::forced(temp, private, &hidden, &host);
 
         let mut writable = Writable::new(&project, &host);
         for layer in layers.granting() {
@@ -79,8 +67,10 @@ impl Policy {
             Needs::of(command, [&*project.root, project.top()].into_iter().chain(here).collect());
         profiles.iter().for_each(|profile| writable.add_profile(profile, &needs));
         if let Some(profile) = private {
-            writable.add_private_caches(profile, temp::private_caches(&project, &host)?);
+            let folder = temp::private_caches(&project, own_temp.as_deref(), &host)?;
+            writable.add_private_caches(profile, folder, &needs);
         }
+        writable.add_outer_private_caches();
         let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
         hidden::reconcile(&hidden, &mut grants, &host)?;

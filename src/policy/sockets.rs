@@ -39,6 +39,7 @@ pub(super) fn collect(
                 let listed = layer.locate(entry, host)?;
                 entry.refuse_pattern("sockets", &listed, host)?;
                 let why = match follow(&listed) {
+                    Some(path) if path.is_file() => Some("it is a plain file"),
                     Some(path) if path.exists() => {
                         value = path;
                         None
@@ -55,6 +56,19 @@ pub(super) fn collect(
                     notes.push(format!("skipped {shown} ({}): {why}", entry.source.describe(host)));
                     continue;
                 }
+            }
+            if value == Path::new("@*")
+                || host.covers_home(&value)
+                || Path::new("/run/user").starts_with(&value)
+            {
+                let wide = format!(
+                    "{} covers sockets that give full access to the host",
+                    host.show(&value)
+                );
+                if layer.rank == Rank::Project {
+                    return Err(entry.error(&wide, host).hint("name the socket itself"));
+                }
+                notes.push(format!("warning: {wide}"));
             }
             let is_known = sockets.iter().any(|socket| covers(socket, &value));
             if !is_known

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::host::Traced;
 use super::paths::{is_below, is_within};
 use super::writable::{Writable, too_wide};
-use super::{Grant, Host, Policy, Project, Reach, Source, TempMode, random_word};
+use super::{Grant, Host, Policy, Profile, Project, Reach, Source, Sourced, TempMode, random_word};
 use crate::error::{Context, Error, Result};
 
 const SHARED: [&str; 2] = ["/tmp", "/var/tmp"];
@@ -29,29 +29,47 @@ pub fn shared(
         usual.chain(host.system_temp.iter().map(PathBuf::as_path)).filter_map(existing).collect();
     if let Some(named) = host.variable("TMPDIR").and_then(|named| existing(named.as_ref())) {
         let path = &named.path;
+        let is_new = *path != root && folders.iter().all(|temp| temp.path != *path);
         // A TMPDIR inside temp that holds a throwaway home is still temp.
         let is_in_temp = host.home.as_ref() != Some(path)
             && folders.iter().any(|temp| is_below(path, &temp.path));
-        if folders.iter().all(|temp| temp.path != *path) && path != root {
-            let is_beside = root.parent() == Some(path);
-            // Holding the root is ordinary for temp, which leaves that entry out.
-            let is_wide = host.covers_home(path) || !is_below(root, path);
-            match (is_wide && !is_in_temp).then(|| too_wide(path, project, host)).flatten() {
-                Some(why) => notes.push(format!("skipped TMPDIR ({}): it {why}", host.show(path))),
-                None => {
-                    let warning = || {
-                        format!(
-                            "warning: TMPDIR is {}, so what lies beside the project is writable",
-                            host.show(path)
-                        )
-                    };
-                    notes.extend((is_beside && !is_in_temp).then(warning));
-                    folders.push(named);
-                }
-            }
+        if is_new && (is_in_temp || is_fit_tmpdir(path, project, host, notes)) {
+            folders.push(named);
         }
     }
     folders.into_iter().map(|Traced { path, links }| (grant(path, root, host), links)).collect()
+}
+
+fn is_fit_tmpdir(path: &Path, project: &Project, host: &Host, notes: &mut Vec<String>) -> bool {
+    let shown = host.show(path);
+    // Holding the root is ordinary for temp, which leaves that entry out.
+    let is_wide = host.covers_home(path) || !is_below(&project.root, path);
+    if let Some(why) = is_wide.then(|| too_wide(path, project, host)).flatten() {
+        notes.push(format!("skipped TMPDIR ({shown}): it {why}"));
+        return false;
+    } else if project.root.parent() == Some(path) {
+        notes.push(format!(
+            "warning: TMPDIR is {shown}, so what lies beside the project is writable"
+        ));
+    }
+    true
+}
+
+/// The mode that is left once a private profile and the hidden paths have had their say.
+pub fn forced(
+    asked: Sourced<TempMode>,
+    private: Option<&Profile>,
+    hidden: &[Sourced<PathBuf>],
+    host: &Host,
+) -> Sourced<TempMode> {
+    // New temp files would lie beside such a path, and so be unreadable.
+    let is_in_tmpdir = |entry: &&Sourced<PathBuf>| {
+        let tmpdir = host.path_variable("TMPDIR").or_else(|| host.resolve(SHARED[0].as_ref()).ok());
+        asked.value == TempMode::Shared && tmpdir.is_some_and(|temp| is_within(&entry.value, &temp))
+    };
+    let by_hiding = hidden.iter().find(is_in_tmpdir).map(|entry| entry.source.clone());
+    let source = private.map(|profile| Source::Profile(profile.name.clone())).or(by_hiding);
+    source.map_or(asked, |source| Sourced { value: TempMode::Private, source })
 }
 
 /// Grants the temp of a mode. Returns the folder that becomes TMPDIR, unless temp is shared.
@@ -100,8 +118,12 @@ pub fn add(
     Ok(Some(path))
 }
 
-/// Beside the durable temp folders, so that `fenced prune` covers it too.
-pub fn private_caches(project: &Project, host: &Host) -> Result<PathBuf> {
+/// Beside the durable temp folders, so that `fenced prune` covers it too. An outer fence would
+/// not allow that place, so there they go in temp.
+pub fn private_caches(project: &Project, own_temp: Option<&Path>, host: &Host) -> Result<PathBuf> {
+    if let Some(temp) = own_temp.filter(|_| host.is_fenced()) {
+        return Ok(temp.join("caches"));
+    }
     let homeless = || Error::new("there is nowhere to keep private caches").hint("set HOME");
     let key = super::key_of(&project.identity().join("caches"));
     Ok(host.cache_folder().ok_or_else(homeless)?.join(DURABLE).join(key))

@@ -13,6 +13,8 @@ use super::trust::{Trust, Widening};
 use super::{Grant, Host, Project, Reach, Source};
 use crate::error::{Context, Error, Result};
 
+const PRIVATE_CACHES: &str = "FENCED_CACHES";
+
 pub struct Writable<'a> {
     host: &'a Host,
     project: &'a Project,
@@ -126,13 +128,34 @@ impl<'a> Writable<'a> {
     }
 
     /// `folder` takes the place of the shared caches.
-    pub fn add_private_caches(&mut self, profile: &Profile, folder: PathBuf) {
+    pub fn add_private_caches(&mut self, profile: &Profile, folder: PathBuf, needs: &Needs) {
         let source = Source::Profile(profile.name.clone());
-        for (variable, name) in profile.tools.iter().flat_map(|tool| &tool.private_caches) {
-            let value = (variable.clone(), folder.join(name).into());
-            self.variables.push(Sourced { value, source: source.clone() });
+        let tools = profile.tools.iter().filter(|at| at.commands.is_empty() || needs.include(at));
+        let named = tools
+            .flat_map(|tool| &tool.private_caches)
+            .map(|(at, name)| (&**at, folder.join(name)));
+        for (variable, path) in named.chain([(PRIVATE_CACHES, folder.clone())]) {
+            self.variables.push(Sourced {
+                value: (variable.to_owned(), path.into()),
+                source: source.clone(),
+            });
         }
         self.add_cache(&folder, Reach::Tree, &source, !self.host.is_fenced(), false);
+    }
+
+    /// Inside such a run, the tools' variables still point there.
+    pub fn add_outer_private_caches(&mut self) {
+        if let Some(folder) =
+            self.host.path_variable(PRIVATE_CACHES).filter(|_| self.host.is_fenced())
+        {
+            self.add_cache(
+                &folder,
+                Reach::Tree,
+                &Source::Profile("untrusted".to_owned()),
+                false,
+                true,
+            );
+        }
     }
 
     /// Drops each grant that is reached through a link which a fenced command could have made.

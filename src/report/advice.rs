@@ -64,6 +64,10 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     if ledger.deletions() >= RUNAWAY || outside.iter().any(wipes) {
         return Advice::Runaway;
     }
+    // A grant would open to untrusted code what the profile has closed.
+    if policy.profiles.iter().any(|profile| profile.is_private) {
+        return Advice::None;
+    }
     let top = policy.project.top();
     if top != policy.root() && outside.iter().any(|(_, path)| is_within(path, top)) {
         return Advice::WidenRoot(top.to_owned());

@@ -73,6 +73,8 @@ fn infer(line: &str, policy: &Policy, only_reads: bool) -> Option<Block> {
         return None;
     }
     let reached = candidates(line).take(MOST_CANDIDATES).find_map(|named| reaching(named, policy));
+    let reached =
+        reached.filter(|block| block.action != Action::Read || !lower.contains("cannot create"));
     if reached.is_some() || only_reads {
         return reached.filter(|block| !only_reads || block.action == Action::Read);
     }
@@ -152,7 +154,7 @@ fn candidates(line: &str) -> impl Iterator<Item = &str> {
     let own_name = usize::from(fields.len() > 2);
     let unquoted = fields.into_iter().skip(own_name).filter_map(|field| {
         let start = field[..field.find('/')?].rfind(' ').map_or(0, |space| space + 1);
-        field[start..].split(" (").next()
+        field[start..].split(" (").next()?.split(" [").next()
     });
     let unquoted: Vec<_> = if quoted.is_empty() { unquoted.collect() } else { Vec::new() };
     quoted.into_iter().chain(unquoted)

@@ -21,7 +21,11 @@ const OFF_SWITCHES: [(&str, &str); 10] = [
 
 pub fn for_run(run: &Run) -> Vec<String> {
     let mut sentences = Vec::new();
-    for sentence in run.ledger.groups.iter().filter_map(|group| for_block(&group.first, run)) {
+    let sockets = run.ledger.groups.iter().filter(|group| group.first.rule == Rule::Socket);
+    let sockets =
+        sockets.flat_map(|group| &group.samples).filter_map(|at| Some(for_socket(at.path()?, run)));
+    let others = run.ledger.groups.iter().filter_map(|group| for_block(&group.first, run));
+    for sentence in others.chain(sockets) {
         if !sentences.contains(&sentence) {
             sentences.push(sentence);
         }
@@ -43,7 +47,9 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
             "A process can have one seccomp listener, and fenced's supervisor holds it. \
              `fenced --kernel-only` leaves it to the program."
         }
-        Rule::Socket => return Some(for_socket(block.target.path()?, run)),
+        Rule::Outside if run.policy.profiles.iter().any(|profile| profile.is_private) => {
+            "The untrusted profile closes the shared temp and caches on purpose."
+        }
         Rule::Hidden
             if block.target.path().is_some_and(|path| run.policy.hiding(path).is_none()) =>
         {

@@ -118,7 +118,7 @@ fn why_gives_the_verdict_and_the_rule() {
         .exits(0)
         .prints("~/code/web/new: writable\n  ~/code/web is granted (the root)\n");
     world.ask("why fenced.toml").exits(1).prints(
-        "~/code/web/fenced.toml: blocked\n  ~/code/web/fenced.toml is protected (default)\n",
+        "~/code/web/fenced.toml: blocked for writing\n  ~/code/web/fenced.toml is protected (default)\n",
     );
     let outside: Value =
         serde_json::from_str(&world.ask("why ../api/file --json").exits(1).stdout).unwrap();

@@ -87,8 +87,10 @@ fn an_install_script_gets_no_secret_and_no_shared_cache() {
     world.prepare("npm install --offline --no-audit --no-update-notifier --ignore-scripts");
     let install = |flags: &[&str]| {
         let mut command = world.fenced();
-        command
-            .envs(["NPM_TOKEN", "AWS_SECRET_ACCESS_KEY", "myApiKey"].map(|name| (name, "made-up")));
+        command.envs(
+            ["NPM_TOKEN", "AWS_SECRET_ACCESS_KEY", "myApiKey", "MYSQL_PWD"]
+                .map(|name| (name, "made-up")),
+        );
         command.env("DATABASE_URL", "postgres://me:made-up@localhost/db").env("KEYBOARD", "plain");
         command
             .args(flags)
@@ -104,4 +106,19 @@ fn an_install_script_gets_no_secret_and_no_shared_cache() {
     );
     assert!(!world.has("../../.npm/poison"));
     assert!(install(&[]).matches("made-up").count() >= 9 && world.has("../../.npm/poison"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn untrusted_nests_both_ways_and_its_card_advises_no_grant() {
+    let world = World::new();
+    world.prepare("mkdir ~/.npm; fenced allow ~/elsewhere");
+    let line = "mkdir -p $npm_config_cache/x";
+    for outer in ["--profile untrusted fenced", "fenced --profile untrusted"] {
+        world.fenced().args(outer.split(' ')).line(line).succeeds_silently();
+    }
+    world
+        .ask("--profile untrusted touch ../../.npm/x")
+        .says("on purpose")
+        .never_says("fenced allow");
 }

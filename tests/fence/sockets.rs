@@ -43,6 +43,12 @@ fn an_outside_socket_is_blocked_and_those_inside_are_not() {
         assert_eq!(world.blocks(), ["connect ~/app.sock"]);
     }
     connect(&mut world.supervised(), &["../../missing.sock"]).fails().has_no_card();
+    drop(listen(&world, "stale.sock"));
+    if cfg!(target_os = "linux") {
+        connect(&mut world.supervised(), &["../../stale.sock"])
+            .says("ConnectionRefused")
+            .has_no_card();
+    }
     let in_temp = format!("+{}/tmp/ipc", world.top.display());
     connect(&mut world.supervised(), &["own.sock", "+new.sock", &in_temp]).exits(0).has_no_card();
     if cfg!(target_os = "linux") && probe::landlock_version() > 0 {
@@ -65,6 +71,9 @@ fn listing_a_socket_needs_approval_and_a_planted_link_does_not_redirect_it() {
     world.ask(&format!("why {name}")).exits(1).lists("blocked");
     connect(world.fenced().args(["--socket", name]), &[name]).succeeds_silently();
     world.ask("--socket nothing true").exits(125).says("does not exist");
+    world.ask(&format!("allow {name}")).exits(125).says("--socket");
+    world.write("fenced.toml", "sockets = ['/']");
+    world.ask("true").exits(125).says("full access");
     world.write("fenced.toml", "sockets = ['~/run']");
     connect(&mut world.fenced(), &[name]).fails().says("fenced trust");
     world.ask("trust").lists("socket ~/run");

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -77,6 +78,10 @@ impl Supervisor {
         {
             return Answer::Proceed;
         }
+        // A file that its server left behind. Programs wait for this error before they replace it.
+        if !is_abstract(&socket) && is_dead(&socket) {
+            return Answer::Fail(Errno::ECONNREFUSED);
+        }
         let (by_kernel, errno) = if is_abstract(&socket) {
             (self.powers.abstract_sockets, Errno::EPERM)
         } else {
@@ -111,10 +116,10 @@ impl Supervisor {
         let mut made = self.made();
         match touches {
             _ if made.names.is_empty() => {}
-            [Touch { path: Ok(from), .. }, Touch { path: Ok(to), .. }]
-                if made.names.contains(from) =>
-            {
-                made.add(to.clone())
+            [Touch { path: Ok(from), .. }, Touch { path: Ok(to), .. }] => {
+                let carried = made.names.iter().filter_map(|name| name.strip_prefix(from).ok());
+                let moved: Vec<_> = carried.map(|rest| to.iter().chain(rest).collect()).collect();
+                moved.into_iter().for_each(|name| made.add(name));
             }
             [Touch { action: Action::Delete, path: Ok(gone), .. }] => _ = made.names.remove(gone),
             _ => {}
@@ -153,6 +158,12 @@ impl Supervisor {
         };
         if bound.is_empty() { !is_abstract(socket) } else { !proc::Stat::all().iter().any(holds) }
     }
+}
+
+/// A datagram socket can ask without the server seeing anything.
+fn is_dead(socket: &Path) -> bool {
+    let asked = UnixDatagram::unbound().and_then(|probe| probe.connect(socket));
+    asked.is_err_and(|error| error.raw_os_error() == Some(libc::ECONNREFUSED))
 }
 
 impl Remembered {

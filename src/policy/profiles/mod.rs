@@ -1,17 +1,19 @@
 //! Profiles: what a toolchain needs besides the project. See `docs/profiles.md` for the format.
 
 mod needs;
+mod place;
+mod tool;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use needs::Needs;
+use place::Place;
 use serde::Deserialize;
+use tool::Tool;
 
 use super::layers::{Layers, Rank};
-use super::settings::expand::expand;
 use super::settings::{Sourced, nearest, saved};
 use super::trust::{Trust, Widening};
 use super::{Host, Source};
@@ -20,13 +22,10 @@ use crate::error::{Error, Result};
 /// Each one's name, whether it is a default, and its JSON.
 const BUILT_IN: &[(&str, (bool, &str))] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
-/// Paths to choose from, separated by ` | `. The first whose variables are all set counts.
-#[derive(Deserialize)]
-pub struct Place(String);
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Definition {
+    /// Only the build script reads this, to leave it out of the defaults.
     #[serde(rename = "opt_in")]
     _opt_in: bool,
     needs_approval: bool,
@@ -43,37 +42,6 @@ struct Definition {
     /// Short for one tool with these caches.
     writable: Vec<Place>,
     tool: Vec<Tool>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Tool {
-    /// The programs and project files that show it is needed, so that a missing cache is created.
-    pub commands: Vec<String>,
-    pub markers: Vec<String>,
-    pub never_create: bool,
-    caches: Vec<Place>,
-    linux: Vec<Place>,
-    macos: Vec<Place>,
-    /// Folders that are not a cache, so undo keeps them.
-    pub state: Vec<Place>,
-    protect_in_state: Vec<PathBuf>,
-    regenerated_in_state: Vec<PathBuf>,
-    /// The entries of a folder whose names start like this.
-    pub names: Vec<Place>,
-    pub files: Vec<Place>,
-    pub devices: Vec<Place>,
-    sockets: Vec<Place>,
-    linux_sockets: Vec<Place>,
-    pub hide: Vec<Place>,
-    /// Variables to point at folders of these names, among the project's own caches.
-    pub private_caches: BTreeMap<String, PathBuf>,
-    protect: Vec<Place>,
-    /// Names in a project that undo leaves out.
-    regenerated: Vec<String>,
-    noise: Vec<Place>,
-    noise_from: Vec<String>,
-    pub env: BTreeMap<String, String>,
 }
 
 pub struct Profile {
@@ -191,7 +159,7 @@ fn users_own(entry: &Sourced<String>, host: &Host) -> Result<Definition> {
 impl Definition {
     fn named(mut self, name: String, source: Source) -> Profile {
         if !self.writable.is_empty() {
-            self.tool.push(Tool { caches: self.writable, ..Tool::default() });
+            self.tool.push(Tool::with_caches(self.writable));
         }
         Profile { name, source, tools: self.tool, warning: self.warning, is_private: self.private }
     }
@@ -202,117 +170,5 @@ impl Profile {
     pub fn is_marked(&self, folder: &Path) -> bool {
         let needs = Needs::of(&[], [folder].into());
         self.tools.iter().any(|tool| needs.include(tool))
-    }
-}
-
-impl Tool {
-    pub fn caches(&self) -> impl Iterator<Item = &Place> {
-        if cfg!(target_os = "macos") { &self.macos } else { &self.linux }.iter().chain(&self.caches)
-    }
-
-    pub fn sockets(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
-        let linux = self.linux_sockets.iter().filter(|_| cfg!(target_os = "linux"));
-        self.sockets.iter().chain(linux).filter_map(|Place(choices)| {
-            if choices.starts_with("@/") {
-                return Some(choices.into());
-            }
-            let (path, _) = choose(choices, host)?;
-            let bare = path.to_str().and_then(|url| url.strip_prefix("unix://")).map(PathBuf::from);
-            Some(bare.unwrap_or(path)).filter(|path| path.is_absolute())
-        })
-    }
-
-    fn without_grants(self) -> Self {
-        let Self { regenerated, noise, noise_from, .. } = self;
-        Self { regenerated, noise, noise_from, ..Self::default() }
-    }
-
-    pub fn protected(&self, host: &Host) -> Vec<PathBuf> {
-        let listed = self.protect.iter().filter_map(|place| Some(place.locate(host)?.0));
-        listed.chain(self.in_state(&self.protect_in_state, host)).collect()
-    }
-
-    /// Names anywhere in a project, and paths in its state.
-    pub fn skipped(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
-        self.regenerated
-            .iter()
-            .map(Into::into)
-            .chain(self.in_state(&self.regenerated_in_state, host))
-    }
-
-    fn in_state(&self, names: &[PathBuf], host: &Host) -> impl Iterator<Item = PathBuf> {
-        let folders =
-            self.state.iter().filter_map(|place| host.resolve(&place.locate(host)?.0).ok());
-        folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
-    }
-
-    /// Whether the tool expects to be refused this, and carries on.
-    pub fn shrugs_off(&self, program: &[u8], path: &Path, is_mkdir: bool, host: &Host) -> bool {
-        let fits = |pattern: PathBuf| {
-            let on_the_way = is_mkdir && pattern.starts_with(path);
-            on_the_way || path.ancestors().any(|above| fits_pattern(above, &pattern))
-        };
-        self.noise_from.iter().any(|name| program.starts_with(name.as_bytes()))
-            && self
-                .noise
-                .iter()
-                .filter_map(|place| Some(host.trace(&place.locate(host)?.0).ok()?.path))
-                .any(fits)
-    }
-
-    /// The variables that the tool wants and the user has not set.
-    pub fn variables(&self, host: &Host) -> impl Iterator<Item = (String, OsString)> {
-        let unset = self.env.iter().filter(|(name, _)| host.variable(name).is_none());
-        unset.filter_map(|(name, value)| match &**value {
-            "@first-cache" => Some((name.clone(), self.caches().next()?.locate(host)?.0.into())),
-            _ => Some((name.clone(), choose(value, host)?.0.into())),
-        })
-    }
-}
-
-impl Place {
-    /// The absolute path, and whether a variable chose it.
-    pub fn locate(&self, host: &Host) -> Option<(PathBuf, bool)> {
-        let (path, moved) = choose(&self.0, host)?;
-        Some((if path.is_absolute() { path } else { host.working_dir.join(path) }, moved))
-    }
-
-    /// The existing paths that it matches, where it may end in `*`.
-    pub fn matches(&self, host: &Host) -> Vec<PathBuf> {
-        let Some((pattern, _)) = self.locate(host) else { return Vec::new() };
-        let beside = pattern
-            .parent()
-            .and_then(|folder| folder.read_dir().ok())
-            .into_iter()
-            .flatten()
-            .flatten();
-        beside.map(|entry| entry.path()).filter(|path| fits_pattern(path, &pattern)).collect()
-    }
-}
-
-fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
-    choices.split(" | ").find_map(|choice| {
-        match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
-            Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
-            None => Some((expand(choice, host).ok()?, choice.contains('$'))),
-        }
-    })
-}
-
-fn base_folder<'a>(name: &str, host: &'a Host) -> Option<Cow<'a, Path>> {
-    match name {
-        "cache" => host.cache_folder(),
-        "xdg-cache" => host.xdg("XDG_CACHE_HOME", ".cache"),
-        "xdg-config" => host.xdg("XDG_CONFIG_HOME", ".config"),
-        "xdg-data" => host.xdg("XDG_DATA_HOME", ".local/share"),
-        "xdg-state" => host.xdg("XDG_STATE_HOME", ".local/state"),
-        _ => None,
-    }
-}
-
-fn fits_pattern(path: &Path, pattern: &Path) -> bool {
-    match pattern.as_os_str().as_encoded_bytes().strip_suffix(b"*") {
-        Some(start) => path.as_os_str().as_encoded_bytes().starts_with(start),
-        None => path == pattern,
     }
 }

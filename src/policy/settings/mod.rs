@@ -53,6 +53,7 @@ pub struct Sourced<T> {
 
 /// The policy's part of the command line.
 #[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Policy")]
 pub struct Request {
     /// The project folder [default: $FENCED_ROOT, the nearest fenced.toml's, or the current one]
     #[arg(long, global = true, value_name = "DIR")]
