@@ -30,10 +30,12 @@ impl Error {
 
     pub fn print(&self) {
         text::say(&self.message);
-        if let Some(hint) = &self.hint {
-            text::to_stderr(&format!("  hint: {}\n", text::inert(hint)));
-        }
+        self.hint.iter().for_each(|hint| print_hint(hint));
     }
+}
+
+pub fn print_hint(hint: &str) {
+    text::to_stderr(&format!("  hint: {}\n", text::inert(hint)));
 }
 
 /// Names the step that an OS error belongs to.

@@ -9,21 +9,37 @@ use super::print;
 use crate::error::{Context, Error, Result};
 use crate::policy::paths::{is_within, looks_like_file};
 use crate::policy::settings::{PROJECT_FILE, expand, saved};
-use crate::policy::{Action, Approvals, Policy, Verdict, Widening, too_wide};
+use crate::policy::{Approvals, Host, Policy, Project, Request, Verdict, Widening, too_wide};
 use crate::text;
 
-pub fn trust(policy: &Policy, revoke: bool) -> Result<i32> {
+// Taking something back works with a broken policy, since the grant may be what breaks it.
+
+pub fn revoke(request: &Request, host: &Host) -> Result<i32> {
+    let project = Project::find(request.root.as_deref(), host)?;
+    let count =
+        Approvals::update(&project, host, |stored| std::mem::take(&mut stored.approved).len())?;
+    let approvals = text::count(count as u64, "approval", "approvals");
+    print(&format!("Revoked {approvals} for {}.\n", host.show(project.identity()))).map(|()| 0)
+}
+
+pub fn disallow(path: &Path, request: &Request, host: &Host) -> Result<i32> {
+    let (project, path) = (Project::find(request.root.as_deref(), host)?, resolve(path, host)?);
+    let shown = host.show(&path);
+    if !Approvals::update(&project, host, |stored| stored.allowed.remove(&path))? {
+        let error = Error::new(format!("{shown} was not allowed with this command"));
+        return Err(error.hint("if `fenced policy` shows a file as its source, take it out there"));
+    }
+    print(&format!("{shown} is no longer allowed.\n")).map(|()| 0)
+}
+
+fn resolve(path: &Path, host: &Host) -> Result<PathBuf> {
+    Ok(host.trace(path).context(format_args!("cannot resolve {}", path.display()))?.path)
+}
+
+pub fn trust(policy: &Policy) -> Result<i32> {
     let (project, host) = (&policy.project, &policy.host);
     let name = policy.show(project.identity());
-    if revoke {
-        let count =
-            Approvals::update(project, host, |stored| std::mem::take(&mut stored.approved).len())?;
-        return print(&format!(
-            "Revoked {} for {name}.\n",
-            text::count(count as u64, "approval", "approvals")
-        ))
-        .map(|()| 0);
-    } else if policy.asked.is_empty() {
+    if policy.asked.is_empty() {
         return print("The project's policy asks for nothing that needs approval.\n").map(|()| 0);
     }
     Approvals::update(project, host, |stored| {
@@ -46,22 +62,15 @@ pub fn trust(policy: &Policy, revoke: bool) -> Result<i32> {
 
 pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
     let (project, host) = (&policy.project, &policy.host);
-    let traced =
-        host.trace(&args.path).context(format_args!("cannot resolve {}", args.path.display()))?;
-    let (path, shown) = (&traced.path, policy.show(&traced.path));
-    if args.remove {
-        let removed = Approvals::update(project, host, |stored| stored.allowed.remove(path))?;
-        let unknown = || {
-            Error::new(format!("{shown} was not allowed with this command"))
-                .hint("`fenced policy` shows each grant's source")
-        };
-        return removed
-            .then_some(())
-            .ok_or_else(unknown)
-            .and_then(|()| print(&format!("{shown} is no longer allowed.\n")))
-            .map(|()| 0);
-    }
-    if let Verdict::Protected(protection) = policy.judge(Action::Mkdir, path) {
+    let path = &resolve(&args.path, host)?;
+    let shown = policy.show(path);
+    if host.is_own(path) {
+        let error = Error::new(format!("{shown} is fenced's own, and no grant opens that"));
+        return Err(error.hint("change it outside the fence"));
+    } else if let Some(hidden) = policy.hidden_around(path) {
+        let error = hidden.error(&format!("{} is hidden", policy.show(&hidden.value)), host);
+        return Err(error.hint("what is writable can be read, so it has to leave `hide` first"));
+    } else if let Verdict::Protected(protection) = policy.judge_place(path) {
         let error = Error::new(format!(
             "{shown} is protected ({}), and no grant lifts that",
             protection.source.describe(host)

@@ -1,4 +1,4 @@
-//! The command line.
+//! The definition of the command line.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -11,6 +11,7 @@ use crate::agent::Agent;
 use crate::launch::Strictness;
 use crate::policy::Request;
 use crate::policy::settings::amounts::duration;
+use crate::policy::settings::expand::flag_path;
 
 const USAGE: &str = "fenced [OPTIONS] [--] COMMAND [ARG...]
        fenced [OPTIONS] -c LINE
@@ -20,7 +21,7 @@ const EXIT_STATUS: &str = "Exit status:
   the command's own, or death by its signal
   123  a block, with --on-block fail or stop
   124  timeout
-  125  fenced itself failed, and the command did not run
+  125  fenced itself failed: the command did not run, or its supervisor was killed
   126, 127  the command cannot be run, or was not found";
 
 /// Run a command so that it writes only to its project, temp and caches,
@@ -48,7 +49,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Write what was blocked to FILE, as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = flag_path())]
     pub report: Option<PathBuf>,
     /// Print no card and no notes; errors are still printed
     #[arg(short, long)]
@@ -85,6 +86,7 @@ pub enum Task {
     /// Say whether PATH is writable, hidden or a reachable socket, and by which rule; exits 1 if blocked
     Why {
         /// A file, a folder, a socket, or @NAME for an abstract socket
+        #[arg(value_parser = flag_path())]
         path: PathBuf,
         #[command(flatten)]
         output: Output,
@@ -147,11 +149,6 @@ pub enum Task {
     },
 }
 
-const SUBCOMMANDS: [&str; 15] = [
-    "init", "allow", "trust", "policy", "why", "doctor", "history", "changes", "undo", "snapshot",
-    "prune", "setup", "hook", "guard", "pass",
-];
-
 #[derive(Args)]
 pub struct SetupArgs {
     /// claude or codex; for the others it names the whole-agent form
@@ -178,7 +175,7 @@ pub struct UndoArgs {
     /// A record from `fenced history` [default: the latest announced loss, else the latest]
     pub id: Option<String>,
     /// Undo only at and below PATH (repeatable)
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_parser = flag_path())]
     pub only: Vec<PathBuf>,
     /// Do not ask
     #[arg(short, long)]
@@ -195,7 +192,8 @@ pub struct UndoArgs {
 
 #[derive(Args)]
 pub struct AllowArgs {
-    /// A file or folder; a missing one is created as a folder
+    /// A file or folder; a missing one is created as a folder, unless it is named like a file
+    #[arg(value_parser = flag_path())]
     pub path: PathBuf,
     /// Add it to fenced.toml for everybody, and approve it for you
     #[arg(long)]
@@ -210,42 +208,4 @@ pub struct Output {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-impl Cli {
-    /// `fenced COMMAND...` is most runs, and needs no parser to be built.
-    pub fn read(words: Vec<OsString>) -> Result<Self, clap::Error> {
-        let is_command = |word: &OsString| {
-            !word.as_encoded_bytes().starts_with(b"-")
-                && !SUBCOMMANDS.iter().any(|name| word == name)
-        };
-        match words.split_first() {
-            Some((_, command)) if command.first().is_some_and(is_command) => Ok(Self {
-                run: RunArgs { command: command.to_vec(), ..RunArgs::default() },
-                generate: None,
-                task: None,
-            }),
-            _ => Self::try_parse_from(words),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_short_cut_knows_every_subcommand() {
-        let parser = <Cli as clap::CommandFactory>::command();
-        let names: Vec<_> = parser.get_subcommands().map(clap::Command::get_name).collect();
-        assert_eq!(names, SUBCOMMANDS);
-    }
-
-    #[test]
-    fn options_end_at_the_command() {
-        let cli = Cli::parse_from(["fenced", "-q", "npm", "doctor", "--quiet", "--", "-c"]);
-        assert!(cli.task.is_none());
-        assert_eq!(cli.run.command, ["npm", "doctor", "--quiet", "--", "-c"]);
-        assert_eq!(Cli::parse_from(["fenced", "--", "doctor"]).run.command, ["doctor"]);
-    }
 }

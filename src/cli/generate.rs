@@ -1,10 +1,12 @@
 //! The manual page and shell completions, made from the command line's definition.
 
-use clap::{Command, CommandFactory, ValueEnum};
+use std::io::Write;
+
+use clap::{Command, ValueEnum};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::args::Cli;
+use super::reading::grammar;
 use crate::error::{Context, Result};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -16,7 +18,7 @@ pub enum Generated {
 }
 
 pub fn run(what: Generated) -> Result<i32> {
-    let (mut command, mut bytes) = (Cli::command(), Vec::new());
+    let (mut command, mut bytes) = (grammar(), Vec::new());
     let mut complete = |shell| clap_complete::generate(shell, &mut command, "fenced", &mut bytes);
     match what {
         Generated::Bash => complete(Shell::Bash),
@@ -43,5 +45,9 @@ fn manual(command: Command, page: &mut Vec<u8>) -> std::io::Result<()> {
         let lines = section.split_inclusive(|&byte| byte == b'\n');
         page.extend(lines.filter(|line| !line.starts_with(b".SH")).flatten());
     }
-    whole.render_extra_section(page)
+    let mut extra = Vec::new();
+    whole.render_extra_section(&mut extra)?;
+    let extra = String::from_utf8_lossy(&extra)
+        .replace(".SH EXTRA\nExit status:", ".SH \"EXIT STATUS\"\n.nf");
+    page.write_all(extra.as_bytes())
 }

@@ -122,6 +122,9 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
         };
         path(&protection.path, &protection.source, note)
     });
+    let hidden = policy.hidden.iter().map(|Sourced { value, source }| {
+        path(value, source, (!value.exists()).then(|| "does not exist here".to_owned()))
+    });
     let variables = policy.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
@@ -136,7 +139,7 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
         ("writable", writable.collect()),
         ("protect", protected.collect()),
         ("sockets", policy.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect()),
-        ("hide", policy.hidden.iter().map(|at| path(&at.value, &at.source, None)).collect()),
+        ("hide", hidden.collect()),
         (
             "profiles",
             policy

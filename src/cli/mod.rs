@@ -9,6 +9,7 @@ mod history;
 mod init;
 mod inspect;
 mod prune;
+mod reading;
 mod records;
 mod run;
 mod setup;
@@ -29,7 +30,7 @@ use crate::policy::{Host, Policy};
 use crate::text;
 
 pub fn main<F: Fence>() -> i32 {
-    start::<F>(|words, inherited| match Cli::read(words) {
+    start::<F>(|words, inherited| match reading::read(words) {
         Ok(cli) => dispatch::<F>(cli, inherited),
         Err(usage) if usage.use_stderr() => {
             text::to_stderr(&text::inert_lines(&usage.to_string()));
@@ -61,8 +62,12 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
     let records = || Records::find(&cli.run.request, method());
     match cli.task {
         Some(Task::Init) => init::run(cli.run.request, host()?),
+        Some(Task::Allow(args)) if args.remove => {
+            approve::disallow(&args.path, &cli.run.request, &host()?)
+        }
         Some(Task::Allow(args)) => approve::allow(&policy()?, &args),
-        Some(Task::Trust { revoke }) => approve::trust(&policy()?, revoke),
+        Some(Task::Trust { revoke: true }) => approve::revoke(&cli.run.request, &host()?),
+        Some(Task::Trust { revoke: false }) => approve::trust(&policy()?),
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
         Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, method(), output.json),
         Some(Task::Why { path, output }) => why::why(&path, &cli.run.request, host()?, output.json),

@@ -1,11 +1,12 @@
 //! `fenced COMMAND` and `fenced-shell`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
 use super::args::RunArgs;
+use super::reading;
 use crate::agent::shell;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, print_hint};
 use crate::launch::os::descriptors::Inherited;
 use crate::launch::{self, Fence, Launch};
 use crate::native;
@@ -14,7 +15,18 @@ use crate::report::audit::Audit;
 use crate::report::json::Destination;
 
 pub fn run<F: Fence>(args: RunArgs, inherited: &Inherited) -> Result<i32> {
-    start::<F>(args, inherited, || host(inherited))
+    let program = args.command.first().filter(|_| args.line.is_none()).cloned();
+    let status = start::<F>(args, inherited, || host(inherited))?;
+    let missing = program.filter(|program| status == 127 && !is_on_path(program));
+    if let Some(hint) = missing.and_then(|program| reading::meant_by(&program)) {
+        print_hint(&hint);
+    }
+    Ok(status)
+}
+
+fn is_on_path(program: &OsStr) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&folders).any(|folder| folder.join(program).exists())
 }
 
 pub fn shell<F: Fence>(words: &[OsString], inherited: &Inherited) -> Result<i32> {

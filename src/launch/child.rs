@@ -113,6 +113,11 @@ fn execute(command: &[OsString]) -> Error {
     let error = Error { status: 127, ..Error::new(format!("{name}: command not found")) };
     if bytes.contains(&b' ') {
         error.hint(format!("for a shell line, use: fenced -c {name}"))
+    } else if bytes.contains(&b'=') || ["cd", "export", "source"].iter().any(|at| command[0] == *at)
+    {
+        error.hint("that needs a shell: put the whole line in quotes after `fenced -c`")
+    } else if std::env::var_os("FENCED_SHELL").as_ref() == command.first() {
+        error.hint("FENCED_SHELL names it: correct that variable, or unset it")
     } else {
         error
     }

@@ -31,15 +31,19 @@ pub struct Reachability {
 
 impl Policy {
     /// For a resolved path. A folder is judged by whether a file can be made in it.
-    pub fn explain(&self, path: &Path) -> Explanation {
+    pub fn judge_place(&self, path: &Path) -> Verdict<'_> {
         let probe: PathBuf = if path.is_dir() { path.join("file") } else { path.to_owned() };
-        let verdict = match self.judge(Action::Write, &probe) {
+        match self.judge(Action::Write, &probe) {
             // Only a folder can be made above a protected path, which is no reason to say no.
             Verdict::Protected(below) if !probe.starts_with(&below.path) => {
                 self.judge(Action::Mkdir, &probe)
             }
             verdict => verdict,
-        };
+        }
+    }
+
+    pub fn explain(&self, path: &Path) -> Explanation {
+        let verdict = self.judge_place(path);
         let (rule, source, reason) = match verdict {
             Verdict::Allowed(grant) => {
                 let only = match grant.reach {

@@ -71,26 +71,43 @@ pub(super) fn collect(
 pub(super) fn reconcile(
     hidden: &[Sourced<PathBuf>],
     grants: &mut Vec<Grant>,
+    profiles: &[Profile],
     host: &Host,
+    notes: &mut Vec<String>,
 ) -> Result<()> {
+    let place =
+        |grant: &Grant| format!("{} ({})", host.show(&grant.path), grant.source.describe(host));
+    let was_asked_for = |grant: &Grant| {
+        let mut named = profiles.iter().filter(|profile| profile.source != Source::Default);
+        named.any(|profile| grant.source == Source::Profile(profile.name.clone()))
+    };
     for entry in hidden {
         let shown = host.show(&entry.value);
-        let is_optional =
-            |grant: &Grant| matches!(grant.source, Source::Profile(_) | Source::Inherited);
-        grants.retain(|grant| !(is_optional(grant) && is_within(&grant.path, &entry.value)));
+        if entry.source == Source::Flag && !entry.value.exists() {
+            notes.push(format!("warning: --hide {shown} does not exist"));
+        }
+        let gives_way = |grant: &mut Grant| {
+            matches!(grant.source, Source::Profile(_) | Source::Inherited)
+                && is_within(&grant.path, &entry.value)
+        };
+        let dropped = grants.extract_if(.., gives_way).filter(was_asked_for);
+        notes.extend(dropped.map(|grant| format!("skipped {}: it is hidden", place(&grant))));
         for grant in grants.iter() {
-            let place = format!("{} ({})", host.show(&grant.path), grant.source.describe(host));
-            if is_within(&grant.path, &entry.value) {
-                let error =
-                    entry.error(&format!("cannot hide {shown}: the command needs {place}"), host);
-                return Err(error.hint("hide something narrower"));
+            let is_users = grant.source.is_users();
+            let (why, hint) = if is_within(&grant.path, &entry.value) {
+                let hint = if is_users { "drop that grant" } else { "hide something narrower" };
+                (format!("the command needs {}", place(grant)), hint)
             } else if grant.reaches(Action::Write, &entry.value) && !grant.excepts(&entry.value) {
-                let error = entry.error(
-                    &format!("cannot hide {shown}: it lies in {place}, which is writable"),
-                    host,
-                );
-                return Err(error.hint("drop that grant, or move the path out of there; `protect` only keeps it from being changed"));
-            }
+                let hint = if is_users {
+                    "narrow that grant, or move the path out of there"
+                } else {
+                    "move it out of there; `protect` only keeps it from being changed"
+                };
+                (format!("it lies in {}, which is writable", place(grant)), hint)
+            } else {
+                continue;
+            };
+            return Err(entry.error(&format!("cannot hide {shown}: {why}"), host).hint(hint));
         }
     }
     Ok(())
@@ -124,6 +141,12 @@ pub(super) fn secret_variables(host: &Host) -> Vec<OsString> {
 impl Policy {
     pub fn hiding(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
         self.hidden.iter().find(|hidden| is_within(path, &hidden.value))
+    }
+
+    /// The hidden path that a grant of `path` would clash with.
+    pub fn hidden_around(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
+        let below = || self.hidden.iter().find(|hidden| is_below(&hidden.value, path));
+        self.hiding(path).or_else(below)
     }
 
     /// On Linux, what is made straight in such a folder during the run cannot be read.

@@ -117,6 +117,12 @@ impl Host {
         Some(self.xdg("XDG_STATE_HOME", ".local/state")?.join("fenced"))
     }
 
+    /// Whether a resolved path lies in one of those two.
+    pub fn is_own(&self, path: &Path) -> bool {
+        let folders = [self.config_folder(), self.state_folder()].into_iter().flatten();
+        folders.filter_map(|folder| self.resolve(&folder).ok()).any(|own| is_within(path, &own))
+    }
+
     /// The variable adds a file and cannot replace one, so it loosens nothing.
     pub fn system_files(&self) -> Vec<PathBuf> {
         let added = self.variable("FENCED_SYSTEM_CONFIG").map(|file| self.working_dir.join(file));

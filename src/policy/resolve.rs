@@ -73,7 +73,7 @@ impl Policy {
         writable.add_outer_private_caches();
         let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
-        hidden::reconcile(&hidden, &mut grants, &host)?;
+        hidden::reconcile(&hidden, &mut grants, &profiles, &host, &mut notes)?;
         let sockets = sockets::collect(&layers, &profiles, &grants, &host, &mut trust, &mut notes)?;
         let dropped = if private.is_some() { hidden::secret_variables(&host) } else { Vec::new() };
         let mut variables = writable.variables;

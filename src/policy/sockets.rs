@@ -35,7 +35,10 @@ pub(super) fn collect(
     for layer in layers.granting() {
         for entry in &layer.settings.sockets {
             let mut value = entry.value.clone();
-            if !is_abstract(&value) {
+            if value == Path::new("@") {
+                let error = entry.error("an abstract socket needs a name", host);
+                return Err(error.hint("write @NAME"));
+            } else if !is_abstract(&value) {
                 let listed = layer.locate(entry, host)?;
                 entry.refuse_pattern("sockets", &listed, host)?;
                 let why = match follow(&listed) {
@@ -51,7 +54,9 @@ pub(super) fn collect(
                     let shown = host.show(&listed);
                     if entry.source == Source::Flag {
                         let error = Error::new(format!("cannot use --socket {shown}: {why}"));
-                        return Err(error.hint("start its server first, and give the real path"));
+                        return Err(
+                            error.hint("give the socket's real path, once its server is running")
+                        );
                     }
                     notes.push(format!("skipped {shown} ({}): {why}", entry.source.describe(host)));
                     continue;

@@ -206,6 +206,9 @@ impl<'a> Writable<'a> {
     }
 
     fn add_existing(&mut self, Traced { path, links }: Traced, source: &Source, may_warn: bool) {
+        if self.host.is_own(&path) {
+            return self.skip(&path, source, "it holds fenced's own config or state");
+        }
         let Ok(grant) = Grant::of_existing(path.clone(), source.clone()) else {
             return self.skip(&path, source, "it does not exist here");
         };

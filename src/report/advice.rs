@@ -157,6 +157,7 @@ fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
         || [host.config_folder(), host.state_folder()].iter().flatten().any(|own| overlaps(own))
         || path.iter().any(|name| name == "bin")
         || path.join("bin").is_dir()
+        || policy.hidden_around(path).is_some()
         || in_repository
         || is_another_project
         || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))

@@ -195,7 +195,13 @@ fn guidance(run: &Run) -> Vec<String> {
 
 fn wrap(paragraph: &str) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in paragraph.split(' ') {
+    // A command in backticks stays on one line, so that it can be copied.
+    let mut is_quoted = false;
+    let is_gap = |character| {
+        is_quoted ^= character == '`';
+        character == ' ' && !is_quoted
+    };
+    for word in paragraph.split(is_gap) {
         match lines.last_mut() {
             Some(line) if line.chars().count() + 1 + word.chars().count() <= ROOM => {
                 line.push(' ');

@@ -56,6 +56,9 @@ pub enum Destination {
 
 impl Destination {
     pub fn open(path: &Path) -> Result<Self> {
+        if path.as_os_str() == "-" {
+            return Err(Error::new("--report takes a file").hint("for stdout, give /dev/stdout"));
+        }
         let names_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"]
             .iter()
             .any(|prefix| path.starts_with(prefix));

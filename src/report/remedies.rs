@@ -50,6 +50,9 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         Rule::Outside if run.policy.profiles.iter().any(|profile| profile.is_private) => {
             "The untrusted profile closes the shared temp and caches on purpose."
         }
+        Rule::Outside if block.target.path().is_some_and(|at| run.policy.hiding(at).is_some()) => {
+            "The policy hides that path on purpose, and what is hidden is never writable."
+        }
         Rule::Hidden
             if block.target.path().is_some_and(|path| run.policy.hiding(path).is_none()) =>
         {

@@ -1,4 +1,4 @@
-//! `init`, `allow`, `policy` and `why`.
+//! `init`, `allow`, `policy` and `why`, and slips on the command line.
 
 use serde_json::{Value, json};
 
@@ -156,4 +156,68 @@ fn a_subcommands_name_is_a_program_only_after_two_dashes() {
     let with_programs = |line: &str| world.sh().line(&format!("PATH=~/bin:$PATH; {line}"));
     with_programs("fenced -- why; fenced -- undo").prints("program\nprogram\n");
     with_programs("fenced undo").exits(125).prints("");
+}
+
+#[test]
+fn allow_confirms_nothing_that_would_stay_blocked() {
+    let world = World::new().with_git();
+    world.write("fenced.toml", "hide = ['~/.ssh']");
+    world.prepare("mkdir -p .git/hooks ~/.ssh/sockets; fenced snapshot");
+    world.ask("allow .git/hooks").exits(125).says("--unprotect .git/hooks");
+    world.ask("allow ~/.ssh/sockets").exits(125).says("is hidden");
+    world.ask("allow ~/.local/state/fenced/undo").exits(125).says("fenced's own");
+    world.ask("snapshot -w ~/.local/state/fenced").exits(0);
+    world.write("new", "");
+    let changes = world.ask("changes").lists("new").stdout;
+    assert!(!changes.contains("state"), "{changes}");
+}
+
+#[test]
+fn a_tilde_that_the_shell_left_alone_means_home() {
+    let world = World::new();
+    assert!(world.can_write(&["-w=~/code/api"], "../api/new"));
+    assert!(!world.can_write(&["--protect=~/code/web/kept"], "kept"));
+    world.ask("--hide=~/code/api cat ../api/file").fails().prints("");
+    world.ask("--root=~/code/api --report=~/code/web/out touch ../api/more").succeeds_silently();
+    assert!(world.has("out"));
+}
+
+#[test]
+fn a_flag_with_no_effect_on_a_subcommand_is_refused_and_not_in_its_help() {
+    let world = World::new();
+    for words in
+        ["init --hide x", "--hide x init", "setup claude --profile untrusted", "--report x doctor"]
+    {
+        world.ask(words).exits(125).says("has no effect on");
+    }
+    assert!(!world.has("fenced.toml"));
+    let help = world.ask("init --help").lists("--root").stdout;
+    assert!(!help.contains("--hide"), "{help}");
+    world.ask("policy --help").lists("--hide");
+}
+
+#[test]
+fn a_slip_gets_a_hint_and_a_guess_only_if_it_is_close() {
+    let world = World::new();
+    world.ask("doctr").exits(127).says("did you mean `fenced doctor`?");
+    world.ask("help undo").exits(127).says("fenced --help");
+    world.ask("run true").exits(127).says("straight after fenced");
+    world.ask("A=1 true").exits(127).says("fenced -c");
+    world.ask("xyzzy").exits(127).never_says("hint");
+    world.ask("--profile xyzzy true").exits(125).says("Valid: ").never_says("did you mean");
+    world.ask("--report - true").exits(125).says("/dev/stdout");
+    world.ask("--socket @ true").exits(125).says("needs a name");
+    world.ask("fenced doctor").exits(125).says("run it outside").has_no_card();
+    world.write("fenced.toml", "timeout = '5m'");
+    world.ask("true").exits(125).says("only a flag: --timeout");
+}
+
+#[test]
+fn a_grant_that_breaks_the_policy_can_be_taken_back() {
+    let world = World::new();
+    world.ask("allow ../api").exits(0);
+    world.write("fenced.toml", "hide = ['../api']");
+    world.ask("true").exits(125).says("drop that grant");
+    world.ask("allow --remove ../api").exits(0);
+    world.ask("true").succeeds_silently();
 }

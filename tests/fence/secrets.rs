@@ -122,3 +122,27 @@ fn untrusted_nests_both_ways_and_its_card_advises_no_grant() {
         .says("on purpose")
         .never_says("fenced allow");
 }
+
+#[test]
+fn naming_a_cache_profile_does_not_open_its_cache_to_untrusted_code() {
+    let world = World::new();
+    world.prepare("mkdir -p ~/.npm ~/.gnupg");
+    world.write("fenced.toml", "profiles = ['node']");
+    assert!(world.can_write(&[], "~/.npm/x"));
+    assert!(!world.can_write(&["--profile", "untrusted"], "~/.npm/y"));
+    world
+        .ask("--profile untrusted --profile gpg true")
+        .exits(0)
+        .says("(profile gpg): it is hidden");
+}
+
+#[test]
+fn a_hidden_cache_is_closed_with_the_reason_and_a_missing_path_is_pointed_out() {
+    let world = World::new();
+    world.prepare("mkdir ~/.npm");
+    let blocked = world.ask("--hide ~/.npm mkdir ../../.npm/x").fails();
+    blocked.says("never writable").never_says("fenced allow");
+    world.ask("--hide ~/.sshh true").exits(0).says("~/.sshh does not exist");
+    world.write("fenced.toml", "hide = ['~/.sshh']");
+    assert_eq!(world.policy()["hide"][0]["note"], "does not exist here");
+}

@@ -11,7 +11,7 @@ use acts::PROMISES;
 use surroundings::Surroundings;
 use trial::{Finding, Scratch, Status};
 
-use crate::error::{FAILED, Result};
+use crate::error::{Error, FAILED, Result};
 use crate::launch::Strictness;
 use crate::policy::{Host, Policy, Project, Request};
 use crate::text;
@@ -22,6 +22,11 @@ const REFUSED: i32 = 3;
 const BROKEN: &str = "FAILS";
 
 pub fn run(request: Request, strictness: Strictness, json: bool) -> Result<i32> {
+    if Host::current_or_gone().is_fenced() {
+        let error =
+            Error::new("doctor compares fenced with bare, and inside a fence nothing is bare");
+        return Err(error.hint("run it outside; `fenced why PATH` asks the fence around you"));
+    }
     let scratch = Scratch::new()?;
     let findings = PROMISES.iter().map(|promise| scratch.try_promise(promise, strictness));
     let findings = findings.collect::<Result<Vec<_>>>()?;

@@ -23,8 +23,7 @@ pub struct Surroundings {
 impl Surroundings {
     /// `scratch` is an empty project.
     pub fn examine(policy: &Policy, scratch: &Path) -> Self {
-        // From inside, every write is blocked whatever the settings say.
-        let agents = [Agent::Claude, Agent::Codex].into_iter().filter(|_| !policy.host.is_fenced());
+        let agents = [Agent::Claude, Agent::Codex].into_iter();
         Self {
             policy_error: None,
             wiring: agents.flat_map(|agent| checks::fire(agent, policy, scratch)).collect(),
@@ -47,7 +46,7 @@ impl Surroundings {
         }
         let mut lines = String::from("\n");
         if self.wiring.is_empty() {
-            lines += "No agent's wiring was tried. Outside a fence, `fenced setup claude` or `codex` adds it.\n";
+            lines += "No agent is wired. `fenced setup claude` or `codex` does that.\n";
         }
         for Fired { agent, check, problem } in &self.wiring {
             let status = problem
@@ -56,7 +55,7 @@ impl Surroundings {
             let _ = writeln!(lines, "  {:35} {}", format!("{agent}: {check}"), text::inert(status));
         }
         if !self.is_sound() {
-            lines += "An agent is not guarded as its settings suggest. Run `fenced setup` for it again.\n";
+            lines += "An agent is not guarded as its settings suggest. Unless the line above names another fix, run `fenced setup` for it again.\n";
         }
         for Doomed { source, target, problem } in &self.doomed {
             let _ = writeln!(lines, "warning: {source} points at {target}, which is {problem}");

@@ -36,7 +36,7 @@ struct Definition {
     note_unless: Vec<String>,
     /// What using it gives away, as words that follow "which".
     warning: Option<String>,
-    /// It takes the place of the default profiles, apart from the essential ones.
+    /// It takes the place of those that need no approval, apart from the essential ones.
     private: bool,
     essential: bool,
     /// Short for one tool with these caches.
@@ -50,6 +50,8 @@ pub struct Profile {
     pub tools: Vec<Tool>,
     pub warning: Option<String>,
     pub is_private: bool,
+    /// Whether a private profile takes its place.
+    is_shared: bool,
 }
 
 /// The default profiles, those that the layers name, and the agent's that `command` starts.
@@ -74,7 +76,7 @@ pub fn select(
             let (definition, widens) = match built_in(name)? {
                 Some(known) if known.needs_approval || known.agent => (known, true),
                 Some(known) => (known, false),
-                None => (users_own(entry, host)?, true),
+                None => (Definition { needs_approval: true, ..users_own(entry, host)? }, true),
             };
             if layer.rank != Rank::Project
                 || !widens
@@ -93,16 +95,18 @@ pub fn select(
         notes.extend(agent.note.take().filter(|_| !agent.note_unless.iter().any(has_word)));
         profiles.push(agent.named(name.to_owned(), Source::Flag));
     }
-    let is_private = profiles.iter().any(|profile| profile.is_private);
     for (name, (is_default, _)) in BUILT_IN {
         if *is_default
             && is_new(name, &profiles)
-            && let Some(mut default) = built_in(name)?
+            && let Some(default) = built_in(name)?
         {
-            if is_private && !default.essential {
-                default.tool = default.tool.into_iter().map(Tool::without_grants).collect();
-            }
             profiles.push(default.named((*name).to_owned(), Source::Default));
+        }
+    }
+    // Any project's file can name these, so naming one must not open a shared cache again.
+    if profiles.iter().any(|profile| profile.is_private) {
+        for profile in profiles.iter_mut().filter(|profile| profile.is_shared) {
+            profile.tools = profile.tools.drain(..).map(Tool::without_grants).collect();
         }
     }
     Ok(profiles)
@@ -161,7 +165,15 @@ impl Definition {
         if !self.writable.is_empty() {
             self.tool.push(Tool::with_caches(self.writable));
         }
-        Profile { name, source, tools: self.tool, warning: self.warning, is_private: self.private }
+        let is_shared = !(self.private || self.essential || self.needs_approval || self.agent);
+        Profile {
+            name,
+            source,
+            tools: self.tool,
+            warning: self.warning,
+            is_private: self.private,
+            is_shared,
+        }
     }
 }
 

@@ -1,7 +1,10 @@
 //! Expands `~`, `$VAR`, `${VAR}` and `$$` in a listed path.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use crate::policy::Host;
 
@@ -36,6 +39,18 @@ pub fn expand<'a>(text: &'a str, host: &Host) -> Result<PathBuf, Unexpandable<'a
     }
     path.push(rest);
     Ok(path.into())
+}
+
+/// A shell leaves the `~` of `--flag=~/x` alone, and a folder of that name is never what is meant.
+pub fn flag_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.as_os_str().as_bytes() {
+        [b'~', rest @ ..] if matches!(rest, [] | [b'/', ..]) => {
+            let mut whole = OsString::from(Host::current_or_gone().home.ok_or("HOME is not set")?);
+            whole.push(OsStr::from_bytes(rest));
+            Ok::<_, &str>(whole.into())
+        }
+        _ => Ok(path),
+    })
 }
 
 /// How to write a path so that it expands to itself.

@@ -7,7 +7,8 @@ pub mod saved;
 
 use std::path::{Path, PathBuf};
 
-pub use parse::{nearest, parse};
+use expand::flag_path;
+pub use parse::{closest, nearest, parse};
 
 use super::{GuardRule, Leftovers, OnBlock, Source, TempMode};
 
@@ -56,10 +57,10 @@ pub struct Sourced<T> {
 #[command(next_help_heading = "Policy")]
 pub struct Request {
     /// The project folder [default: $FENCED_ROOT, the nearest fenced.toml's, or the current one]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", value_parser = flag_path())]
     pub root: Option<PathBuf>,
     /// Use FILE as the project's policy
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = flag_path())]
     pub policy: Option<PathBuf>,
     /// Grant what the project's policy asks for without `fenced trust`; for CI
     #[arg(long, global = true)]
@@ -68,19 +69,19 @@ pub struct Request {
     #[arg(long = "profile", global = true, value_name = "NAME")]
     pub profiles: Vec<String>,
     /// Also let the command write PATH (repeatable)
-    #[arg(short, long, global = true, value_name = "PATH")]
+    #[arg(short, long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub writable: Vec<PathBuf>,
     /// Keep PATH read-only (repeatable)
-    #[arg(long, global = true, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub protect: Vec<PathBuf>,
     /// Lift a default protection, such as .git/hooks (repeatable)
     #[arg(long, global = true, value_name = "NAME")]
     pub unprotect: Vec<PathBuf>,
     /// Let the command reach the Unix socket PATH, those in that folder, or @NAME (repeatable)
-    #[arg(long = "socket", global = true, value_name = "PATH")]
+    #[arg(long = "socket", global = true, value_name = "PATH", value_parser = flag_path())]
     pub sockets: Vec<PathBuf>,
     /// Make the contents of PATH unreadable (repeatable)
-    #[arg(long, global = true, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub hide: Vec<PathBuf>,
     /// Which temp folders are writable [default: shared]
     #[arg(long, global = true, value_name = "MODE")]

@@ -27,6 +27,7 @@ const KEYS: [&str; 12] = [
     "undo",
     "guard",
 ];
+const FLAGS_ONLY: [&str; 6] = ["kernel_only", "quiet", "report", "root", "timeout", "trust"];
 const UNDO_KEYS: [&str; 5] = ["enabled", "skip", "max_file_size", "max_size", "max_age"];
 
 struct File<'a> {
@@ -72,11 +73,17 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
 
 /// A hint that names the closest of the valid names, and then all of them.
 pub fn nearest(word: &str, valid: &[impl AsRef<str>]) -> String {
-    let word = text::shorten(word, 60).to_lowercase();
     let names: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
-    let likeness = |name: &&&str| (strsim::jaro_winkler(&word, name) * 1e6) as u32;
-    let closest = names.iter().max_by_key(likeness).unwrap_or(&"");
-    format!("did you mean `{closest}`? Valid: {}", names.join(", "))
+    let guess = closest(word, &names).map(|name| format!("did you mean `{name}`? "));
+    format!("{}Valid: {}", guess.unwrap_or_default(), names.join(", "))
+}
+
+/// The name that `word` could be a slip for.
+pub fn closest<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
+    let word = text::shorten(word, 60).to_lowercase();
+    let rated = names.iter().map(|name| (strsim::jaro_winkler(&word, name), *name));
+    let (likeness, name) = rated.max_by(|one, other| one.0.total_cmp(&other.0))?;
+    (likeness > 0.8).then_some(name)
 }
 
 /// A single value counts as a list of one.
@@ -153,8 +160,11 @@ impl File<'_> {
             let error = self.error(span, &format!("`{key}` does not belong in this table"));
             return error.hint("move it above the line with the table's name");
         }
-        self.error(span, &format!("unknown key `{}`", text::shorten(key, 60)))
-            .hint(nearest(key, valid))
+        let error = self.error(span, &format!("unknown key `{}`", text::shorten(key, 60)));
+        if FLAGS_ONLY.contains(&key) {
+            return error.hint(format!("that is only a flag: --{}", key.replace('_', "-")));
+        }
+        error.hint(nearest(key, valid))
     }
 
     fn list<T: From<String>>(
