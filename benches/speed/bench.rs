@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 /// Each way, and the program that it needs.
-const WAYS: [(&str, &str); 7] = [
+const WAYS: [(&str, &str); 8] = [
     ("bare", "sh"),
     ("fenced", "sh"),
     ("--kernel-only", "sh"),
+    ("before-6.6", "sh"),
     ("bubblewrap", "bwrap"),
     ("sandlock", "sandlock"),
     ("nono", "nono"),
@@ -128,14 +129,30 @@ impl Bench {
             [self.project.clone(), self.home.join(".npm"), self.home.join("srt.json")];
         let [project, npm, settings] =
             [&project, &npm, &settings].map(|path| path.to_str().unwrap());
+        let own = std::env::current_exe().unwrap();
         let split = |words: &'static str| words.split(' ').collect::<Vec<_>>();
         // Each may read everything, and write the project, temp and npm's cache.
         let prefix = match way {
             "bare" => vec![],
             "fenced" => vec![&*self.fenced],
             "--kernel-only" => vec![&self.fenced, way],
-            "sandlock" => [split("sandlock run -r / -w /tmp -w /dev/null -w"), vec![project, "-w", npm, "--"]].concat(),
-            "nono" => [split("nono run -s --allow-cwd --read /usr --read /etc --read /opt --allow /tmp --allow"), vec![project, "--allow", npm, "--"]].concat(),
+            "before-6.6" => vec![own.to_str().unwrap(), crate::old_kernel::FLAG, &self.fenced],
+            "sandlock" => {
+                [split("sandlock run -r / -w /tmp -w /dev/null -w"), vec![project, "-w", npm, "--"]]
+                    .concat()
+            }
+            "nono" => {
+                let readable = [
+                    "/usr",
+                    "/etc",
+                    "/opt",
+                    option_env!("CARGO_HOME").unwrap_or("/usr"),
+                    option_env!("RUSTUP_HOME").unwrap_or("/usr"),
+                ];
+                let reads = readable.into_iter().flat_map(|folder| ["--read", folder]).collect();
+                let writes = vec!["--allow", "/tmp", "--allow", project, "--allow", npm, "--"];
+                [split("nono run -s --allow-cwd"), reads, writes].concat()
+            }
             "sandbox-runtime" => {
                 let rules = serde_json::json!({
                     "network": {"allowedDomains": [], "deniedDomains": []},
@@ -152,14 +169,11 @@ impl Bench {
         let words = [&prefix, job].concat();
         let mut command = Command::new(on_path(words[0]));
         command.args(&words[1..]).current_dir(&self.project).env_clear().env("HOME", &self.home);
-        // So that packages and compilers are found as they are for the user.
-        let is_passed = |name: &str| {
-            name.starts_with("RUSTUP_") || name.to_lowercase() == "npm_config_registry"
-        };
-        command.envs(std::env::vars().filter(|(name, _)| is_passed(name)));
+        // Cargo sets these for a benchmark, and with them its compiler is found from another home.
+        command.envs(std::env::vars().filter(|(name, _)| name.starts_with("RUSTUP_")));
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
-            .env("npm_config_update_notifier", "false");
+            .envs([("npm_config_update_notifier", "false"), ("NONO_NO_UPDATE_CHECK", "1")]);
         command
     }
 }

@@ -3,6 +3,7 @@
 //! `cargo bench [-- JOB...]`. See `docs/speed.md`.
 
 mod bench;
+mod old_kernel;
 mod undo;
 
 use std::fs;
@@ -29,6 +30,7 @@ const JOBS: &[(&str, Job)] = &[
 ];
 
 fn main() {
+    old_kernel::intercept();
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, job) in JOBS {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

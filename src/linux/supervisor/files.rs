@@ -34,7 +34,9 @@ impl Supervisor {
         {
             return self.refuse_machine("make a device node", caller);
         }
-        let touches = decode::touches(call, &self.locator(caller));
+        let locator = self.locator(caller);
+let touches = decode::touches(call, &locator);
+let is_absent = touches.len() == 1 && locator.saw_absence.get();
         for touch in &touches {
             match &touch.path {
                 Ok(path) => {
@@ -72,7 +74,7 @@ impl Supervisor {
             ),
             None => self
                 .act_on_names(call, &touches, caller)
-                .unwrap_or_else(|| self.proceed_after_keeping(touches, caller)),
+                .unwrap_or_else(|| self.proceed_after_keeping(touches, is_absent, caller)),
         }
     }
 

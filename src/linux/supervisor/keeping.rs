@@ -10,12 +10,12 @@ use crate::policy::{Action, Need};
 use crate::undo::{Deed, Effect};
 
 impl Supervisor {
-    pub(super) fn proceed_after_keeping(&self, touches: Vec<Touch>, caller: &Caller) -> Answer {
+    pub(super) fn proceed_after_keeping(&self, touches: Vec<Touch>, is_absent: bool, caller: &Caller) -> Answer {
         let (Some(live), Some(deed)) = (&self.evidence.undo, deed_of(touches)) else {
             return Answer::Proceed;
         };
         let program = || recent::program(caller.thread, || name_of(caller.process()));
-        if live.keep_now(&deed, &program) {
+        if live.keep_now(&deed, is_absent, &program) {
             return Answer::Proceed;
         }
         let (listener, id) = (self.listener.clone(), caller.id);

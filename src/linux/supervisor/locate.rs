@@ -1,5 +1,6 @@
 //! Finds the file that a caller's path or descriptor leads to.
 
+use std::cell::Cell;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -25,6 +26,8 @@ const LONGEST_NAME: usize = 255;
 pub struct Locator<'a> {
     pub caller: &'a Caller,
     pub may_be_chrooted: bool,
+    /// Whether the last path turned out not to exist, which spares undo a second look.
+    pub saw_absence: Cell<bool>,
 }
 
 impl Locator<'_> {
@@ -58,9 +61,9 @@ impl Locator<'_> {
             .ok_or(Unresolved::Hidden);
         }
         match without_links(&folder, path, follow, |whole| {
-            // A last name that is not followed needs no look-up, which for a new one is slow.
-            let checked = whole.parent().filter(|_| !follow).unwrap_or(whole);
-            open_without_links(AT_FDCWD, checked, true)
+            let opened = open_without_links(AT_FDCWD, whole, follow);
+            self.saw_absence.set(matches!(opened, Err(Errno::ENOENT)));
+            opened
         }) {
             Some(plain) => Ok(plain),
             None => self.walk(Origin { top: &top, folder: &folder }, path, follow).map_err(|why| {

@@ -14,7 +14,8 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::Mode;
 
 const SLOTS: usize = 16;
-const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+const LINKS: usize = 8;
+const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 /// No process can become another program and make its next call in less.
 const QUICKEST_EXEC: Duration = Duration::from_micros(150);
 
@@ -25,7 +26,8 @@ thread_local! {
 struct Handles {
     thread: i32,
     folder: OwnedFd,
-    descriptors: Option<OwnedFd>,
+    /// Handles on the links themselves, which say where each leads at the time of asking.
+    links: [Option<(i32, OwnedFd)>; LINKS],
     program: Option<Program>,
 }
 
@@ -39,12 +41,13 @@ struct Program {
 /// Where a descriptor leads, or AT_FDCWD. `None` means that the plain way has to tell.
 pub fn link(thread: i32, fd: i32) -> Option<OsString> {
     with(thread, |handles| {
-        if fd == libc::AT_FDCWD {
-            return readlinkat(&handles.folder, c"cwd").ok();
-        } else if handles.descriptors.is_none() {
-            handles.descriptors = openat(&handles.folder, c"fd", HANDLE, Mode::empty()).ok();
+        let place = if fd == libc::AT_FDCWD { 0 } else { 1 + fd as usize % (LINKS - 1) };
+        let slot = &mut handles.links[place];
+        if slot.as_ref().is_none_or(|(known, _)| *known != fd) {
+            let name = if fd == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{fd}") };
+            *slot = Some((fd, openat(&handles.folder, &*name, HANDLE, Mode::empty()).ok()?));
         }
-        readlinkat(handles.descriptors.as_ref()?, fd.to_string().as_str()).ok()
+        readlinkat(&slot.as_ref()?.1, c"").ok()
     })
 }
 
@@ -82,9 +85,9 @@ fn with<T>(thread: i32, work: impl FnOnce(&mut Handles) -> Option<T>) -> Option<
         if slot.as_ref().is_none_or(|handles| handles.thread != thread) {
             *slot = None;
             // Under a low limit, the rest of the supervisor needs the descriptors more.
-            getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|&(limit, _)| limit >= 256)?;
+            getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|&(limit, _)| limit >= 1024)?;
             let folder = open(format!("/proc/{thread}").as_str(), HANDLE, Mode::empty()).ok()?;
-            *slot = Some(Handles { thread, folder, descriptors: None, program: None });
+            *slot = Some(Handles { thread, folder, links: Default::default(), program: None });
         }
         let result = work(slot.as_mut()?);
         slot.take_if(|_| result.is_none());

@@ -70,11 +70,12 @@ impl Live {
     }
 
     /// Keeps what `deed` would destroy, if that is quick. If not, `keep_later` has to.
-    pub fn keep_now(self: &Arc<Self>, deed: &Deed, program: Program) -> bool {
+    /// `is_absent` says that its one path has just been seen not to exist.
+    pub fn keep_now(self: &Arc<Self>, deed: &Deed, is_absent: bool, program: Program) -> bool {
         let lock = || self.state.try_lock().ok().filter(|state| !state.is_cut_due);
         let Some(mut state) = lock() else { return false };
-        let mut looked = None;
-        if let Some(path) = state.recorder.will_look_at(deed) {
+        let mut looked = is_absent.then(|| Err(std::io::Error::from_raw_os_error(libc::ENOENT)));
+        if !is_absent && let Some(path) = state.recorder.will_look_at(deed) {
             // A stalled filesystem must not hold the lock.
             drop(state);
             looked = Some(path.symlink_metadata());
