@@ -50,15 +50,22 @@ fn link_statically(out: &Path) -> Result<(), Box<dyn Error>> {
         let script = "GROUP(-l:libc.a -l:libgcc_eh.a -l:libgcc.a)";
         fs::write(stand_ins.join(format!("lib{name}.so")), script)?;
     }
-    let arguments = ["-static-pie".to_owned(), format!("-L{}", stand_ins.display())];
+    let plain = ["-static-pie".to_owned(), format!("-L{}", stand_ins.display())];
+    // Fewer pages to fault in: short relocations, and each module's code in one place.
+    let compact = ["-Wl,-z,pack-relative-relocs", "-Wl,--sort-section=name"].map(String::from);
 
     let (source, trial) = (out.join("trial.rs"), out.join("trial"));
     fs::write(&source, "fn main() { std::thread::spawn(|| ()).join().unwrap() }")?;
-    let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.args(arguments.iter().map(|argument| format!("-Clink-arg={argument}")));
+    let compiler = env::var("RUSTC")?;
     let succeeds = |command: &mut Command| command.output().is_ok_and(|ran| ran.status.success());
-    if succeeds(rustc.arg(source).arg("-o").arg(&trial)) && succeeds(&mut Command::new(trial)) {
-        arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
+    let works = |arguments: &Vec<String>| {
+        let mut rustc = Command::new(&compiler);
+        rustc.args(arguments.iter().map(|argument| format!("-Clink-arg={argument}")));
+        succeeds(rustc.arg(&source).arg("-o").arg(&trial)) && succeeds(&mut Command::new(&trial))
+    };
+    let choices = [[&plain[..], &compact].concat(), plain.to_vec()];
+    for argument in choices.into_iter().find(works).unwrap_or_default() {
+        println!("cargo::rustc-link-arg-bins={argument}");
     }
     Ok(())
 }

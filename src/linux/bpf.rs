@@ -28,6 +28,7 @@ const ARGUMENTS: u32 = 16;
 const NO_SUCH_CALL: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 /// seccompiler opens a program by testing the architecture and the call's number.
 const PROLOGUE: usize = 5;
+const LONGEST_CHAIN: usize = 24;
 
 /// Marks a position whose 64 bits all count. The kernel reads only the low 32 of the others.
 pub const POINTER: usize = 0x100;
@@ -75,7 +76,7 @@ pub fn assemble(sections: Vec<Section>, caught: u32) -> Result<BpfProgram, Backe
         let label_of =
             |when| labels.iter().find(|(known, _)| *known == when).map_or(catch, |found| found.1);
         let targets = calls.iter().map(|(&number, when)| (number, label_of(when)));
-        let dispatch = code.dispatch(targets.filter(|&(_, label)| label != allow).collect(), allow);
+        let dispatch = code.dispatch(&Vec::from_iter(targets.filter(|&(_, label)| label != allow)), allow);
         code.branch(IF_ABOVE, NEWEST_CALL, absent, dispatch);
         let section = code.push(LOAD, NUMBER);
         other_architecture = code.branch(IF_EQUAL, *architecture, section, other_architecture);
@@ -103,7 +104,13 @@ impl Backwards {
     }
 
     /// Jumps by the loaded number. `targets` is in rising order.
-    fn dispatch(&mut self, targets: Vec<(u32, Label)>, otherwise: Label) -> Label {
+    fn dispatch(&mut self, targets: &[(u32, Label)], otherwise: Label) -> Label {
+        // On installing a program, the kernel also runs it once for every number.
+        if targets.len() > LONGEST_CHAIN {
+            let (low, high) = targets.split_at(targets.len() / 2);
+            let [above, below] = [high, low].map(|half| self.dispatch(half, otherwise));
+            return self.branch(IF_AT_LEAST, high[0].0, above, below);
+        }
         let runs = targets.chunk_by(|low, high| (low.0 + 1, low.1) == *high);
         runs.rev().fold(otherwise, |next, run| match *run {
             [(first, label), .., (last, _)] => {

@@ -106,6 +106,13 @@ pub fn of(architecture: u32) -> impl Iterator<Item = (u32, Call)> {
     })
 }
 
+pub fn numbered(number: u32, is_32_bit: bool) -> Option<Call> {
+    let fits = |(native, i386, _): &&Row| {
+        if is_32_bit { i386.contains(&number) } else { *native == libc::c_long::from(number) }
+    };
+    table::X86.iter().chain(table::PORTABLE).find(fits).map(|row| row.2)
+}
+
 #[rustfmt::skip]
 mod table {
     use libc::*;

@@ -91,11 +91,6 @@ pub fn start(
 
 impl Supervisor {
     fn serve(self: Arc<Self>) {
-        let mut known =
-            [calls::NATIVE, calls::I386].map(|_| vec![None; calls::NEWEST_CALL as usize + 1]);
-        for (table, architecture) in known.iter_mut().zip([calls::NATIVE, calls::I386]) {
-            calls::of(architecture).for_each(|(number, call)| table[number as usize] = Some(call));
-        }
         loop {
             let notification = match self.listener.receive() {
                 Ok(notification) => notification,
@@ -105,10 +100,9 @@ impl Supervisor {
             };
             self.begin_call();
             let caller = Caller::new(&notification);
-            let table = &known[usize::from(caller.is_32_bit)];
-            let answer = match table.get(notification.data.nr as usize) {
-                Some(&Some(call)) => self.decide(call, &caller),
-                _ => Answer::Fail(Errno::ENOSYS),
+            let answer = match calls::numbered(notification.data.nr as u32, caller.is_32_bit) {
+                Some(call) => self.decide(call, &caller),
+                None => Answer::Fail(Errno::ENOSYS),
             };
             // When the run is being stopped, callers wait for their SIGKILL.
             if !self.evidence.demands_stop() {
