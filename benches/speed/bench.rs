@@ -93,9 +93,11 @@ impl Bench {
     pub fn race(&self, rounds: usize, mut entrants: Vec<Entrant>) {
         let count = entrants.len();
         let mut times = vec![Vec::new(); count];
-        for round in 0..rounds {
-            // Rotating the order spreads the cost of what the last run left to flush.
-            for index in (0..count).map(|turn| (turn + round) % count) {
+        let (mut order, mut random) = (Vec::from_iter(0..count), fastrand::Rng::with_seed(1));
+        for _ in 0..rounds {
+            // Each pays for what the last one left to flush, and for the caches that it emptied.
+            random.shuffle(&mut order);
+            for &index in &order {
                 let Entrant { name, command, set_up } = &mut entrants[index];
                 set_up.iter().for_each(|line| self.prepare(line));
                 command.stdout(Stdio::null()).stderr(Stdio::null());

@@ -41,7 +41,7 @@ fn main() {
 }
 
 fn start_up(bench: &Bench) {
-    bench.compare(300, None, &["/bin/true"]);
+    bench.compare(500, None, &["/bin/true"]);
 }
 
 /// Twelve test files on Node's own runner, each working through files in temp.

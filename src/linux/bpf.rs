@@ -76,7 +76,8 @@ pub fn assemble(sections: Vec<Section>, caught: u32) -> Result<BpfProgram, Backe
         let label_of =
             |when| labels.iter().find(|(known, _)| *known == when).map_or(catch, |found| found.1);
         let targets = calls.iter().map(|(&number, when)| (number, label_of(when)));
-        let dispatch = code.dispatch(&Vec::from_iter(targets.filter(|&(_, label)| label != allow)), allow);
+        let dispatch =
+            code.dispatch(&Vec::from_iter(targets.filter(|&(_, label)| label != allow)), allow);
         code.branch(IF_ABOVE, NEWEST_CALL, absent, dispatch);
         let section = code.push(LOAD, NUMBER);
         other_architecture = code.branch(IF_EQUAL, *architecture, section, other_architecture);

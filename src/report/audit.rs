@@ -64,12 +64,12 @@ impl Audit {
             let path = protection.path.clone();
             audit.walk(if is_state { path.join("approvals") } else { path }, protection);
         }
-        let at_root = policy.root().join(".git");
-        audit.read_config(at_root.join("config"));
+        let mut configs = vec![policy.root().join(".git/config")];
         if let Some(git) = policy.project.git() {
-            audit.read_config(git.common.join("config"));
-            audit.read_config(git.own.join("config.worktree"));
+            configs.extend([git.common.join("config"), git.own.join("config.worktree")]);
         }
+        configs.dedup();
+        configs.into_iter().for_each(|config| audit.read_config(config));
         audit
     }
 

@@ -35,8 +35,8 @@ impl Supervisor {
             return self.refuse_machine("make a device node", caller);
         }
         let locator = self.locator(caller);
-let touches = decode::touches(call, &locator);
-let is_absent = touches.len() == 1 && locator.saw_absence.get();
+        let touches = decode::touches(call, &locator);
+        let is_absent = touches.len() == 1 && locator.saw_absence.get();
         for touch in &touches {
             match &touch.path {
                 Ok(path) => {

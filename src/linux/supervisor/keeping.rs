@@ -10,7 +10,12 @@ use crate::policy::{Action, Need};
 use crate::undo::{Deed, Effect};
 
 impl Supervisor {
-    pub(super) fn proceed_after_keeping(&self, touches: Vec<Touch>, is_absent: bool, caller: &Caller) -> Answer {
+    pub(super) fn proceed_after_keeping(
+        &self,
+        touches: Vec<Touch>,
+        is_absent: bool,
+        caller: &Caller,
+    ) -> Answer {
         let (Some(live), Some(deed)) = (&self.evidence.undo, deed_of(touches)) else {
             return Answer::Proceed;
         };

@@ -144,7 +144,7 @@ impl Supervisor {
 
     fn locator<'a>(&self, caller: &'a Caller) -> locate::Locator<'a> {
         let may_be_chrooted = self.seen_chroot.load(Ordering::Relaxed);
-locate::Locator { caller, may_be_chrooted, saw_absence: false.into() }
+        locate::Locator { caller, may_be_chrooted, saw_absence: false.into() }
     }
 
     fn reply(&self, caller: &Caller, answer: Answer) {
