@@ -158,15 +158,10 @@ pub struct Listener(pub OwnedFd);
 
 impl Listener {
     /// Asks the scheduler to run caller and supervisor on one CPU. Needs Linux 6.6.
-    pub fn prefer_same_cpu(&self) {
+    pub fn prefer_same_cpu(&self, prefers: bool) {
+        let flags = if prefers { SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP } else { 0 };
         // SAFETY: this request takes its flags by value.
-        unsafe {
-            libc::ioctl(
-                self.0.as_raw_fd(),
-                SECCOMP_IOCTL_NOTIF_SET_FLAGS as _,
-                SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP,
-            )
-        };
+        unsafe { libc::ioctl(self.0.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SET_FLAGS as _, flags) };
     }
 
     pub fn receive(&self) -> nix::Result<libc::seccomp_notif> {

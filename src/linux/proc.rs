@@ -18,6 +18,7 @@ pub struct Stat {
     pub name: OsString,
     /// Exited, with no thread left, but not yet reaped.
     pub is_dead: bool,
+    pub is_runnable: bool,
     pub parent: i32,
     pub group: i32,
     pub terminal: u64,
@@ -44,6 +45,7 @@ impl Stat {
             pid,
             name: OsStr::from_bytes(text.get(open + 1..close)?).to_owned(),
             is_dead: matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1",
+            is_runnable: *fields.first()? == "R",
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
             #[cfg(test)]

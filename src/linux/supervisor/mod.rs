@@ -5,6 +5,7 @@ mod crew;
 mod decode;
 mod files;
 mod git;
+mod handover;
 mod keeping;
 mod locate;
 mod machine;
@@ -71,7 +72,7 @@ pub fn start(
     evidence: Arc<Evidence>,
 ) -> Result<()> {
     let listener = Arc::new(Listener(listener));
-    listener.prefer_same_cpu();
+    listener.prefer_same_cpu(true);
     let (seen_chroot, made, told, aliases, crew) = Default::default();
     let has_names = evidence.policy.grants.iter().any(|grant| grant.reach == Reach::Names);
     let supervisor = Supervisor {
@@ -91,11 +92,12 @@ pub fn start(
 
 impl Supervisor {
     fn serve(self: Arc<Self>) {
+        let mut handover = handover::Handover::default();
         loop {
             let notification = match self.listener.receive() {
                 Ok(notification) => notification,
                 // The caller was interrupted or killed before we got to it.
-                Err(Errno::EINTR | Errno::ENOENT) if !self.is_deserted() => continue,
+                Err(Errno::EINTR | Errno::ENOENT) if !self.polls(PollFlags::POLLHUP) => continue,
                 Err(_) => return,
             };
             self.begin_call();
@@ -104,6 +106,13 @@ impl Supervisor {
                 Some(call) => self.decide(call, &caller),
                 None => Answer::Fail(Errno::ENOSYS),
             };
+            let competes = |other| {
+                self.polls(PollFlags::POLLIN)
+                    || proc::Stat::of(other).is_some_and(|at| at.is_runnable)
+            };
+            if let Some(shares) = handover.after_call(caller.thread, competes) {
+                self.listener.prefer_same_cpu(shares);
+            }
             // When the run is being stopped, callers wait for their SIGKILL.
             if !self.evidence.demands_stop() {
                 self.reply(&caller, answer);
@@ -179,10 +188,10 @@ impl Supervisor {
         }
     }
 
-    /// Whether the last filtered process has gone.
-    fn is_deserted(&self) -> bool {
+    /// POLLIN: another call waits. POLLHUP: the last filtered process has gone.
+    fn polls(&self, event: PollFlags) -> bool {
         let mut polled = [PollFd::new(self.listener.0.as_fd(), PollFlags::POLLIN)];
         let _ = poll(&mut polled, PollTimeout::ZERO);
-        polled[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+        polled[0].revents().is_some_and(|events| events.contains(event))
     }
 }
