@@ -89,7 +89,7 @@ impl Bench {
         self.race(rounds, ways.map(entrant).collect());
     }
 
-    /// Prints each one's median time, and its ratio to the first one's.
+    /// Prints each one's median time, and the median and quartiles of its ratio to the first one's.
     pub fn race(&self, rounds: usize, mut entrants: Vec<Entrant>) {
         let count = entrants.len();
         let mut times = vec![Vec::new(); count];
@@ -111,14 +111,17 @@ impl Bench {
                 });
             }
         }
-        times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
-        let median = |index: usize| times[index][rounds / 2];
         let bubblewrap = entrants.iter().position(|entrant| entrant.name == "bubblewrap");
-        for (index, Entrant { name, .. }) in entrants.iter().enumerate() {
-            let against =
-                |other| format!("{:7.2} × {}", median(index) / median(other), entrants[other].name);
+        for (entrant, own) in entrants.iter().zip(&times) {
+            // The machine drifts, so each turn is compared with those of its own round.
+            let against = |other: usize| {
+                let [low, median, high] =
+                    quartiles(own.iter().zip(&times[other]).map(|(own, other)| own / other));
+                format!("{median:8.2} × {} ({low:.2} to {high:.2})", entrants[other].name)
+            };
             let ratios: String = [0].into_iter().chain(bubblewrap).map(against).collect();
-            println!("  {name:16}{:9.2} ms{ratios}", median(index) * 1e3);
+            let median = quartiles(own.iter().copied())[1];
+            println!("  {:16}{:9.2} ms{ratios}", entrant.name, median * 1e3);
         }
     }
 
@@ -178,6 +181,12 @@ impl Bench {
             .envs([("npm_config_update_notifier", "false"), ("NONO_NO_UPDATE_CHECK", "1")]);
         command
     }
+}
+
+fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut sorted: Vec<_> = values.collect();
+    sorted.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| sorted[sorted.len() * quarter / 4])
 }
 
 /// Found beforehand, so that no way pays for the search.

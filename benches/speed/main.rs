@@ -29,6 +29,9 @@ const JOBS: &[(&str, Job)] = &[
     ("snapshot", undo::snapshot),
 ];
 
+/// nono refuses npm by its name, and sandbox-runtime names a temp folder that does not exist.
+const NPM: &[&str] = &["env", "TMPDIR=/tmp", "npm"];
+
 fn main() {
     old_kernel::intercept();
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
@@ -41,7 +44,7 @@ fn main() {
 }
 
 fn start_up(bench: &Bench) {
-    bench.compare(500, None, &["/bin/true"]);
+    bench.compare(300, None, &["/bin/true"]);
 }
 
 /// Twelve test files on Node's own runner, each working through files in temp.
@@ -59,7 +62,7 @@ fn npm_test(bench: &Bench) {
     for number in 0..12 {
         fs::write(bench.project.join(format!("{number}.test.js")), TEST).unwrap();
     }
-    bench.compare(15, None, &["npm", "test"]);
+    bench.compare(15, None, &[NPM, &["test"]].concat());
 }
 
 /// Installs 200 packages of 20 files each, from npm's cache.
@@ -70,19 +73,23 @@ fn npm_ci(bench: &Bench) {
             echo "{\"name\": \"p$i\", \"version\": \"1.0.0\"}" > package/package.json; tar czf p$i.tgz package
         done; echo {} > package.json; npm install --offline --no-audit ./*.tgz"#,
     );
-    bench.compare(7, Some("rm -rf node_modules"), &["npm", "ci", "--offline", "--no-audit"]);
+    bench.compare(
+        15,
+        Some("rm -rf node_modules"),
+        &[NPM, &["ci", "--offline", "--no-audit"]].concat(),
+    );
 }
 
-/// A cold build of a workspace of 20 crates.
+/// A cold build of a workspace of 8 crates.
 fn cargo_build(bench: &Bench) {
     bench.prepare(
         r#"printf '[workspace]\nresolver = "2"\nmembers = ["c*"]' > Cargo.toml
-        for i in $(seq 20); do
+        for i in $(seq 8); do
             cargo new --vcs none c$i
             for f in $(seq 100); do echo "pub fn f$f(v: Vec<[u8; $f]>) -> String { format!(\"{v:?}\") }"; done > c$i/src/lib.rs
         done"#,
     );
-    bench.compare(3, Some("rm -rf target"), &["cargo", "build", "--offline"]);
+    bench.compare(11, Some("rm -rf target"), &["cargo", "build", "--offline"]);
 }
 
 /// Switches to a branch in which all of 10,000 files differ.
@@ -92,14 +99,14 @@ fn git_checkout(bench: &Bench) {
     bench.prepare(&format!("git init -q -b one; {commit}; git checkout -qb two"));
     bench.fill("tree", 10_000, 300);
     bench.prepare(&format!("{commit}; git gc -q"));
-    bench.compare(5, None, &["git", "checkout", "-q", "-"]);
+    bench.compare(7, None, &["git", "checkout", "-q", "-"]);
 }
 
 /// Eight processes at once, each of which copies and removes 2,000 files.
 fn writers(bench: &Bench) {
     bench.fill("tree", 2000, 200);
     bench.compare(
-        5,
+        7,
         None,
         &["sh", "-c", "for i in 1 2 3 4 5 6 7 8; do (cp -r tree $i && rm -r $i) & done; wait"],
     );
@@ -111,7 +118,7 @@ fn storm(bench: &Bench) {
     bench.prepare("tar cf tree.tar tree; rm -r tree");
     // The two options make root's tar do what any other user's does.
     bench.compare(
-        7,
+        15,
         None,
         &["sh", "-c", "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"],
     );

@@ -8,6 +8,8 @@ use super::Tool;
 
 /// Start-up must not depend on the size of a folder. Past this, markers are looked up one by one.
 const MOST_LISTED: usize = 200;
+/// In bytes. Even the first entry of a larger folder comes with a thousand others.
+const LARGEST_LISTED: u64 = 16 * 1024;
 /// Words after which a command is still to come.
 const LEAD_INS: [&str; 11] =
     ["env", "exec", "nice", "nohup", "time", "xargs", "do", "then", "else", "if", "!"];
@@ -23,6 +25,10 @@ impl<'a> Needs<'a> {
         let mut needs =
             Self { commands: commands_in(command), names: BTreeSet::new(), crowded: Vec::new() };
         for folder in folders {
+            if folder.metadata().is_ok_and(|found| found.len() > LARGEST_LISTED) {
+                needs.crowded.push(folder);
+                continue;
+            }
             let mut entries = folder.read_dir().into_iter().flatten().flatten();
             let listed = entries.by_ref().take(MOST_LISTED);
             needs.names.extend(listed.filter_map(|entry| entry.file_name().into_string().ok()));
@@ -73,6 +79,20 @@ fn first_program<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_marker_is_found_in_a_folder_of_any_size() {
+        let tool: Tool = toml::from_str("markers = ['go.mod']").unwrap();
+        for files in [0, MOST_LISTED + 1, 2000] {
+            let folder = tempfile::tempdir().unwrap();
+            let touch = |name: String| std::fs::write(folder.path().join(name), "").unwrap();
+            let is_needed = || Needs::of(&[], [folder.path()].into()).include(&tool);
+            (0..files).for_each(|number| touch(format!("{number:020}")));
+            assert!(!is_needed());
+            touch("go.mod".to_owned());
+            assert!(is_needed());
+        }
+    }
 
     #[test]
     fn programs_are_found_in_command_position_only() {
