@@ -145,13 +145,16 @@ impl Policy {
 
     /// The hidden path that a grant of `path` would clash with.
     pub fn hidden_around(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
-        let below = || self.hidden.iter().find(|hidden| is_below(&hidden.value, path));
-        self.hiding(path).or_else(below)
+        self.hiding(path).or_else(|| self.hidden_below(path))
+    }
+
+    fn hidden_below(&self, folder: &Path) -> Option<&Sourced<PathBuf>> {
+        self.hidden.iter().find(|hidden| is_below(&hidden.value, folder))
     }
 
     /// On Linux, what is made straight in such a folder during the run cannot be read.
     pub fn leads_to_hidden(&self, folder: &Path) -> bool {
-        self.hidden.iter().any(|hidden| is_below(&hidden.value, folder))
+        self.hidden_below(folder).is_some()
     }
 
     /// Whether `path` cannot be read only because it is new, and beside what is hidden.

@@ -73,13 +73,12 @@ pub fn select(
             if is_void || !is_new(name, &profiles) {
                 continue;
             }
-            let (definition, widens) = match built_in(name)? {
-                Some(known) if known.needs_approval || known.agent => (known, true),
-                Some(known) => (known, false),
-                None => (Definition { needs_approval: true, ..users_own(entry, host)? }, true),
+            let definition = match built_in(name)? {
+                Some(known) => known,
+                None => Definition { needs_approval: true, ..users_own(entry, host)? },
             };
             if layer.rank != Rank::Project
-                || !widens
+                || !definition.widens()
                 || trust.admits(Widening::Profile(name.clone()))
             {
                 profiles.push(definition.named(name.clone(), entry.source.clone()));
@@ -161,11 +160,15 @@ fn users_own(entry: &Sourced<String>, host: &Host) -> Result<Definition> {
 }
 
 impl Definition {
+    fn widens(&self) -> bool {
+        self.needs_approval || self.agent
+    }
+
     fn named(mut self, name: String, source: Source) -> Profile {
+        let is_shared = !(self.private || self.essential || self.widens());
         if !self.writable.is_empty() {
             self.tool.push(Tool::with_caches(self.writable));
         }
-        let is_shared = !(self.private || self.essential || self.needs_approval || self.agent);
         Profile {
             name,
             source,
