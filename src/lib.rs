@@ -5,29 +5,23 @@
 
 mod agent;
 mod cli;
+mod config;
 mod error;
-#[cfg(test)]
-mod fuzz;
-mod launch;
-#[cfg(target_os = "linux")]
-mod linux;
-mod macos;
-mod policy;
+mod fence;
 mod report;
+mod rules;
+mod sys;
+#[cfg(test)]
+mod tests;
 mod text;
 mod undo;
 
-#[cfg(target_os = "linux")]
-use linux as native;
-#[cfg(target_os = "macos")]
-use macos as native;
-
 /// Runs the program and returns its exit status.
 pub fn main() -> i32 {
-    cli::main::<native::NativeFence>()
+    cli::main::<fence::Native>()
 }
 
 /// The same for `fenced-shell`.
 pub fn shell_main() -> i32 {
-    cli::shell_main::<native::NativeFence>()
+    cli::shell_main::<fence::Native>()
 }

@@ -4,6 +4,7 @@
 pub mod checks;
 pub mod guard;
 pub mod hook;
+pub mod passes;
 pub mod shell;
 pub mod wiring;
 
@@ -21,6 +22,6 @@ pub enum Agent {
 impl Agent {
     /// Its command, and its profile.
     pub fn name(self) -> String {
-        crate::policy::name_of(&self)
+        crate::config::name_of(&self)
     }
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use crate::config::Host;
 use crate::error::{Error, Result};
-use crate::native;
-use crate::policy::Host;
+use crate::sys::os;
 
 pub const NAME: &str = "fenced-shell";
 pub const CLAUDES_PREFIX: &str = "CLAUDE_CODE_SHELL_PREFIX";
@@ -66,13 +66,13 @@ pub fn named_root(host: &Host) -> Result<Option<PathBuf>> {
 
 fn agents_folder(host: &Host) -> Option<PathBuf> {
     let named = host.variable("CLAUDE_PID").and_then(|pid| pid.to_str()?.parse().ok());
-    let ancestors = native::ancestors();
+    let ancestors = os::ancestors();
     let is_go_between =
         |name: &OsString| SHELLS.iter().chain(&[NAME, "fenced"]).any(|own| name == own);
     let by_name = || ancestors.iter().find(|process| !is_go_between(&process.name));
     let agent =
         ancestors.iter().find(|process| Some(process.pid.as_raw()) == named).or_else(by_name)?;
-    native::working_dir_of(agent.pid)
+    os::working_dir_of(agent.pid)
 }
 
 /// A prefix gets the whole line as one argument, where a shell would get a script.

@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 
 use super::Agent;
 use super::shell::{self, CLAUDES_PREFIX};
+use crate::config::Host;
+use crate::config::settings::saved;
 use crate::error::{Error, Result};
-use crate::policy::Host;
-use crate::policy::settings::saved;
 use crate::text;
 
 pub const BEFORE_TOOL: &str = "PreToolUse";
@@ -46,6 +46,11 @@ impl Settings {
 
     pub fn prefix(&self) -> Option<&str> {
         self.json.get("env")?.get(CLAUDES_PREFIX)?.as_str()
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        let listed = self.json.get("env").and_then(Value::as_object).into_iter().flatten();
+        listed.filter_map(|(name, value)| Some((&**name, value.as_str()?)))
     }
 
     /// Each hook with its event and its matcher.

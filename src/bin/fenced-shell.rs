@@ -1,9 +1,4 @@
-//! The entry point for agents. Like `fenced`, it starts without Rust's runtime.
+//! `fenced-shell`, the entry point for agents.
 #![no_main]
 
-#[allow(unsafe_code)]
-// SAFETY: `no_main` leaves this as the only `main` symbol.
-#[unsafe(no_mangle)]
-extern "C" fn main() -> std::ffi::c_int {
-    fenced::shell_main()
-}
+fenced::entry_point!(fenced::shell_main);

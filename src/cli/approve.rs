@@ -1,15 +1,20 @@
 //! `fenced allow` and `fenced trust`: the two ways in which a user widens a project's fence.
 
+use std::collections::HashSet;
 use std::fmt::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::args::AllowArgs;
 use super::print;
+use crate::config::held::{self, Restrictions};
+use crate::config::settings::{PROJECT_FILE, expand, saved};
+use crate::config::{Approvals, Host, Policy, Project, Request, Widening, too_wide};
 use crate::error::{Context, Error, Result};
-use crate::policy::paths::{is_within, looks_like_file};
-use crate::policy::settings::{PROJECT_FILE, expand, saved};
-use crate::policy::{Approvals, Host, Policy, Project, Request, Verdict, Widening, too_wide};
+use crate::rules::Verdict;
+use crate::rules::paths::is_within;
+use crate::sys::fs;
+use crate::sys::paths::looks_like_file;
 use crate::text;
 
 // Taking something back works with a broken policy, since the grant may be what breaks it.
@@ -36,28 +41,58 @@ fn resolve(path: &Path, host: &Host) -> Result<PathBuf> {
     Ok(host.trace(path).context(format_args!("cannot resolve {}", path.display()))?.path)
 }
 
-pub fn trust(policy: &Policy) -> Result<i32> {
+pub fn trust(request: &Request) -> Result<i32> {
+    // This comes first, since what is held may be what keeps the policy from resolving.
+    let has_released = release_held(request, &Host::current()?)?;
+    let policy = &Policy::resolve(request, &[], Host::current()?)?;
     let (project, host) = (&policy.project, &policy.host);
     let name = policy.show(project.identity());
-    if policy.asked.is_empty() {
+    if policy.approval.asked.is_empty() && has_released {
+        return Ok(0);
+    } else if policy.approval.asked.is_empty() {
         return print("The project's policy asks for nothing that needs approval.\n").map(|()| 0);
     }
     Approvals::update(project, host, |stored| {
-        stored.approved.extend(policy.asked.iter().map(Widening::key))
+        stored.approved.extend(policy.approval.asked.iter().map(Widening::key))
     })?;
     let mut shown = format!("Approved for {name} and its worktrees:\n");
-    for widening in &policy.asked {
-        let is_new = if policy.pending.contains(widening) { "  (new)" } else { "" };
+    let pending: HashSet<_> = policy.approval.pending.iter().collect();
+    for widening in &policy.approval.asked {
+        let is_new = if pending.contains(widening) { "  (new)" } else { "" };
         let _ = writeln!(shown, "  {}{is_new}", widening.show(host));
     }
     let asked = policy
+        .approval
         .asked
         .iter()
         .filter_map(|at| if let Widening::Profile(name) = at { Some(name) } else { None });
-    for (name, warning) in asked.filter_map(|name| Some((name, crate::policy::warning_of(name)?))) {
+    for (name, warning) in asked.filter_map(|name| Some((name, crate::config::warning_of(name)?))) {
         let _ = writeln!(shown, "The {name} profile {warning}.");
     }
     print(&(shown + "`fenced trust --revoke` takes that back.\n")).map(|()| 0)
+}
+
+/// Drops the restrictions that the project's files no longer have. Returns whether there were any.
+fn release_held(request: &Request, host: &Host) -> Result<bool> {
+    let root = Project::find(request.root.as_deref(), host)?.root;
+    let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
+    let files = root.ancestors().map(|folder| folder.join(PROJECT_FILE)).chain(named);
+    let mut lines = String::new();
+    for file in files.filter(|file| held::exists(file, host)) {
+        host.require_unfenced("widen it")?;
+        let removed =
+            held::read(&file, host).unwrap_or_default().without(&Restrictions::in_file(&file));
+        held::release(&file, host).context("cannot drop the held restrictions")?;
+        for restriction in removed.spelled() {
+            let _ = writeln!(
+                lines,
+                "No longer applies: {} (from {})",
+                text::inert(restriction),
+                host.show(&file)
+            );
+        }
+    }
+    print(&lines).map(|()| !lines.is_empty())
 }
 
 pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
@@ -67,13 +102,13 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
     if host.is_own(path) {
         let error = Error::new(format!("{shown} is fenced's own, and no grant opens that"));
         return Err(error.hint("change it outside the fence"));
-    } else if let Some(hidden) = policy.hidden_around(path) {
+    } else if let Some(hidden) = policy.rules.hidden_around(path) {
         let error = hidden.error(&format!("{} is hidden", policy.show(&hidden.value)), host);
         return Err(error.hint("what is writable can be read, so it has to leave `hide` first"));
     } else if let Verdict::Protected(protection) = policy.judge_place(path) {
         let error = Error::new(format!(
             "{shown} is protected ({}), and no grant lifts that",
-            protection.source.describe(host)
+            host.describe(&protection.source)
         ));
         return Err(match protection.name {
             Some(name) => {
@@ -117,12 +152,12 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
         None => stored.allowed.insert(path.clone()),
     })?;
     if is_missing {
-        std::fs::create_dir_all(path).context(format_args!("cannot create {shown}"))?;
+        fs::Dir::create(path, 0o777).context(format_args!("cannot create {shown}"))?;
         print(&format!("Created the folder {shown}.\n"))?;
     }
     match edit {
         Some((file, text)) => {
-            saved::replace(&file, text.as_bytes())
+            fs::replace(&file, text.as_bytes(), 0o666)
                 .context(format_args!("cannot write {}", policy.show(&file)))?;
             print(&format!("Added {shown} to {}, and approved it for you.\n", policy.show(&file)))?;
         }
@@ -136,13 +171,13 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
 
 /// The project's file, and its text with the grant added and all comments kept.
 fn with_grant(policy: &Policy, path: &Path, spelled: &str) -> Result<(PathBuf, String)> {
-    let file = policy.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
+    let file = policy.approval.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
     if file.is_symlink() {
         return Err(Error::new(format!("{} is a link", policy.show(&file)))
             .hint("edit the file that it leads to by hand"));
     }
     let before = saved::read(&file)?.unwrap_or_default();
-    if policy.asked.contains(&Widening::Writable(path.to_owned())) {
+    if policy.approval.asked.contains(&Widening::Writable(path.to_owned())) {
         return Ok((file, before));
     }
     let unusable = |why: &dyn std::fmt::Display| {

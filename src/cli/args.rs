@@ -8,10 +8,10 @@ use clap::{Args, Parser, Subcommand};
 
 use super::generate::Generated;
 use crate::agent::Agent;
-use crate::launch::Strictness;
-use crate::policy::Request;
-use crate::policy::settings::amounts::duration;
-use crate::policy::settings::expand::flag_path;
+use crate::config::Request;
+use crate::config::settings::expand::flag_path;
+use crate::config::settings::values::duration;
+use crate::fence::EnforcementOptions;
 
 const USAGE: &str = "fenced [OPTIONS] [--] COMMAND [ARG...]
        fenced [OPTIONS] -c LINE
@@ -60,7 +60,25 @@ pub struct RunArgs {
     #[command(flatten)]
     pub request: Request,
     #[command(flatten)]
-    pub strictness: Strictness,
+    pub enforcement: Enforcement,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+#[command(next_help_heading = "Policy")]
+pub struct Enforcement {
+    /// Run with no supervisor: faster, but with fewer promises and an inferred card
+    #[arg(long, global = true)]
+    pub kernel_only: bool,
+    /// Run even where the fence cannot be raised in full, and say what is missing
+    #[arg(long, global = true)]
+    pub best_effort: bool,
+}
+
+impl Enforcement {
+    pub fn options(self) -> EnforcementOptions {
+        let Self { kernel_only, best_effort } = self;
+        EnforcementOptions { kernel_only, best_effort, ..EnforcementOptions::default() }
+    }
 }
 
 #[derive(Subcommand)]
@@ -69,7 +87,7 @@ pub enum Task {
     Init,
     /// Let this project's commands write PATH
     Allow(AllowArgs),
-    /// Approve what the project's fenced.toml asks for
+    /// Approve the project's fenced.toml as it is now
     Trust {
         /// Take back every approval for this project
         #[arg(long)]

@@ -4,26 +4,28 @@ use std::io::Read;
 use std::time::Duration;
 
 use super::args::HookArgs;
-use super::{print, snapshot};
+use super::{control, print, snapshot};
 use crate::agent::guard::{self, Subject, Verdict};
 use crate::agent::hook::{Event, is_only_a_patch};
+use crate::agent::passes::{self, Passes};
 use crate::agent::{Agent, shell};
+use crate::config::{Host, Policy, Request, name_of};
 use crate::error::{Context, Error, Result};
-use crate::launch::os::process::contained;
-use crate::policy::{Host, Passes, Policy, Request, name_of};
-use crate::{native, text};
+use crate::fence::Backend;
+use crate::sys::process::contained;
+use crate::text;
 
 const REFUSED: i32 = 2;
 const PATIENCE: Duration = Duration::from_secs(2);
-const LONGEST_SHOWN: usize = 600;
+const LONGEST_INPUT: u64 = 64 << 20;
 
 /// `-` reads the line from stdin, since an argument holds only 128 KB.
-pub fn guard(line: &str, request: Request) -> Result<i32> {
+pub fn guard<B: Backend>(line: &str, request: Request) -> Result<i32> {
     let line = if line == "-" { read_stdin()? } else { line.to_owned() };
-    Ok(lets_through_on_error(|| Ok(check(&Subject::Line(line), &policy_for(request, None)?))))
+    Ok(lets_through_on_error(|| Ok(check::<B>(&Subject::Line(line), &policy_for(request, None)?))))
 }
 
-pub fn hook(args: &HookArgs, mut request: Request) -> Result<i32> {
+pub fn hook<B: Backend>(args: &HookArgs, mut request: Request) -> Result<i32> {
     let name = args.agent.name();
     if matches!(args.agent, Agent::Opencode | Agent::Aider) {
         let error = Error::new(format!("{name} has no hooks that run a program"));
@@ -36,7 +38,7 @@ pub fn hook(args: &HookArgs, mut request: Request) -> Result<i32> {
         event.cwd.iter().for_each(|folder| drop(std::env::set_current_dir(folder)));
         if let Some(prompt) = event.prompt() {
             let label = prompt.split_whitespace().collect::<Vec<_>>().join(" ");
-            let taken = snapshot::take(|| policy_for(request, started_in), Some(&label));
+            let taken = snapshot::take::<B>(|| policy_for(request, started_in), Some(&label));
             taken.err().inspect(|error| text::say(&format!("no snapshot: {}", error.message)));
             return Ok(0);
         }
@@ -44,8 +46,9 @@ pub fn hook(args: &HookArgs, mut request: Request) -> Result<i32> {
         // Its file tools also write its own state: plans, and notes to itself.
         request.profiles.extend(matches!(subject, Subject::Files(_)).then_some(name));
         let policy = policy_for(request, started_in);
-        let status =
-            lets_through_on_error(|| Ok(check(&subject, policy.as_ref().map_err(Clone::clone)?)));
+        let status = lets_through_on_error(|| {
+            Ok(check::<B>(&subject, policy.as_ref().map_err(Clone::clone)?))
+        });
         if let (Subject::Line(line), 0, true) = (&subject, status, args.wrap)
             && !is_only_a_patch(line)
         {
@@ -64,15 +67,16 @@ pub fn hook(args: &HookArgs, mut request: Request) -> Result<i32> {
 }
 
 pub fn pass(id: &str, host: &Host) -> Result<i32> {
-    if host.is_fenced() {
-        let error = Error::new("nothing inside a fence can let a refused line through");
-        return Err(error.hint("ask the user to run this in a terminal of their own"));
-    }
+    host.require_unfenced("let a refused line through")?;
     let passes =
         Passes::of(host).ok_or_else(|| Error::new("there is no HOME to keep a pass in"))?;
-    let lines: Vec<_> =
-        passes.grant(id)?.lines().map(|line| format!("  {}\n", text::inert(line))).collect();
-    print(&format!("This goes through once, within the next hour:\n{}", lines.concat())).map(|()| 0)
+    let passed = passes.grant(id)?;
+    let lines: String =
+        passed.line.lines().map(|line| format!("  {}\n", text::inert(line))).collect();
+    let is_elsewhere = passed.folder != text::quote(&host.working_dir);
+    let place =
+        if is_elsewhere { format!(", in {}", text::inert(&passed.folder)) } else { String::new() };
+    print(&format!("This goes through once, within the next hour{place}:\n{lines}")).map(|()| 0)
 }
 
 /// The fence is still there, and a broken guard must not lock anybody out.
@@ -83,7 +87,7 @@ fn lets_through_on_error(work: impl FnOnce() -> Result<i32>) -> i32 {
     })
 }
 
-fn check(subject: &Subject, policy: &Policy) -> i32 {
+fn check<B: Backend>(subject: &Subject, policy: &Policy) -> i32 {
     let unsure = || Verdict::Unsure("it is too long or too deeply nested".to_owned());
     let refusal = match contained(PATIENCE, || guard::judge(subject, policy)).unwrap_or_else(unsure)
     {
@@ -93,14 +97,15 @@ fn check(subject: &Subject, policy: &Policy) -> i32 {
         }
         Verdict::Refuse(refusal) => refusal,
     };
-    let whole = subject.text();
-    let (id, shown) = (Passes::id(&whole, &policy.host), text::shorten(&whole, LONGEST_SHOWN));
+    let (folder, line) = (text::quote(&policy.host.working_dir), subject.text());
+    let noted = passes::Refusal::new(&folder, &line);
+    let id = noted.id();
     let stored = || {
         Passes::of(&policy.host)
             .filter(|_| !policy.host.is_fenced())
-            .map(|passes| passes.present(&id, &shown))
+            .map(|passes| passes.present(&noted))
     };
-    let has_pass = native::present_pass(&id, &shown).or_else(stored);
+    let has_pass = control::present_pass::<B>(&folder, &line).or_else(stored);
     if has_pass == Some(true) {
         return 0;
     }
@@ -117,7 +122,7 @@ fn check(subject: &Subject, policy: &Policy) -> i32 {
 
 /// `started_in` is where the agent started the hook, which the model does not choose.
 fn policy_for(request: Request, started_in: Option<std::path::PathBuf>) -> Result<Policy> {
-    let host = || Host::current(Vec::new(), native::temp_folders());
+    let host = Host::current;
     let mut pinned = host()?;
     let here = pinned.working_dir.clone();
     let root = shell::named_root(&pinned)?.or(started_in.filter(|start| *start != here));
@@ -132,6 +137,6 @@ fn policy_for(request: Request, started_in: Option<std::path::PathBuf>) -> Resul
 
 fn read_stdin() -> Result<String> {
     let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes).context("cannot read stdin")?;
+    std::io::stdin().take(LONGEST_INPUT).read_to_end(&mut bytes).context("cannot read stdin")?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

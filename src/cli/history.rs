@@ -111,7 +111,7 @@ fn verb(change: &Change) -> &'static str {
 fn not_kept(change: &Change, opened: &Opened) -> Option<String> {
     let content = &change.intent.content;
     opened
-        .vault
+        .blobs
         .flaw(content)
         .or((*content == Content::InTemp).then(|| "it was in temp".to_owned()))
 }
@@ -138,7 +138,7 @@ fn difference(
         return Some(diff + "too large to compare\n");
     }
     let earlier =
-        if was_kept { opened.vault.read(&change.intent.content).ok()? } else { Vec::new() };
+        if was_kept { opened.blobs.read(&change.intent.content).ok()? } else { Vec::new() };
     let later = now.map_or(Some(Vec::new()), |now| read(path, now.kind))?;
     let as_text = |bytes| String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let (Some(earlier), Some(later)) = (as_text(earlier), as_text(later)) else {
@@ -161,6 +161,6 @@ fn difference(
 fn read(path: &Path, kind: Kind) -> Option<Vec<u8>> {
     match kind {
         Kind::Link => Some(path.read_link().ok()?.into_os_string().into_encoded_bytes()),
-        _ => std::fs::read(path).ok(),
+        _ => crate::sys::fs::read(path, LARGEST_DIFF).ok(),
     }
 }

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use crate::config::settings::{PROJECT_FILE, saved};
+use crate::config::{Host, Policy, Request};
 use crate::error::{Context, Error, Result};
-use crate::policy::settings::{PROJECT_FILE, saved};
-use crate::policy::{Host, Policy, Request};
 
 const MOST_PROPOSED: usize = 12;
 
@@ -77,6 +77,8 @@ fn ignored_files(root: &Path) -> Vec<String> {
         let mut git = Command::new(fenced);
         git.args([
             "--quiet",
+            "--timeout",
+            "20s",
             "--root",
             ".",
             "--",

@@ -7,10 +7,11 @@ use serde::Serialize;
 
 use super::print;
 use super::records::why_off;
+use crate::config::{Policy, name_of};
 use crate::error::Result;
-use crate::policy::{Kind, Policy, Reach, Source, Sourced, name_of};
+use crate::fence::events::ChangeEvents;
+use crate::rules::{Extent, GrantKind, Source, Sourced};
 use crate::text;
-use crate::undo::Method;
 
 #[derive(Serialize)]
 struct Entry {
@@ -22,10 +23,10 @@ struct Entry {
     note: Option<String>,
 }
 
-pub fn policy(policy: &Policy, method: Method, json: bool) -> Result<i32> {
-    let sections = sections(policy, method);
+pub fn policy(policy: &Policy, events: ChangeEvents, json: bool) -> Result<i32> {
+    let sections = sections(policy, events);
     let pending: Vec<_> =
-        policy.pending.iter().map(|widening| widening.show(&policy.host)).collect();
+        policy.approval.pending.iter().map(|widening| widening.show(&policy.host)).collect();
     if json {
         let mut object = serde_json::json!({
             "version": 1, "root": policy.root().to_string_lossy(), "needs_approval": pending, "notes": policy.notes,
@@ -68,7 +69,7 @@ pub fn policy(policy: &Policy, method: Method, json: bool) -> Result<i32> {
 
 /// The parameters are comments at the end, so the output is itself a profile.
 pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
-    let profile = crate::macos::Profile::new(policy, "fenced")?;
+    let profile = crate::fence::macos::Profile::new(&policy.rules, "fenced")?;
     if json {
         let values = profile
             .parameters
@@ -92,11 +93,11 @@ pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
     .map(|()| 0)
 }
 
-fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> {
+fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Entry>)> {
     let word = |value: String, source: &Source| Entry {
         shown: text::inert(&value),
         value,
-        source: source.describe(&policy.host),
+        source: policy.host.describe(source),
         note: None,
     };
     let path = |path: &Path, source: &Source, note| Entry {
@@ -104,31 +105,33 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
         note,
         ..word(path.to_string_lossy().into_owned(), source)
     };
-    let writable = policy.grants.iter().map(|grant| {
+    let writable = policy.rules.grants.iter().map(|grant| {
         let except: Vec<_> = grant.except.iter().map(|entry| policy.show(entry)).collect();
-        let note = match grant.reach {
+        let note = match grant.kind {
             _ if grant.is_missing => Some("made when a command runs".to_owned()),
-            Reach::Names => Some("and names that start so".to_owned()),
-            Reach::Terminals | Reach::Processes => Some("only the command's own".to_owned()),
+            GrantKind::Names => Some("and names that start so".to_owned()),
+            GrantKind::Terminals | GrantKind::Processes => {
+                Some("only the command's own".to_owned())
+            }
             _ => (!except.is_empty()).then(|| format!("except {}", except.join(", "))),
         };
         path(&grant.path, &grant.source, note)
     });
-    let protected = policy.protections.iter().map(|protection| {
-        let note = match protection.kind {
-            Kind::SubmoduleHooks => Some("only the hooks".to_owned()),
-            Kind::History => Some("only git deletes history".to_owned()),
+    let protected = policy.rules.protections.iter().map(|protection| {
+        let note = match protection.extent {
+            Extent::Nested(_) => Some("only the hooks".to_owned()),
+            Extent::Deletion(_) => Some("only git deletes history".to_owned()),
             _ => None,
         };
         path(&protection.path, &protection.source, note)
     });
-    let hidden = policy.hidden.iter().map(|Sourced { value, source }| {
+    let hidden = policy.rules.hidden.iter().map(|Sourced { value, source }| {
         path(value, source, (!value.exists()).then(|| "does not exist here".to_owned()))
     });
-    let variables = policy.variables.iter().map(|Sourced { value: (name, value), source }| {
+    let variables = policy.run.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
-    let (limits, off) = (&policy.undo.limits, why_off(policy, method));
+    let (limits, off) = (&policy.undo.limits, why_off(policy, events));
     let state =
         word(if off.is_some() { "off" } else { "on" }.to_owned(), &policy.undo.enabled.source);
     let note = off.filter(|_| policy.undo.enabled.value).or(policy.undo.enabled.value.then(|| {
@@ -138,7 +141,10 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
     vec![
         ("writable", writable.collect()),
         ("protect", protected.collect()),
-        ("sockets", policy.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect()),
+        (
+            "sockets",
+            policy.rules.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect(),
+        ),
         ("hide", hidden.collect()),
         (
             "profiles",
@@ -152,14 +158,18 @@ fn sections(policy: &Policy, method: Method) -> Vec<(&'static str, Vec<Entry>)> 
         (
             "unset",
             policy
+                .run
                 .dropped
                 .iter()
-                .map(|name| word(name.to_string_lossy().into(), &policy.temp.source))
+                .map(|name| word(name.to_string_lossy().into(), &policy.run.temp.source))
                 .collect(),
         ),
-        ("temp", vec![word(name_of(&policy.temp.value), &policy.temp.source)]),
-        ("leftovers", vec![word(name_of(&policy.leftovers.value), &policy.leftovers.source)]),
-        ("on_block", vec![word(name_of(&policy.on_block.value), &policy.on_block.source)]),
+        ("temp", vec![word(name_of(&policy.run.temp.value), &policy.run.temp.source)]),
+        (
+            "leftovers",
+            vec![word(name_of(&policy.run.leftovers.value), &policy.run.leftovers.source)],
+        ),
+        ("on_block", vec![word(name_of(&policy.run.on_block.value), &policy.run.on_block.source)]),
         ("undo", vec![Entry { note, ..state }]),
     ]
 }

@@ -2,6 +2,7 @@
 
 mod approve;
 mod args;
+mod control;
 mod doctor;
 mod generate;
 mod guard;
@@ -23,15 +24,15 @@ use std::io::Write;
 use args::{Cli, Task};
 use records::Records;
 
+use crate::config::{Host, Policy};
 use crate::error::{Context, FAILED, Result};
-use crate::launch::Fence;
-use crate::launch::os::descriptors::Inherited;
-use crate::policy::{Host, Policy};
+use crate::fence::Backend;
+use crate::sys::descriptors::Inherited;
 use crate::text;
 
-pub fn main<F: Fence>() -> i32 {
-    start::<F>(|words, inherited| match reading::read(words) {
-        Ok(cli) => dispatch::<F>(cli, inherited),
+pub fn main<B: Backend>() -> i32 {
+    start::<B>(|words, inherited| match reading::read(words) {
+        Ok(cli) => dispatch::<B>(cli, inherited),
         Err(usage) if usage.use_stderr() => {
             text::to_stderr(&text::inert_lines(&usage.to_string()));
             Ok(FAILED)
@@ -40,26 +41,26 @@ pub fn main<F: Fence>() -> i32 {
     })
 }
 
-pub fn shell_main<F: Fence>() -> i32 {
-    start::<F>(|words, inherited| run::shell::<F>(&words, inherited))
+pub fn shell_main<B: Backend>() -> i32 {
+    start::<B>(|words, inherited| run::shell::<B>(&words, inherited))
 }
 
-fn start<F: Fence>(work: impl FnOnce(Vec<OsString>, &Inherited) -> Result<i32>) -> i32 {
+fn start<B: Backend>(work: impl FnOnce(Vec<OsString>, Inherited) -> Result<i32>) -> i32 {
     let words: Vec<_> = std::env::args_os().collect();
-    if let Some(status) = F::intercept(&words) {
+    if let Some(status) = B::intercept(&words) {
         return status;
     }
-    work(words, &Inherited::find()).unwrap_or_else(|error| {
+    work(words, Inherited::find()).unwrap_or_else(|error| {
         error.print();
         error.status
     })
 }
 
-fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
-    let host = || Host::current(Vec::new(), crate::native::temp_folders());
+fn dispatch<B: Backend>(cli: Cli, inherited: Inherited) -> Result<i32> {
+    let host = Host::current;
     let policy = || Policy::resolve(&cli.run.request, &[], host()?);
-    let method = || F::undo_method(cli.run.strictness);
-    let records = || Records::find(&cli.run.request, method());
+    let events = || B::planned_change_events(cli.run.enforcement.options());
+    let records = || Records::find(&cli.run.request, events());
     match cli.task {
         Some(Task::Init) => init::run(cli.run.request, host()?),
         Some(Task::Allow(args)) if args.remove => {
@@ -67,14 +68,16 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
         }
         Some(Task::Allow(args)) => approve::allow(&policy()?, &args),
         Some(Task::Trust { revoke: true }) => approve::revoke(&cli.run.request, &host()?),
-        Some(Task::Trust { revoke: false }) => approve::trust(&policy()?),
+        Some(Task::Trust { revoke: false }) => approve::trust(&cli.run.request),
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
-        Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, method(), output.json),
-        Some(Task::Why { path, output }) => why::why(&path, &cli.run.request, host()?, output.json),
-        None => cli.generate.map_or_else(|| run::run::<F>(cli.run, inherited), generate::run),
+        Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, events(), output.json),
+        Some(Task::Why { path, output }) => {
+            why::why::<B>(&path, &cli.run.request, host()?, output.json)
+        }
+        None => cli.generate.map_or_else(|| run::run::<B>(cli.run, inherited), generate::run),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
         Some(Task::Doctor { output, .. }) => {
-            doctor::run(cli.run.request, cli.run.strictness, output.json)
+            doctor::run::<B>(cli.run.request, cli.run.enforcement.options(), output.json)
         }
         Some(Task::History { output }) => history::history(&records()?, output.json),
         Some(Task::Changes { id, diff, output }) => {
@@ -82,14 +85,14 @@ fn dispatch<F: Fence>(cli: Cli, inherited: &Inherited) -> Result<i32> {
         }
         Some(Task::Undo(args)) => undo::undo(&records()?, &args),
         Some(Task::Snapshot { label, output }) => {
-            snapshot::run(policy, label.as_deref(), output.json)
+            snapshot::run::<B>(policy, label.as_deref(), output.json)
         }
         Some(Task::Prune { apply, output }) => {
             prune::run(&cli.run.request, host()?, apply, output.json)
         }
         Some(Task::Setup(args)) => setup::run(&args, &cli.run.request, host()?),
-        Some(Task::Hook(args)) => guard::hook(&args, cli.run.request),
-        Some(Task::Guard { line }) => guard::guard(&line.to_string_lossy(), cli.run.request),
+        Some(Task::Hook(args)) => guard::hook::<B>(&args, cli.run.request),
+        Some(Task::Guard { line }) => guard::guard::<B>(&line.to_string_lossy(), cli.run.request),
         Some(Task::Pass { id }) => guard::pass(&id, &host()?),
     }
 }

@@ -5,17 +5,17 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::print;
-use crate::error::{Context, Error, Result};
-use crate::policy::{Host, Policy, Request, durable_temps, remove_tree};
+use crate::config::{Host, Policy, Request, durable_temps};
+use crate::error::{Context, Result};
+use crate::sys::fs::remove_tree;
 use crate::text;
 use crate::undo::expiry::{self, Expired};
 use crate::undo::{Store, Time};
 
 pub fn run(request: &Request, host: Host, apply: bool, json: bool) -> Result<i32> {
     let store = Store::of(&host)?;
-    if apply && host.is_fenced() {
-        let error = Error::new("nothing inside a fence can remove undo records");
-        return Err(error.hint("ask the user to run this in a terminal of their own"));
+    if apply {
+        host.require_unfenced("remove undo records")?;
     }
     let temps = durable_temps(&host);
     let policy = Policy::resolve(request, &[], host).ok();

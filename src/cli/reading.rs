@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 
 use super::args::{Cli, RunArgs};
-use crate::policy::settings::closest;
+use crate::config::settings::closest;
 
 /// Each subcommand, and the policy flags that have an effect on it. `None` stands for all.
 const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [

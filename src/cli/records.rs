@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use crate::config::{Host, Policy, Project, Request};
 use crate::error::{Error, Result};
-use crate::policy::{Host, Policy, Project, Request};
+use crate::fence::events::ChangeEvents;
 use crate::text;
-use crate::undo::{self, Change, Kind, Method, Opened, Origin, Record, Store, Time, Tree};
+use crate::undo::{self, Change, Kind, Opened, Origin, Record, Store, Time, Tree};
 
 pub struct Records {
     pub store: Store,
@@ -17,10 +18,10 @@ pub struct Records {
 
 impl Records {
     /// Works when the root or the working directory is gone, or the policy is broken.
-    pub fn find(request: &Request, method: Method) -> Result<Self> {
+    pub fn find(request: &Request, events: ChangeEvents) -> Result<Self> {
         let host = Host::current_or_gone();
         let policy = Policy::resolve(request, &[], Host::current_or_gone());
-        let why_off = policy.as_ref().ok().and_then(|policy| why_off(policy, method));
+        let why_off = policy.as_ref().ok().and_then(|policy| why_off(policy, events));
         let named = request.root.as_deref().or(host.variable("FENCED_ROOT").map(Path::new));
         let project = match host.resolve(named.unwrap_or(&host.working_dir)) {
             Ok(gone) if !gone.exists() => Ok(Project::at(gone, &host)),
@@ -148,18 +149,18 @@ fn is_still_lost(opened: &Opened) -> bool {
     })
 }
 
-pub fn why_off(policy: &Policy, method: Method) -> Option<String> {
+pub fn why_off(policy: &Policy, events: ChangeEvents) -> Option<String> {
     let enabled = &policy.undo.enabled;
-    match method {
+    match events {
         _ if !enabled.value => {
-            Some(format!("switched off ({})", enabled.source.describe(&policy.host)))
+            Some(format!("switched off ({})", policy.host.describe(&enabled.source)))
         }
         _ if policy.host.state_folder().is_none() => {
             Some("there is no HOME to keep it in".to_owned())
         }
-        Method::Impossible(why) => Some(format!("it needs the supervisor, but {why}")),
-        Method::Scan => undo::snapshot::refusal(policy.root(), &policy.host)
+        ChangeEvents::Unavailable(why) => Some(format!("it needs the supervisor, but {why}")),
+        ChangeEvents::NeverOnThisSystem => undo::snapshot::refusal(policy.root(), &policy.host)
             .map(|why| format!("the root {why}")),
-        Method::JustInTime(_) => None,
+        ChangeEvents::Sent => None,
     }
 }

@@ -1,22 +1,27 @@
-//! `fenced COMMAND` and `fenced-shell`.
+//! `fenced COMMAND` and `fenced-shell`: wires the policy, the back end and the observers together.
 
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::args::RunArgs;
-use super::reading;
+use super::{control, reading};
 use crate::agent::shell;
-use crate::error::{Error, Result, print_hint};
-use crate::launch::os::descriptors::Inherited;
-use crate::launch::{self, Fence, Launch};
-use crate::native;
-use crate::policy::{Host, Policy, Request};
-use crate::report::audit::Audit;
-use crate::report::json::Destination;
+use crate::config::{Host, Leftovers, OnBlock, Policy, Request, TempMode};
+use crate::error::{Context, Error, Result, print_hint};
+use crate::fence::events::Observer;
+use crate::fence::launch::{self, Launch, PrivateTemp, RunOptions};
+use crate::fence::{Backend, EnforcementOptions};
+use crate::report::{
+    AgentNotice, BlockClassifier, Destination, RemovedRestrictions, ReportOptions, Reporter,
+};
+use crate::sys::descriptors::Inherited;
+use crate::sys::{process, state};
+use crate::undo::Session;
 
-pub fn run<F: Fence>(args: RunArgs, inherited: &Inherited) -> Result<i32> {
+pub fn run<B: Backend>(args: RunArgs, inherited: Inherited) -> Result<i32> {
     let program = args.command.first().filter(|_| args.line.is_none()).cloned();
-    let status = start::<F>(args, inherited, || host(inherited))?;
+    let status = start::<B>(args, inherited, Host::current)?;
     let missing = program.filter(|program| status == 127 && !is_on_path(program));
     if let Some(hint) = missing.and_then(|program| reading::meant_by(&program)) {
         print_hint(&hint);
@@ -29,66 +34,115 @@ fn is_on_path(program: &OsStr) -> bool {
     std::env::split_paths(&folders).any(|folder| folder.join(program).exists())
 }
 
-pub fn shell<F: Fence>(words: &[OsString], inherited: &Inherited) -> Result<i32> {
+pub fn shell<B: Backend>(words: &[OsString], inherited: Inherited) -> Result<i32> {
     let mut host = Host::current_or_gone();
-    (host.inherited, host.system_temp) = (inherited.writable_paths(), native::temp_folders());
     shell::pinned_root(&host)?.into_iter().for_each(|root| host.pin_root(root));
     let request = Request { is_shell: true, ..Request::default() };
     let args = RunArgs { request, command: shell::command(words, &host), ..RunArgs::default() };
-    start::<F>(args, inherited, || Ok(host))
+    start::<B>(args, inherited, || Ok(host))
 }
 
-fn host(inherited: &Inherited) -> Result<Host> {
-    Host::current(inherited.writable_paths(), native::temp_folders())
-}
-
-fn start<F: Fence>(
-    args: RunArgs,
-    inherited: &Inherited,
+fn start<B: Backend>(
+    mut args: RunArgs,
+    inherited: Inherited,
     host: impl FnOnce() -> Result<Host>,
 ) -> Result<i32> {
-    let RunArgs { request, line, timeout, report, strictness, quiet, command: words } = args;
-    let command = command(line, words)?;
-    // Opening a FIFO waits for its reader, which Ctrl-C must be able to interrupt.
-    let report = report.as_deref().map(Destination::open).transpose()?;
-    launch::run(inherited, || {
-        let title = request.is_shell.then(|| shell::title(&command)).flatten();
-        let mut policy = Policy::resolve(&request, title.as_ref().unwrap_or(&command), host()?)?;
-        if let Some(source) = policy.forbids_best_effort.as_ref().filter(|_| strictness.best_effort)
-        {
-            return Err(Error::new(format!(
-                "{} forbids --best-effort",
-                source.describe(&policy.host)
-            )));
-        }
-        report.iter().try_for_each(|report| report.check(&policy))?;
-        policy.create_missing()?;
-        let policy = Arc::new(policy);
-        let fence =
-            F::prepare(policy.clone(), strictness).inspect_err(|_| policy.remove_private_temp())?;
-        Ok((
-            Launch {
-                audit: Audit::take(&policy),
-                policy,
-                command,
-                title,
-                timeout,
-                report,
-                quiet,
-                removes_temp: true,
-            },
-            fence,
-        ))
+    // Words after a shell line become its `$0`, `$1` and so on, as with `sh -c`.
+    if let Some(line) = args.line.take() {
+        args.command.splice(..0, ["/bin/sh".into(), "-c".into(), line]);
+    } else if args.command.is_empty() {
+        return Err(Error::new("no command to run").hint("for example: fenced npm test"));
+    }
+    launch::run(inherited, args.timeout, |inherited| {
+        let mut host = host()?;
+        host.inherited = inherited.writable_paths();
+        prepare::<B>(args, host)
     })
 }
 
-/// Words after a shell line become its `$0`, `$1` and so on, as with `sh -c`.
-fn command(line: Option<OsString>, words: Vec<OsString>) -> Result<Vec<OsString>> {
-    match line {
-        Some(line) => Ok(["/bin/sh".into(), "-c".into(), line].into_iter().chain(words).collect()),
-        None if words.is_empty() => {
-            Err(Error::new("no command to run").hint("for example: fenced npm test"))
-        }
-        None => Ok(words),
+/// Runs in the monitor, before it confines itself.
+fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
+    let RunArgs { request, report, enforcement, quiet, command, .. } = args;
+    let title =
+        request.is_shell.then(|| shell::title(&command)).flatten().unwrap_or(command.clone());
+    let mut policy = Policy::resolve(&request, &title, host)?;
+    if let Some(source) =
+        policy.run.forbids_best_effort.as_ref().filter(|_| enforcement.best_effort)
+    {
+        return Err(Error::new(format!("{} forbids --best-effort", policy.host.describe(source))));
     }
+    let destination = report.map(|path| Destination::open(&path, &policy)).transpose()?;
+    policy.create_missing()?;
+    let own_temp = policy.rules.own_temp.clone();
+    let private_temp =
+        own_temp.filter(|_| policy.run.temp.value == TempMode::Private).map(PrivateTemp::new);
+    export_variables(&policy)?;
+
+    let enforcement = EnforcementOptions {
+        withholds_variables: !policy.run.dropped.is_empty(),
+        is_nested: policy.host.is_fenced(),
+        ..enforcement.options()
+    };
+    let outer_protects = |path: &Path| control::explain::<B>(path).is_some_and(|at| !at.writable);
+    let backend = B::prepare(policy.rules.clone(), enforcement, &outer_protects)?;
+    policy.notes.iter().filter(|_| !quiet).for_each(|note| crate::text::say(note));
+
+    let on_block = policy.run.on_block.value;
+    let options = RunOptions {
+        quiet,
+        keeps_leftovers: policy.run.leftovers.value == Leftovers::Keep,
+        fails_on_block: on_block != OnBlock::Warn,
+        stops_at_block: on_block == OnBlock::Stop,
+        infers_blocks: !quiet || destination.is_some() || on_block != OnBlock::Warn,
+    };
+    let policy = Arc::new(policy);
+    let undo = Arc::new(Session::start(&policy, &title, backend.change_events()));
+    let recorded = undo.clone();
+    let records = Box::new(move || recorded.record_ids());
+    let reporter = Reporter::new(
+        policy.clone(),
+        ReportOptions { command: command.clone(), title, quiet, destination, records },
+    )?;
+    #[cfg(all(test, target_os = "linux"))]
+    let fault = crate::tests::monitor::fault();
+    let monitor_writes =
+        state_access(&policy.host)?.into_iter().chain(reporter.step_summary.clone()).collect();
+
+    // The card comes last.
+    let mut observers: Vec<Arc<dyn Observer>> = Vec::new();
+    observers.extend(RemovedRestrictions::new(&policy, quiet).map(|at| Arc::new(at) as _));
+    observers.extend(AgentNotice::new(&policy).map(|at| Arc::new(at) as _));
+    observers.extend([undo.clone() as Arc<dyn Observer>, Arc::new(reporter)]);
+    #[cfg(all(test, target_os = "linux"))]
+    observers.extend(fault);
+    Ok(Launch {
+        backend,
+        rules: policy.rules.clone(),
+        command,
+        options,
+        observers,
+        classifier: Arc::new(BlockClassifier::new(policy.clone())),
+        control: control::server(policy, undo),
+        monitor_writes,
+        private_temp,
+    })
+}
+
+/// The command inherits the monitor's environment.
+fn export_variables(policy: &Policy) -> Result<()> {
+    // A name that cannot be removed, such as one with `=` in it, cannot be looked up either.
+    policy.run.dropped.iter().for_each(|name| _ = process::set_variable(name, None));
+    let listed = policy.run.variables.iter().map(|at| (&*at.value.0, &*at.value.1));
+    [("FENCED", OsStr::new("1"))].into_iter().chain(listed).try_for_each(|(name, value)| {
+        process::set_variable(name.as_ref(), Some(value)).context(format_args!("cannot set {name}"))
+    })
+}
+
+/// The state folder, for the monitor's domain. While it is missing, a broker stands in.
+fn state_access(host: &Host) -> Result<Option<PathBuf>> {
+    let folder = host.state_folder().filter(|_| !host.is_fenced());
+    if let Some(missing) = folder.as_ref().filter(|folder| !folder.is_dir()) {
+        return state::start_broker(missing).map(|()| None).context("cannot start a thread");
+    }
+    Ok(folder)
 }

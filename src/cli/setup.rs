@@ -6,10 +6,9 @@ use super::args::SetupArgs;
 use super::print;
 use crate::agent::wiring::{self, Settings};
 use crate::agent::{Agent, shell};
+use crate::config::{Host, Request, lies_in_temp};
 use crate::error::{Context, Error, Result};
-use crate::policy::paths::is_within;
-use crate::policy::settings::saved;
-use crate::policy::{Host, Policy, Request};
+use crate::rules::paths::is_within;
 use crate::text;
 
 const FOR_CLAUDE: &str = "Start Claude Code anew. Its commands, shell-form hooks and MCP servers then run fenced, \
@@ -25,10 +24,7 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
         let error = Error::new(format!("fenced cannot wire {name} so that each command is fenced"));
         return Err(error.hint(format!("fence all of it: fenced {name}")));
     };
-    if host.is_fenced() {
-        let error = Error::new("nothing inside a fence can change an agent's settings");
-        return Err(error.hint("ask the user to run this in a terminal of their own"));
-    }
+    host.require_unfenced("change an agent's settings")?;
     let shown = host.show(&file);
     let mut settings = Settings::read(&file)?;
     let earlier = settings.json.clone();
@@ -50,7 +46,7 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
     let text = serde_json::to_string_pretty(&settings.json).context(&step)? + "\n";
     if !args.dry_run {
         std::fs::create_dir_all(real.parent().unwrap_or(&real)).context(&step)?;
-        saved::replace(&real, text.as_bytes()).context(&step)?;
+        crate::sys::fs::replace(&real, text.as_bytes(), 0o666).context(&step)?;
     }
     let diff = similar::TextDiff::from_lines(&settings.text, &text)
         .unified_diff()
@@ -68,8 +64,8 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
 /// A hook that goes missing fails open, and one that a fenced command can rewrite is worse.
 fn check_lasting(fenced: &Path, shell: &Path, request: &Request, host: Host) -> Result<()> {
     let shown = host.show(fenced);
-    let is_in_temp = Policy::lies_in_temp(fenced, &host);
-    let project = crate::policy::Project::find(request.root.as_deref(), &host).ok();
+    let is_in_temp = lies_in_temp(fenced, &host);
+    let project = crate::config::Project::find(request.root.as_deref(), &host).ok();
     let why = match project {
         _ if is_in_temp => "it is in temp, which gets emptied",
         Some(project) if is_within(fenced, project.top()) && !project.is_home(&host) => {

@@ -2,32 +2,30 @@
 
 use serde_json::json;
 
-use super::print;
+use super::{control, print};
+use crate::config::Policy;
 use crate::error::{Context, Error, Result};
-use crate::policy::Policy;
+use crate::fence::Backend;
+use crate::text;
 use crate::undo::{self, Head, Origin, Snapshots, Store};
-use crate::{native, text};
 
-const LONGEST_LABEL: usize = 500;
-
-pub fn run(
+pub fn run<B: Backend>(
     policy: impl FnOnce() -> Result<Policy>,
     label: Option<&str>,
     json: bool,
 ) -> Result<i32> {
-    let (id, line) = take(policy, label)?;
+    let (id, line) = take::<B>(policy, label)?;
     print(&if json { format!("{}\n", json!({"version": 1, "id": id})) } else { line + "\n" })
         .map(|()| 0)
 }
 
 /// Returns the snapshot's id, if it scanned, and what it did in words.
-pub fn take(
+pub fn take<B: Backend>(
     policy: impl FnOnce() -> Result<Policy>,
     label: Option<&str>,
 ) -> Result<(Option<String>, String)> {
-    let label =
-        label.map(|label| text::shorten(label, LONGEST_LABEL)).filter(|label| !label.is_empty());
-    if native::ask_for_new_record(label.as_deref()) {
+    let label = label.and_then(control::label);
+    if control::start_record::<B>(label.as_deref()) {
         return Ok((None, "A new record of this run starts here.".to_owned()));
     }
     let policy = policy()?;

@@ -11,7 +11,7 @@ use super::args::UndoArgs;
 use super::print;
 use super::records::Records;
 use crate::error::{Context, Error, Result};
-use crate::policy::paths::Origin as Lookup;
+use crate::sys::paths::Origin as Lookup;
 use crate::text;
 use crate::undo::restore::{self, Act, Done, Options, Plan};
 use crate::undo::{Opened, Origin, Record};

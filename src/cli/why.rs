@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use super::print;
+use super::{control, print};
+use crate::config::{Explanation, Host, Policy, Request, Standing};
 use crate::error::{Context, Result};
-use crate::native;
-use crate::policy::{Explanation, Host, Policy, Request, is_abstract};
+use crate::fence::Backend;
+use crate::rules::is_abstract;
 
 /// Exits 0 if the path is writable, or is a socket that can be reached, and 1 if not.
-pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i32> {
+pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) -> Result<i32> {
     let path = if is_abstract(named) && !named.exists() {
         Ok(named.to_owned())
     } else {
@@ -17,7 +18,7 @@ pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i3
     let path = path.context(format_args!("cannot resolve {}", named.display()))?;
     let (shown, is_fenced) = (host.show(&path), host.is_fenced());
     // Inside a fence, the flags and files that made it may be out of sight, so the fence is asked.
-    let running = native::ask_running_fence(&path);
+    let running = control::explain::<B>(&path);
     // A nested fence may be narrower than the supervisor's, and without one the kernel decides alone.
     let kernel_has_a_say = is_fenced && running.as_ref().is_none_or(|answer| answer.writable);
     let mut explanation = match running {
@@ -26,7 +27,7 @@ pub fn why(named: &Path, request: &Request, host: Host, json: bool) -> Result<i3
     };
     if kernel_has_a_say
         && let Some(writable) =
-            native::kernel_allows(&path).filter(|&found| found != explanation.writable)
+            B::kernel_allows(&path).filter(|&found| found != explanation.writable)
     {
         explanation = kernels_verdict(writable, explanation);
     }
@@ -69,13 +70,13 @@ fn in_words(explanation: &Explanation) -> String {
 
 fn kernels_verdict(writable: bool, earlier: Explanation) -> Explanation {
     let (rule, reason) = if writable {
-        ("granted", "the running fence has no supervisor, and the kernel allows it")
+        (Standing::Granted, "the running fence has no supervisor, and the kernel allows it")
     } else {
-        ("outside", "it is outside the running fence")
+        (Standing::Outside, "it is outside the running fence")
     };
     Explanation {
         writable,
-        rule: rule.to_owned(),
+        rule,
         source: None,
         reason: reason.to_owned(),
         removable: writable,

@@ -4,9 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::{Block, Ledger};
-use crate::policy::paths::{is_full_folder, is_within};
-use crate::policy::{Action, Policy, Rule, Verdict};
+use super::Ledger;
+use crate::config::Policy;
+use crate::fence::events::Block;
+use crate::rules::paths::is_within;
+use crate::rules::{Action, Rule, Verdict};
+use crate::sys::paths::is_full_folder;
 
 const MOST_GRANTS: usize = 3;
 /// More deletions than any tool's own clean-up is likely to need.
@@ -157,7 +160,7 @@ fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
         || [host.config_folder(), host.state_folder()].iter().flatten().any(|own| overlaps(own))
         || path.iter().any(|name| name == "bin")
         || path.join("bin").is_dir()
-        || policy.hidden_around(path).is_some()
+        || policy.rules.hidden_around(path).is_some()
         || in_repository
         || is_another_project
         || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))

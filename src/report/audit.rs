@@ -3,16 +3,18 @@
 //! It finds what got past the supervisor, what git checked out, and all changes where there is no
 //! supervisor. It only reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::policy::paths::is_within;
-use crate::policy::settings::saved;
-use crate::policy::{Action, Kind, Policy, Protection, Source, git_config};
+use crate::config::git::config::{self as git_config, GitConfig};
+use crate::config::settings::saved;
+use crate::config::{Policy, on_disk};
+use crate::rules::paths::is_within;
+use crate::rules::{Action, Extent, Protection, Source, Verdict};
 use crate::text;
 
 /// For each protection, so that a huge folder does not hold up every run.
@@ -55,26 +57,36 @@ pub struct Change {
 
 impl Audit {
     pub fn take(policy: &Policy) -> Self {
+        Self::with(policy.project.git_config(&policy.host), policy)
+    }
+
+    fn with(config: &GitConfig, policy: &Policy) -> Self {
         let mut audit = Self { files: BTreeMap::new(), configs: BTreeMap::new() };
         let state = || policy.host.resolve(&policy.host.state_folder()?).ok();
-        for protection in policy.protections.iter().filter(|found| found.kind != Kind::History) {
+        for protection in policy
+            .rules
+            .protections
+            .iter()
+            .filter(|found| !matches!(found.extent, Extent::Deletion(_)))
+        {
             // Runs themselves write to the rest of the state folder.
             let is_state =
                 protection.source == Source::Own && state().as_ref() == Some(&protection.path);
             let path = protection.path.clone();
             audit.walk(if is_state { path.join("approvals") } else { path }, protection);
         }
-        let mut configs = vec![policy.root().join(".git/config")];
-        if let Some(git) = policy.project.git() {
-            configs.extend([git.common.join("config"), git.own.join("config.worktree")]);
+        for (file, bytes) in &config.files {
+            if let Ok(traced) = policy.host.trace(file)
+                && !matches!(policy.judge(Action::Write, &traced.path), Verdict::Outside)
+            {
+                audit.configs.insert(traced.path, bytes.clone());
+            }
         }
-        configs.dedup();
-        configs.into_iter().for_each(|config| audit.read_config(config));
         audit
     }
 
     pub fn changes(&self, policy: &Policy) -> Vec<Change> {
-        let now = Self::take(policy);
+        let now = Self::with(&GitConfig::read(&policy.project, &policy.host), policy);
         let change = |path: &PathBuf, change| Change { path: path.clone(), change, key: None };
         let is_gone =
             |path: &&PathBuf| !now.files.contains_key(*path) && path.symlink_metadata().is_err();
@@ -90,9 +102,12 @@ impl Audit {
         for (path, config) in
             now.configs.iter().filter(|(path, config)| self.configs.get(*path) != Some(config))
         {
-            let before = git_config::parse(self.configs.get(path).map_or(&[], Vec::as_slice));
-            let new = git_config::parse(config).into_iter().filter(|entry| !before.contains(entry));
-            let risky = new.filter(|(key, value)| runs_later(key, value, policy));
+            let entries = |bytes: &[u8]| git_config::parse(bytes).into_iter().flatten();
+            let before: HashSet<_> =
+                self.configs.get(path).into_iter().flat_map(|at| entries(at)).collect();
+            let new = entries(config).filter(|entry| !before.contains(entry));
+            let risky =
+                new.filter(|(key, value)| runs_later(key, &value.to_string_lossy(), policy));
             changes.extend(
                 risky.map(|(key, _)| Change { key: Some(key), ..change(path, "configured") }),
             );
@@ -101,12 +116,11 @@ impl Audit {
     }
 
     fn walk(&mut self, top: PathBuf, protection: &Protection) {
-        let mut pending = vec![top];
+        let (mut pending, is_nested) = (vec![top], matches!(protection.extent, Extent::Nested(_)));
         for _ in 0..MOST_FILES {
             let Some(path) = pending.pop() else { break };
             let Ok(found) = path.symlink_metadata() else { continue };
-            let is_submodule =
-                protection.kind == Kind::SubmoduleHooks && path.join("HEAD").is_file();
+            let is_submodule = is_nested && path.join("HEAD").is_file();
             if is_submodule {
                 self.read_config(path.join("config"));
                 pending.extend([path.join("hooks"), path.join("modules")]);
@@ -119,12 +133,11 @@ impl Audit {
                     .take(MOST_FILES)
                     .map(|entry| entry.path());
                 pending.extend(entries.filter(|entry| {
-                    protection.kind == Kind::SubmoduleHooks
-                        || protection.refuses(Action::Write, entry)
+                    is_nested || protection.refuses(Action::Write, entry, &on_disk)
                 }));
             }
-            if protection.refuses(Action::Delete, &path) {
-                self.files.insert(path.clone(), State::of(&path, &found, protection.kind));
+            if protection.refuses(Action::Delete, &path, &on_disk) {
+                self.files.insert(path.clone(), State::of(&path, &found, protection));
             }
         }
     }
@@ -139,13 +152,13 @@ impl Audit {
 }
 
 impl State {
-    fn of(path: &Path, found: &Metadata, kind: Kind) -> Self {
+    fn of(path: &Path, found: &Metadata, protection: &Protection) -> Self {
         let mode = found.mode();
         if found.is_dir() {
             return Self::Folder { mode };
         }
         let is_small_file = found.is_file() && found.len() <= 16 * 1024;
-        match (kind == Kind::Tracked && is_small_file).then(|| saved::read_bytes(path)) {
+        match (protection.yields_to.is_some() && is_small_file).then(|| saved::read_bytes(path)) {
             Some(Ok(bytes)) => Self::Contents { mode, bytes },
             _ => Self::Stamp {
                 mode,

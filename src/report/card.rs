@@ -4,10 +4,12 @@ use std::path::Path;
 
 use super::advice::{Advice, advise};
 use super::ledger::Group;
-use super::{Block, Exit, Gap, Ledger, Run, Target, remedies};
-use crate::policy::paths::looks_like_file;
-use crate::policy::settings::PROJECT_FILE;
-use crate::policy::{Policy, Reach, Rule, Source};
+use super::{Ledger, Run, remedies};
+use crate::config::Policy;
+use crate::config::settings::PROJECT_FILE;
+use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Outcome, Target};
+use crate::rules::{GrantKind, Rule, Source};
+use crate::sys::paths::looks_like_file;
 use crate::text;
 
 const WIDTH: usize = 80;
@@ -32,38 +34,30 @@ pub fn render(run: &Run) -> Option<String> {
 }
 
 /// The card for one block, at the moment that it happens.
-pub fn for_first_block(block: Block, policy: &Policy) -> Option<String> {
-    let (program, mut ledger) = (block.program.clone(), Ledger::default());
-    let command = &[program];
-    ledger.record(block, None, policy);
-    let card = render(&Run {
-        policy,
-        command,
-        title: command,
-        ledger: &ledger,
-        gaps: &[],
-        changes: &[],
-        records: &[],
+pub fn for_first_block(denial: &Denial, policy: &Policy) -> Option<String> {
+    let (command, mut ledger) = (std::slice::from_ref(&denial.block.program), Ledger::default());
+    ledger.record(denial);
+    let outcome = &Outcome {
         exit: Exit::Code(0),
-        timed_out: false,
-        stopped: false,
-    })?;
+        ending: Ending::Exited,
+        gaps: Vec::new(),
+        is_blind: false,
+        is_inferred: false,
+        has_leftovers: false,
+    };
+    let card = render(&Run { policy, command, title: command, ledger: &ledger, outcome })?;
     Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
 }
 
 /// One line for a command that is still running after its first block.
-pub fn early_notice(ledger: &Ledger, policy: &Policy) -> Option<String> {
-    let first = &ledger.groups.first()?.first;
-    let target = text::shorten(&first.target.show(policy), LONGEST_PATH);
-    Some(format!(
-        "still running after a block ({} {target}); details at the end",
-        first.action.name()
-    ))
+pub fn early_notice(first: &Block, policy: &Policy) -> String {
+    let target = text::shorten(&super::show(&first.target, policy), LONGEST_PATH);
+    format!("still running after a block ({} {target}); details at the end", first.action.name())
 }
 
 fn headline(run: &Run) -> String {
     let actions = text::count(run.ledger.total, "action", "actions");
-    let suffix = if run.ledger.inferred { " (inferred)" } else { "" };
+    let suffix = if run.outcome.is_inferred { " (inferred)" } else { "" };
     let lead = format!("fenced: blocked {actions} by ");
     let words: Vec<_> = run.title.iter().take(16).map(text::quote).collect();
     let room = ROOM.saturating_sub(lead.len() + suffix.len() + 2);
@@ -74,13 +68,13 @@ fn body(run: &Run) -> Vec<String> {
     let mut lines = rows(run.ledger, run.policy);
     lines.push(String::new());
     lines.extend(wrap(&writable(run.policy)));
-    if run.ledger.inferred {
+    if run.outcome.is_inferred {
         lines.extend(wrap("Inferred from error messages, so there may have been other blocks."));
     }
-    if !run.gaps.is_empty() {
-        lines.extend(wrap(&format!("Not enforced: {}.", Gap::list(run.gaps))));
+    if !run.outcome.gaps.is_empty() {
+        lines.extend(wrap(&format!("Not enforced: {}.", Gap::list(&run.outcome.gaps))));
     }
-    if run.stopped {
+    if run.outcome.ending == Ending::Stopped {
         lines.extend(wrap("The run was ended at the first block, as on_block = \"stop\" asks."));
     }
     lines.extend(guidance(run));
@@ -92,7 +86,7 @@ fn rows(ledger: &Ledger, policy: &Policy) -> Vec<String> {
     let lists_all = |group: &Group| group.samples.len() as u64 == group.targets;
     let roomy = groups.iter().map(|group| group.samples.len()).sum::<usize>() <= MOST_ROWS;
     let column = groups.iter().map(|group| group.first.action.name().len()).max().unwrap_or(0) + 2;
-    let show = |target: &Target| text::shorten(&target.show(policy), LONGEST_PATH);
+    let show = |target: &Target| text::shorten(&super::show(target, policy), LONGEST_PATH);
     let mut lines = Vec::new();
     for group in groups {
         let action = format!("{:column$}", group.first.action.name());
@@ -137,11 +131,11 @@ fn row(action: &str, target: &str, more: &str, program: &str) -> Vec<String> {
 
 fn writable(policy: &Policy) -> String {
     let mut places = vec![text::shorten(&policy.show(policy.root()), LONGEST_PATH)];
-    places.push(if policy.own_temp.is_some() { "$TMPDIR" } else { "temp" }.to_owned());
+    places.push(if policy.rules.own_temp.is_some() { "$TMPDIR" } else { "temp" }.to_owned());
     let (mut caches, mut others) = (0, 0);
-    for grant in &policy.grants {
+    for grant in &policy.rules.grants {
         match grant.source {
-            Source::Profile(_) => caches += u64::from(grant.reach == Reach::Tree),
+            Source::Profile(_) => caches += u64::from(grant.kind == GrantKind::Tree),
             Source::State(_) => others += 1,
             _ => others += u64::from(grant.source.is_users()),
         }
@@ -179,7 +173,7 @@ fn guidance(run: &Run) -> Vec<String> {
         ),
         Advice::WidenRoot(top) => (
             "If the whole checkout should be writable, ask the user to run:",
-            vec![if top.join(PROJECT_FILE).exists() || run.policy.file.is_some() {
+            vec![if top.join(PROJECT_FILE).exists() || run.policy.approval.file.is_some() {
                 format!("fenced --root {} ...", quote(&top))
             } else {
                 format!("cd {} && fenced init", quote(&top))

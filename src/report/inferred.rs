@@ -3,14 +3,16 @@
 use std::ffi::OsString;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use super::{Block, Target};
-use crate::policy::paths::Origin;
-use crate::policy::{Action, Need, Policy, Rule, Verdict};
+use crate::config::Policy;
+use crate::fence::events::{Block, Target};
+use crate::rules::{Action, Rule, Verdict};
+use crate::sys::paths::{Origin, is_full_folder};
+use crate::sys::precondition::Precondition;
 
-const LONGEST_LINE: usize = 8192;
 const MOST_CANDIDATES: usize = 16;
 
 /// Lower case, as Go prints them; others differ only in case.
@@ -23,63 +25,36 @@ const REFUSALS: [&str; 6] = [
     "erofs",
 ];
 
-const VERBS: &[(&str, Action, Need)] = &[
-    ("chmod", Action::Chmod, Need::Owned),
-    ("chown", Action::Chown, Need::Owned),
-    ("utime", Action::Times, Need::Owned),
-    ("times", Action::Times, Need::Owned),
-    ("remove", Action::Delete, Need::Movable),
-    ("rm", Action::Delete, Need::Movable),
-    ("unlink", Action::Delete, Need::Movable),
-    ("rmdir", Action::Delete, Need::Movable),
-    ("delete", Action::Delete, Need::Movable),
-    ("rename", Action::Rename, Need::ReplaceableName),
-    ("move", Action::Rename, Need::ReplaceableName),
-    ("mkdir", Action::Mkdir, Need::FreeName),
-    ("symlink", Action::Create, Need::FreeName),
+const VERBS: &[(&str, Action, Precondition)] = &[
+    ("chmod", Action::Chmod, Precondition::Owned),
+    ("chown", Action::Chown, Precondition::Owned),
+    ("utime", Action::Times, Precondition::Owned),
+    ("times", Action::Times, Precondition::Owned),
+    ("remove", Action::Delete, Precondition::Movable),
+    ("rm", Action::Delete, Precondition::Movable),
+    ("unlink", Action::Delete, Precondition::Movable),
+    ("rmdir", Action::Delete, Precondition::Movable),
+    ("delete", Action::Delete, Precondition::Movable),
+    ("rename", Action::Rename, Precondition::ReplaceableName),
+    ("move", Action::Rename, Precondition::ReplaceableName),
+    ("mkdir", Action::Mkdir, Precondition::FreeName),
+    ("symlink", Action::Create, Precondition::FreeName),
 ];
 
-/// Splits a stream into lines, in bounded memory.
-pub struct Scanner {
-    line: Vec<u8>,
-    /// Everything else is observed directly.
-    only_reads: bool,
-}
-
-impl Scanner {
-    pub fn new(only_reads: bool) -> Self {
-        Self { line: Vec::new(), only_reads }
-    }
-
-    pub fn feed(&mut self, bytes: &[u8], policy: &Policy, mut found: impl FnMut(Block)) {
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            let room = LONGEST_LINE - self.line.len();
-            self.line.extend_from_slice(&piece[..piece.len().min(room)]);
-            if piece.ends_with(b"\n") {
-                if let Some(block) =
-                    infer(&String::from_utf8_lossy(&self.line), policy, self.only_reads)
-                {
-                    found(block);
-                }
-                self.line.clear();
-            }
-        }
-    }
-}
-
-fn infer(line: &str, policy: &Policy, only_reads: bool) -> Option<Block> {
+pub fn infer(line: &str, policy: &Policy, started: SystemTime, only_reads: bool) -> Option<Block> {
     let lower = line.to_ascii_lowercase();
     if !REFUSALS.iter().any(|refusal| lower.contains(refusal)) {
         return None;
     }
-    let reached = candidates(line).take(MOST_CANDIDATES).find_map(|named| reaching(named, policy));
+    let reached =
+        candidates(line).take(MOST_CANDIDATES).find_map(|named| reaching(named, policy, started));
     let reached =
         reached.filter(|block| block.action != Action::Read || !lower.contains("cannot create"));
     if reached.is_some() || only_reads {
         return reached.filter(|block| !only_reads || block.action == Action::Read);
     }
     if cfg!(any(target_os = "macos", test)) && lower.contains("sandbox_apply:") {
-        let target = Target::Other(Rule::OWN_SANDBOX.to_owned());
+        let target = Target::own_sandbox();
         return Some(Block {
             action: Action::Sandbox,
             target,
@@ -97,7 +72,7 @@ fn infer(line: &str, policy: &Policy, only_reads: bool) -> Option<Block> {
     let (action, need) = VERBS
         .iter()
         .find(|(verb, ..)| words.contains(verb))
-        .map_or((Action::Write, Need::WritableOrNew), |&(_, action, need)| (action, need));
+        .map_or((Action::Write, Precondition::WritableOrNew), |&(_, action, need)| (action, need));
     candidates(line).take(MOST_CANDIDATES).find_map(|named| {
         let origin = Origin::at(&policy.host.working_dir);
         let follow = !action.changes_entry();
@@ -109,7 +84,9 @@ fn infer(line: &str, policy: &Policy, only_reads: bool) -> Option<Block> {
         need.check(path, geteuid().as_raw()).ok()?;
         // The message may just as well be about reading it.
         let is_unreadable = || path.exists() && access(path, AccessFlags::R_OK).is_err();
-        if action == Action::Write && is_unreadable() || policy.is_full_grant(path) {
+        if action == Action::Write && is_unreadable()
+            || policy.rules.is_granted_place(path) && is_full_folder(path)
+        {
             return None;
         }
         Some(Block {
@@ -122,18 +99,29 @@ fn infer(line: &str, policy: &Policy, only_reads: bool) -> Option<Block> {
 }
 
 /// A refused read of a hidden file, or a refused connection.
-fn reaching(named: &str, policy: &Policy) -> Option<Block> {
+fn reaching(named: &str, policy: &Policy, started: SystemTime) -> Option<Block> {
     let path = policy.host.resolve(named.trim_start_matches("unix://").as_ref()).ok()?;
     let kind = path.metadata().ok()?.file_type();
-    let (action, rule, needs) = if kind.is_socket() && policy.socket_grant(&path).is_none() {
+    let (action, rule, needs) = if kind.is_socket() && !policy.allows(Action::Connect, &path) {
         (Action::Connect, Rule::Socket, AccessFlags::W_OK)
-    } else if !kind.is_dir() && (policy.hiding(&path).is_some() || policy.is_shaded(&path)) {
+    } else if !kind.is_dir()
+        && (!policy.allows(Action::Read, &path) || is_new_beside_hidden(&path, policy, started))
+    {
         (Action::Read, Rule::Hidden, AccessFlags::R_OK)
     } else {
         return None;
     };
     access(&path, needs).ok()?;
     Some(Block { action, target: Target::Path(path), rule, program: OsString::new() })
+}
+
+/// On Linux, what is made beside a hidden path after the start has no rule that lets it be read.
+fn is_new_beside_hidden(path: &Path, policy: &Policy, started: SystemTime) -> bool {
+    let is_beside =
+        |at: &&Path| at.parent().is_some_and(|above| policy.rules.leads_to_hidden(above));
+    let born =
+        path.ancestors().find(is_beside).and_then(|at| at.symlink_metadata().ok()?.created().ok());
+    cfg!(target_os = "linux") && born.is_some_and(|born| born > started)
 }
 
 fn is_missing(path: &Path) -> bool {

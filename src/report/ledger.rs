@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::{Block, Target, noise};
-use crate::policy::{Action, Policy};
+use crate::fence::events::{Block, Denial, Target};
+use crate::rules::Action;
 
 const MOST_ENTRIES: usize = 1000;
 const MOST_BYTES: usize = 256 * 1024;
@@ -19,10 +19,6 @@ pub struct Ledger {
     pub(super) groups: Vec<Group>,
     /// Blocks that are not noise.
     pub total: u64,
-    /// Whether blocks may have gone unseen.
-    pub blind: bool,
-    /// Whether the blocks come from error messages.
-    pub inferred: bool,
 }
 
 #[derive(Default)]
@@ -51,16 +47,13 @@ pub(super) struct Group {
 }
 
 impl Ledger {
-    /// Returns whether the block belongs on the card.
-    pub fn record(&mut self, block: Block, pid: Option<i32>, policy: &Policy) -> bool {
-        if noise::is_harmless(&block, policy) {
-            self.noise.add(block, pid);
-            return false;
+    pub fn record(&mut self, Denial { block, pid, is_noise }: &Denial) {
+        if *is_noise {
+            return self.noise.add(block, *pid);
         }
         self.total += 1;
-        self.add_to_group(&block);
-        self.real.add(block, pid);
-        true
+        self.add_to_group(block);
+        self.real.add(block, *pid);
     }
 
     /// Distinct things that the command tried to delete.
@@ -99,13 +92,13 @@ impl Ledger {
 }
 
 impl Entries {
-    fn add(&mut self, block: Block, pid: Option<i32>) {
+    fn add(&mut self, block: &Block, pid: Option<i32>) {
         let order = self.kept.len();
-        if let Some(tally) = self.kept.get_mut(&block) {
+        if let Some(tally) = self.kept.get_mut(block) {
             tally.count += 1;
         } else if order < MOST_ENTRIES && self.bytes < MOST_BYTES {
             self.bytes += block.target.path().map_or(0, |path| path.as_os_str().len());
-            self.kept.insert(block, Tally { order, pid, count: 1 });
+            self.kept.insert(block.clone(), Tally { order, pid, count: 1 });
         } else {
             self.omitted += 1;
         }

@@ -2,83 +2,66 @@
 #![forbid(unsafe_code)]
 
 mod advice;
-pub mod audit;
-pub mod card;
-mod gap;
-pub mod github;
-pub mod inferred;
-pub mod json;
+mod agent_notice;
+mod audit;
+mod card;
+mod destination;
+mod github;
+mod inferred;
+mod json;
 mod ledger;
 mod noise;
 mod remedies;
+mod removed_restrictions;
+mod reporter;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-pub use gap::Gap;
-pub use ledger::Ledger;
+pub use agent_notice::AgentNotice;
+pub use destination::Destination;
+use ledger::Ledger;
+pub use removed_restrictions::RemovedRestrictions;
+pub use reporter::{ReportOptions, Reporter};
 
-use crate::policy::{Action, Policy, Rule};
-
-/// One thing that the fence stopped.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Block {
-    pub action: Action,
-    pub target: Target,
-    pub rule: Rule,
-    /// Empty where the evidence does not name it.
-    pub program: OsString,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Target {
-    Path(PathBuf),
-    /// A process, a signal or a system call, in words.
-    Other(String),
-}
-
-impl Target {
-    fn path(&self) -> Option<&Path> {
-        match self {
-            Self::Path(path) => Some(path),
-            Self::Other(_) => None,
-        }
-    }
-
-    fn show(&self, policy: &Policy) -> String {
-        match self {
-            Self::Path(path) => policy.show(path),
-            Self::Other(words) => crate::text::inert(words),
-        }
-    }
-}
-
-/// How the command itself ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-}
+use crate::config::Policy;
+use crate::fence::events::{Block, Classifier, Outcome, Target};
 
 /// Everything known about a finished run.
-pub struct Run<'a> {
-    pub policy: &'a Policy,
-    pub command: &'a [OsString],
+struct Run<'a> {
+    policy: &'a Policy,
+    command: &'a [OsString],
     /// The command as a person would know it.
-    pub title: &'a [OsString],
-    pub ledger: &'a Ledger,
-    pub gaps: &'a [Gap],
-    pub changes: &'a [audit::Change],
-    /// The ids of its undo records.
-    pub records: &'a [String],
-    pub exit: Exit,
-    pub timed_out: bool,
-    /// Whether `on_block` ended it.
-    pub stopped: bool,
+    title: &'a [OsString],
+    ledger: &'a Ledger,
+    outcome: &'a Outcome,
 }
 
-pub fn signal_name(signal: i32) -> String {
-    let known = nix::sys::signal::Signal::try_from(signal);
-    known.map_or_else(|_| format!("signal {signal}"), |known| known.as_str().to_owned())
+pub struct BlockClassifier {
+    policy: Arc<Policy>,
+    started: SystemTime,
+}
+
+impl BlockClassifier {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        Self { policy, started: SystemTime::now() }
+    }
+}
+
+impl Classifier for BlockClassifier {
+    fn is_noise(&self, block: &Block) -> bool {
+        noise::is_harmless(block, &self.policy)
+    }
+
+    fn infer(&self, line: &str, only_reads: bool) -> Option<Block> {
+        inferred::infer(line, &self.policy, self.started, only_reads)
+    }
+}
+
+fn show(target: &Target, policy: &Policy) -> String {
+    match target {
+        Target::Path(path) => policy.show(path),
+        Target::Other(words) => crate::text::inert(words),
+    }
 }

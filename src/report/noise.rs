@@ -3,8 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::Block;
-use crate::policy::{Action, Policy, Rule};
+use crate::config::Policy;
+use crate::fence::events::Block;
+use crate::rules::{Action, Rule};
 
 /// Settings that a process or thread makes for itself in /proc.
 const OWN_SETTINGS: [&str; 4] = ["comm", "coredump_filter", "oom_adj", "oom_score_adj"];
@@ -39,7 +40,7 @@ pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
     let mut tools = policy.profiles.iter().flat_map(|profile| &profile.tools);
     match block.action {
         _ if tools.any(|tool| {
-            tool.shrugs_off(program, path, block.action == Action::Mkdir, &policy.host)
+            tool.is_noise(program, path, block.action == Action::Mkdir, &policy.host)
         }) =>
         {
             true

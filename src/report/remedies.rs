@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::{Block, Run};
-use crate::policy::{Action, Rule};
+use super::Run;
+use crate::fence::events::Block;
+use crate::rules::{Action, Rule};
 
 /// Part of a program's name, and how to switch its own sandbox off.
 const OFF_SWITCHES: [(&str, &str); 10] = [
@@ -50,11 +51,13 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         Rule::Outside if run.policy.profiles.iter().any(|profile| profile.is_private) => {
             "The untrusted profile closes the shared temp and caches on purpose."
         }
-        Rule::Outside if block.target.path().is_some_and(|at| run.policy.hiding(at).is_some()) => {
+        Rule::Outside
+            if block.target.path().is_some_and(|at| run.policy.rules.hiding(at).is_some()) =>
+        {
             "The policy hides that path on purpose, and what is hidden is never writable."
         }
         Rule::Hidden
-            if block.target.path().is_some_and(|path| run.policy.hiding(path).is_none()) =>
+            if block.target.path().is_some_and(|path| run.policy.rules.hiding(path).is_none()) =>
         {
             "What is made beside a hidden path during a run cannot be read until the next run."
         }
@@ -70,7 +73,10 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
                 off_switch(block, run)
             ));
         }
-        _ if cfg!(target_os = "macos") && run.policy.is_shell && block.action == Action::Signal => {
+        _ if cfg!(target_os = "macos")
+            && run.policy.rules.peer_name.is_some()
+            && block.action == Action::Signal =>
+        {
             "On macOS each command has a sandbox of its own, and cannot signal an earlier one's \
              processes. Run a server as the agent's own background task, and stop it with the \
              agent's tool for that."

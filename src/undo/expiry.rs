@@ -1,16 +1,16 @@
 //! Removes old records. Each root's own limits apply to it, as its newest record states them.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::seal;
+use super::finalize;
 use super::snapshot::MIRROR;
 use super::store::{self, HEAD, Record, Store, Time};
-use crate::policy::Limits;
+use crate::config::Limits;
+use crate::sys::state;
 use crate::text;
 
 /// So many announced losses stay, whatever their age and size.
@@ -35,16 +35,16 @@ struct Usage {
     swept: Time,
 }
 
-/// To be called for each record that has just been sealed.
-pub fn after(store: &Store, sealed: &Record) {
-    let (limits, file) = (&sealed.head.limits, sealed.shelf().join(USAGE));
-    let bytes = sealed.summary.as_ref().map_or(0, |summary| summary.bytes);
+/// To be called for each record that has just been finalized.
+pub fn after(store: &Store, finalized: &Record) {
+    let (limits, file) = (&finalized.head.limits, finalized.shelf().join(USAGE));
+    let bytes = finalized.summary.as_ref().map_or(0, |summary| summary.bytes);
     let usage = store::read_json::<Usage>(&file).map(|at| Usage { bytes: at.bytes + bytes, ..at });
     let usage = usage.filter(|usage| {
         usage.bytes <= limits.max_size && Time::now().since(usage.swept) < limits.max_age / 100
     });
     let usage = usage.unwrap_or_else(|| {
-        let (expired, bytes) = on_shelf(store, sealed.shelf(), Some(limits), true);
+        let (expired, bytes) = on_shelf(store, finalized.shelf(), Some(limits), true);
         expired.iter().for_each(|expired| drop(remove(store, expired)));
         Usage { bytes, swept: Time::now() }
     });
@@ -54,7 +54,7 @@ pub fn after(store: &Store, sealed: &Record) {
     let everywhere = store.folder.join(USAGE);
     if store::read_json::<Usage>(&everywhere).is_none_or(|all| Time::now().since(all.swept) > DAY) {
         let _ = store::write_json(&everywhere, &Usage { bytes: 0, swept: Time::now() });
-        for shelf in store.shelves().filter(|shelf| shelf != sealed.shelf()) {
+        for shelf in store.shelves().filter(|shelf| shelf != finalized.shelf()) {
             on_shelf(store, &shelf, None, true).0.iter().for_each(|at| drop(remove(store, at)));
         }
     }
@@ -68,7 +68,7 @@ pub fn on_shelf(
     spares_newest: bool,
 ) -> (Vec<Expired>, u64) {
     let records: Vec<_> =
-        store::records_on(shelf).into_iter().filter_map(|at| seal::adopt(at, store)).collect();
+        store::records_on(shelf).into_iter().filter_map(|at| finalize::adopt(at, store)).collect();
     let limits =
         limits.or(records.last().map(|newest| &newest.head.limits)).copied().unwrap_or_default();
     let (mut expired, mut pinned, mut total, mut is_full) = (Vec::new(), 0, 0, false);
@@ -111,13 +111,13 @@ pub fn on_shelf(
 
 pub fn remove(store: &Store, expired: &Expired) -> io::Result<()> {
     // Without these, what an interruption leaves is not taken for a record or a mirror.
-    let _ = [HEAD, store::JOURNAL].map(|name| fs::remove_file(expired.folder.join(name)));
-    fs::remove_dir_all(&expired.folder)?;
+    let _ = [HEAD, store::JOURNAL].map(|name| state::remove_file(&expired.folder.join(name)));
+    state::remove_tree(&expired.folder)?;
     if let Some(shelf) =
         expired.folder.parent().filter(|at| store::record_folders(at).next().is_none())
     {
-        let _ = fs::remove_file(shelf.join(USAGE));
-        let _ = fs::remove_dir(shelf);
+        let _ = state::remove_file(&shelf.join(USAGE));
+        let _ = state::remove_dir(shelf);
     }
     log(store, expired)
 }
@@ -125,12 +125,12 @@ pub fn remove(store: &Store, expired: &Expired) -> io::Result<()> {
 pub fn log(store: &Store, expired: &Expired) -> io::Result<()> {
     let path = store.folder.join(LOG);
     if path.metadata().is_ok_and(|found| found.len() > LONGEST_LOG) {
-        fs::rename(&path, path.with_extension("log.1"))?;
+        state::rename(&path, &path.with_extension("log.1"))?;
     }
     let (when, size) = (text::timestamp(Time::now().0), text::size(expired.bytes));
     let line = format!("{when} removed {}, {size}: {}\n", expired.what, expired.why);
-    store::make_folder(&store.folder)?;
-    store::private_file().append(true).create(true).open(path)?.write_all(line.as_bytes())
+    state::create_dir(&store.folder)?;
+    state::open(&path, |how| how.append(true).create(true))?.write_all(line.as_bytes())
 }
 
 fn is_recent(path: &Path, within: Duration) -> bool {

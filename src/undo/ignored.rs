@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use gix_ignore::Search;
 use gix_ignore::glob::pattern::Case;
 
-use super::store::{Change, Vault};
+use super::store::{BlobStore, Change};
 
 pub struct Ignored<'a> {
     top: &'a Path,
     changes: &'a [Change],
-    vault: &'a Vault,
+    blobs: &'a BlobStore,
     search: Search,
     read: HashSet<PathBuf>,
 }
@@ -22,10 +22,10 @@ impl<'a> Ignored<'a> {
         top: &'a Path,
         lists: impl IntoIterator<Item = PathBuf>,
         changes: &'a [Change],
-        vault: &'a Vault,
+        blobs: &'a BlobStore,
     ) -> Self {
         let mut ignored =
-            Self { top, changes, vault, search: Search::default(), read: HashSet::new() };
+            Self { top, changes, blobs, search: Search::default(), read: HashSet::new() };
         lists.into_iter().for_each(|list| ignored.add(list, None));
         ignored
     }
@@ -53,15 +53,15 @@ impl<'a> Ignored<'a> {
     }
 
     fn add(&mut self, list: PathBuf, top: Option<&Path>) {
-        if let Some(bytes) = as_it_was(&list, self.changes, self.vault) {
+        if let Some(bytes) = as_it_was(&list, self.changes, self.blobs) {
             let _ = self.search.add_patterns_buffer(&bytes, list, top, Default::default());
         }
     }
 }
 
 /// A file's bytes before the changes.
-pub fn as_it_was(file: &Path, changes: &[Change], vault: &Vault) -> Option<Vec<u8>> {
+pub fn as_it_was(file: &Path, changes: &[Change], blobs: &BlobStore) -> Option<Vec<u8>> {
     let at = changes.binary_search_by(|at| at.intent.path.as_os_str().cmp(file.as_os_str()));
-    let kept = at.ok().and_then(|at| vault.read(&changes[at].intent.content).ok());
-    kept.or_else(|| file.is_file().then(|| std::fs::read(file).ok())?)
+    let kept = at.ok().and_then(|at| blobs.read(&changes[at].intent.content).ok());
+    kept.or_else(|| Some(crate::config::git::objects::read(file)))
 }

@@ -6,8 +6,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::ignored::{Ignored, as_it_was};
-use super::store::{Change, Content, Head, Kind, Repository, Stamp, Vault};
-use crate::policy::{is_history, is_output_file, is_output_folder};
+use super::store::{BlobStore, Change, Content, Head, Kind, Repository, Stamp};
+use crate::config::git::objects;
+use crate::config::git::protections::HISTORY;
+use crate::config::{is_output_file, is_output_folder};
 use crate::text;
 
 const MANY: usize = 20;
@@ -23,7 +25,7 @@ pub fn describe(
     head: &Head,
     changes: &[Change],
     repositories: &[Repository],
-    vault: &Vault,
+    blobs: &BlobStore,
 ) -> Option<String> {
     let repository_of = |path: &Path| repositories.iter().find(|git| path.starts_with(&git.path));
     let identity = |stamp: &Stamp| (stamp.inode, stamp.size, stamp.modified);
@@ -41,8 +43,8 @@ pub fn describe(
         (git_wrote(&["objects/pack", "packed-refs", "logs"]), git_wrote(&["index"]));
 
     let tracked = LazyCell::new(|| {
-        let index = head.git.first().and_then(|git| as_it_was(&git.join("index"), changes, vault));
-        super::tracked(&index.unwrap_or_default())
+        let index = head.git.first().and_then(|git| as_it_was(&git.join("index"), changes, blobs));
+        objects::tracked(&index.unwrap_or_default())
     });
     let is_tracked =
         |path: &Path| path.strip_prefix(&head.top).is_ok_and(|at| tracked.contains(at));
@@ -64,11 +66,11 @@ pub fn describe(
         }
         match repository_of(path) {
             Some(git) => {
-                has_history |= is_history(path, &git.path)
+                has_history |= HISTORY.includes(path, &git.path)
                     && !program.starts_with("git ")
                     && (!program.is_empty() || !has_packed || *path == git.path.join("HEAD"));
             }
-            None if is_output(change, head, vault) && !is_tracked(path) => {}
+            None if is_output(change, head, blobs) && !is_tracked(path) => {}
             None => files.push(change),
         }
     }
@@ -76,7 +78,7 @@ pub fn describe(
         return has_history.then(|| "git history".to_owned());
     }
 
-    let mut ignored = Ignored::new(&head.top, head.ignore_lists.iter().cloned(), changes, vault);
+    let mut ignored = Ignored::new(&head.top, head.ignore_lists.iter().cloned(), changes, blobs);
     let mut precious: Vec<_> =
         (files.iter().map(|change| &change.intent.path)).filter(|path| ignored.has(path)).collect();
     precious.sort_by_key(|path| path.iter().count());
@@ -106,7 +108,7 @@ fn name_ignored(paths: &[&PathBuf], root: &Path) -> String {
     format!("{count} ({}{rest})", names.join(", "))
 }
 
-fn is_output(change: &Change, head: &Head, vault: &Vault) -> bool {
+fn is_output(change: &Change, head: &Head, blobs: &BlobStore) -> bool {
     let path = &change.intent.path;
     let place = head.places.iter().find(|place| path.starts_with(place));
     let relative = place.and_then(|place| path.strip_prefix(place).ok()).unwrap_or(path);
@@ -116,16 +118,16 @@ fn is_output(change: &Change, head: &Head, vault: &Vault) -> bool {
     !is_secret && folders.any(|name| is_output_folder(&name))
         || is_output_file(path)
         || change.intent.before.is_some_and(|at| at.kind == Kind::File && at.mode & 0o100 != 0)
-            && is_compiled(&change.intent.content, vault)
+            && is_compiled(&change.intent.content, blobs)
 }
 
-fn is_compiled(content: &Content, vault: &Vault) -> bool {
-    let start = match vault.file_of(content).map(std::fs::File::open) {
+fn is_compiled(content: &Content, blobs: &BlobStore) -> bool {
+    let start = match blobs.file_of(content).map(std::fs::File::open) {
         Some(file) => {
             let mut start = vec![0; 4];
             file.and_then(|mut file| file.read_exact(&mut start)).map(|()| start)
         }
-        None => vault.read(content),
+        None => blobs.read(content),
     };
     start.is_ok_and(|start| PROGRAM_STARTS.iter().any(|magic| start.starts_with(magic)))
 }

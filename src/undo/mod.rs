@@ -2,20 +2,19 @@
 #![forbid(unsafe_code)]
 
 pub mod expiry;
+mod finalize;
 mod git;
 mod ignored;
 mod loss;
 mod record;
 pub mod restore;
-mod seal;
 mod session;
 mod store;
 mod tree;
 
-pub use git::tracked;
+pub use finalize::{Opened, adopt};
+use record::Live;
 pub use record::snapshot::{self, Snapshots};
-pub use record::{Deed, Effect, Live};
-pub use seal::{Opened, adopt};
-pub use session::{Ending, Method, Session, not_kept};
-pub use store::{Change, Content, Head, Kind, Origin, Record, Store, Time, make_folder};
+pub use session::{Session, not_kept};
+pub use store::{Change, Content, Head, Kind, Origin, Record, Store, Time};
 pub use tree::Tree;

@@ -2,39 +2,36 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::record::snapshot::{self, Snapshots, Taken};
 use super::store::{self, Head, Origin, Record, SUMMARY, Store, Time, VERSION};
 use super::{Live, Opened, Tree, loss};
+use crate::config::Policy;
 use crate::error::describe;
-use crate::policy::{Grant, Policy, Source};
+use crate::fence::events::{Change, ChangeEvents, Observer, Outcome, Progress};
+use crate::rules::{Grant, Source};
 use crate::text;
 
 /// Long scripts are not worth a record's room.
 const LONGEST_WORD: usize = 2000;
 
-/// How a back end can record.
-#[derive(Clone, Copy)]
-pub enum Method {
-    /// It sees each call first. Holds a way to list the files that are open for writing.
-    JustInTime(fn() -> Vec<PathBuf>),
-    #[cfg_attr(target_os = "linux", allow(dead_code))]
-    Scan,
-    /// Holds the reason.
-    Impossible(&'static str),
+/// The observer that records a run.
+pub struct Session {
+    recorder: Recorder,
+    ids: OnceLock<Vec<String>>,
 }
 
-pub enum Session {
+enum Recorder {
     Off,
     Live(Arc<Live>),
     Scanned { store: Store, policy: Arc<Policy>, id: String },
 }
 
 #[derive(Default)]
-pub struct Ending {
-    pub ids: Vec<String>,
-    pub lines: Vec<String>,
+struct Ending {
+    ids: Vec<String>,
+    lines: Vec<String>,
 }
 
 impl Head {
@@ -49,7 +46,13 @@ impl Head {
             root: policy.root().to_owned(),
             places: policy.undo.places.clone(),
             skips: policy.undo.skips.clone(),
-            state: policy.grants.iter().filter(is_state).map(|grant| grant.path.clone()).collect(),
+            state: policy
+                .rules
+                .grants
+                .iter()
+                .filter(is_state)
+                .map(|grant| grant.path.clone())
+                .collect(),
             top: policy.project.top().to_owned(),
             ignore_lists: users_list
                 .into_iter()
@@ -66,26 +69,67 @@ impl Head {
 }
 
 impl Session {
-    /// `interject` prints a line, unless that would garble the command's screen.
-    pub fn start(
-        policy: &Arc<Policy>,
-        command: &[OsString],
-        method: Method,
-        interject: fn(&str) -> bool,
-    ) -> Self {
+    pub fn start(policy: &Arc<Policy>, command: &[OsString], events: ChangeEvents) -> Self {
+        Self { recorder: Recorder::start(policy, command, events), ids: OnceLock::new() }
+    }
+
+    /// Returns whether the run is being recorded in a way that allows it.
+    pub fn start_record(&self, label: Option<String>) -> bool {
+        let Recorder::Live(live) = &self.recorder else { return false };
+        live.start_record(label);
+        true
+    }
+
+    /// Empty until the run has finished.
+    pub fn record_ids(&self) -> Vec<String> {
+        self.ids.get().cloned().unwrap_or_default()
+    }
+}
+
+impl Observer for Session {
+    fn before_change(&self, change: &Change) -> Progress {
+        match &self.recorder {
+            Recorder::Live(live) if change.may_be_slow => {
+                live.keep_slowly(change.op, change.program)
+            }
+            Recorder::Live(live) if !live.keep_now(change.op, change.is_absent, change.program) => {
+                return Progress::NeedsTime;
+            }
+            _ => {}
+        }
+        Progress::Done
+    }
+
+    fn finished(&self, outcome: &Outcome) {
+        let Ending { ids, lines } = self.recorder.finish(outcome.has_leftovers);
+        let _ = self.ids.set(ids);
+        // Not even `--quiet` hides a loss.
+        lines.iter().for_each(|line| text::say(line));
+    }
+
+    fn leftovers_finished(&self) {
+        if let Recorder::Live(live) = &self.recorder {
+            live.finish(false);
+        }
+    }
+}
+
+impl Recorder {
+    fn start(policy: &Arc<Policy>, command: &[OsString], events: ChangeEvents) -> Self {
         let Some(store) = Store::of(&policy.host).ok().filter(|_| policy.undo.enabled.value) else {
             return Self::Off;
         };
         let head = Head::new(policy, Origin::Run, command);
-        match method {
-            Method::Impossible(_) => Self::Off,
-            Method::JustInTime(open_files) => {
-                let live = Live::new(policy.clone(), store, head, open_files, interject);
-                Self::Live(Arc::new(live))
+        match events {
+            ChangeEvents::Unavailable(_) => Self::Off,
+            ChangeEvents::Sent => Self::Live(Arc::new(Live::new(policy.clone(), store, head))),
+            ChangeEvents::NeverOnThisSystem if !store.is_writable() => Self::Off,
+            ChangeEvents::NeverOnThisSystem
+                if snapshot::refusal(policy.root(), &policy.host).is_some() =>
+            {
+                Self::Off
             }
-            Method::Scan if !store.is_writable() => Self::Off,
-            Method::Scan if snapshot::refusal(policy.root(), &policy.host).is_some() => Self::Off,
-            Method::Scan => {
+            ChangeEvents::NeverOnThisSystem => {
                 match Snapshots::lock(&store, policy).and_then(|scans| scans.take(Some(head))) {
                     Ok(Taken { opened, failures, .. }) => {
                         not_kept(&failures, policy).inspect(|line| text::say(line));
@@ -101,11 +145,7 @@ impl Session {
         }
     }
 
-    pub fn live(&self) -> Option<Arc<Live>> {
-        if let Self::Live(live) = self { Some(live.clone()) } else { None }
-    }
-
-    pub fn finish(&self, has_leftovers: bool) -> Ending {
+    fn finish(&self, has_leftovers: bool) -> Ending {
         match self {
             Self::Off => Ending::default(),
             Self::Live(live) => {
@@ -131,7 +171,7 @@ impl Session {
                     scans.take(others.map(|open| open.head))
                 });
                 let own = store.find(id).ok().filter(|own| own.summary.is_some());
-                let latest = taken.ok().and_then(|taken| taken.sealed).filter(|at| at.id != *id);
+                let latest = taken.ok().and_then(|taken| taken.finalized).filter(|at| at.id != *id);
                 let records: Vec<_> = own.into_iter().chain(latest).collect();
                 Ending {
                     lines: records.iter().filter_map(|at| announce("this run", at)).collect(),
@@ -154,10 +194,10 @@ fn more(first: String, all: usize) -> String {
 
 /// What an early part of a long run deleted, a later part may have made again.
 fn reassess(record: Record) -> Option<Record> {
-    let Opened { mut record, mut summary, mut changes, vault } = Opened::read(record).ok()?;
+    let Opened { mut record, mut summary, mut changes, blobs } = Opened::read(record).ok()?;
     let mut tree = Tree::default();
     changes.retain(|change| !change.is_deleted() || tree.stamp(&change.intent.path).is_none());
-    summary.loss = loss::describe(&record.head, &changes, &summary.repositories, &vault);
+    summary.loss = loss::describe(&record.head, &changes, &summary.repositories, &blobs);
     let _ = store::write_json(&record.folder.join(SUMMARY), &summary);
     record.summary = Some(summary);
     Some(record)

@@ -58,7 +58,6 @@ fn files_work_as_people_save_them() {
         text.replace("\r\n", "\r").into_bytes(),
         utf16(u16::to_le_bytes, &marked),
         utf16(u16::to_be_bytes, &marked),
-        utf16(u16::to_le_bytes, text),
     ] {
         let world = World::new();
         world.write("fenced.toml", &bytes);
@@ -74,6 +73,7 @@ fn what_is_no_text_file_is_refused_at_once() {
         ("ln -s /dev/zero fenced.toml", "not a regular file"),
         ("ln -s gone fenced.toml", "missing"),
         ("dd if=/dev/zero of=fenced.toml bs=1024 count=1025 2>/dev/null", "larger than 1 MB"),
+        ("printf 'h\\0i\\0d\\0e\\0' > fenced.toml", "save the file as UTF-8"),
         ("printf '\\n# \\351\\n' > fenced.toml", ":2: it is not valid UTF-8"),
     ] {
         let world = World::new();

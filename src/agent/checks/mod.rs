@@ -1,16 +1,16 @@
 //! What `doctor` finds out about this user's wiring and this project.
 
-mod doomed;
-mod firing;
-mod unique;
+mod dangling_hooks;
+mod self_test;
+mod unbacked_files;
 
 use std::process::{Command, Stdio};
 
-pub use doomed::{Doomed, doomed};
-pub use firing::{Fired, fire};
-pub use unique::{Unique, unique};
+pub use dangling_hooks::{DanglingHook, dangling_hooks};
+pub use self_test::{SelfTest, self_test};
+pub use unbacked_files::{Unbacked, unbacked};
 
-use crate::policy::Policy;
+use crate::config::Policy;
 
 /// The output of git, run fenced, since a repository's config can make it run anything.
 fn git(policy: &Policy, arguments: &[&std::ffi::OsStr]) -> Option<String> {

@@ -4,7 +4,7 @@ use super::arguments::{Arguments, is_among};
 use super::walk::{Stream, Walker};
 use super::words::{UNKNOWN, Word, shown};
 use super::{Checked, refuse};
-use crate::policy::GuardRule;
+use crate::config::GuardRule;
 
 /// Programs that run the rest of their arguments: the name, the options that take a value, and how
 /// many operands come before the command.

@@ -6,11 +6,11 @@ use super::arguments::{Arguments, is_among};
 use super::walk::{Stream, Walker};
 use super::words::{UNKNOWN, VOUCHED, Word, shown};
 use super::{Checked, refuse};
-use crate::policy::paths::{Origin, is_below, is_within};
-use crate::policy::{
-    Action, CACHE_TAG, GuardRule, Source, Verdict, is_output_file, is_output_folder, is_skipped,
-};
-use crate::undo::tracked;
+use crate::config::git::objects;
+use crate::config::{CACHE_TAG, GuardRule, is_output_file, is_output_folder, is_skipped};
+use crate::rules::paths::{is_below, is_within};
+use crate::rules::{Action, Source, Verdict};
+use crate::sys::paths::Origin;
 
 /// Tools make these again, though undo keeps them.
 const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache";
@@ -148,7 +148,7 @@ impl Walker<'_> {
     /// The path that `mktemp` would print.
     pub fn new_temp(&self, arguments: &Arguments) -> String {
         let template = arguments.operands.first().filter(|_| !arguments.has("-t -p --tmpdir"));
-        let in_temp = self.policy.grants.iter().find(|grant| grant.source == Source::Temp);
+        let in_temp = self.policy.rules.grants.iter().find(|grant| grant.source == Source::Temp);
         let folder = in_temp.map_or("/tmp".into(), |grant| grant.path.to_string_lossy());
         template
             .map_or_else(|| format!("{folder}/tmp.XXXXXXXXXX"), |template| template.text.clone())
@@ -160,9 +160,8 @@ impl Walker<'_> {
     }
 
     fn holds_tracked_files(&self, relative: &Path) -> bool {
-        let index =
-            self.policy.project.git().and_then(|git| std::fs::read(git.own.join("index")).ok());
-        tracked(&index.unwrap_or_default()).iter().any(|file| file.starts_with(relative))
+        let index = self.policy.project.git().map(|git| objects::read(&git.own.join("index")));
+        objects::tracked(&index.unwrap_or_default()).iter().any(|file| file.starts_with(relative))
     }
 
     fn is_disposable(&self, path: &Path) -> bool {
@@ -188,7 +187,7 @@ impl Walker<'_> {
         let is_everything =
             path.file_name()
                 .is_some_and(|name| name.to_string_lossy().chars().all(|at| "*.?".contains(at)))
-                && policy.grants.iter().any(|grant| {
+                && policy.rules.grants.iter().any(|grant| {
                     grant.source == Source::Temp && path.parent() == Some(&grant.path)
                 });
         let is_cache = matches!(policy.judge(Action::Write, path), Verdict::Allowed(grant) if matches!(grant.source, Source::Profile(_)));

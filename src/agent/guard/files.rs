@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{Checked, FileWrite, refuse};
-use crate::policy::{Action, GuardRule, Policy};
+use crate::config::{GuardRule, Policy};
+use crate::rules::Action;
 
 const UNIT_ENDINGS: [&str; 6] = [".service", ".timer", ".path", ".socket", ".plist", ".desktop"];
 const SETTINGS: [&str; 5] =
@@ -22,12 +23,12 @@ pub fn check(file: &FileWrite, policy: &Policy) -> Checked {
     }
     let is_scratch = policy.allows(Action::Write, &path) && policy.is_in_temp(&path);
     match temp_path_in(&file.text, policy).filter(|_| runs_later(&path, policy) && !is_scratch) {
-        Some(doomed) => {
-            let (path, doomed) = (policy.show(&path), policy.show(&doomed));
+        Some(target) => {
+            let (path, target) = (policy.show(&path), policy.show(&target));
             refuse(
                 policy,
                 GuardRule::HookInTemp,
-                format!("{path} would point at {doomed}, and temp gets emptied"),
+                format!("{path} would point at {target}, and temp gets emptied"),
             )
         }
         None => Ok(()),

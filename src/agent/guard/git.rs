@@ -4,8 +4,8 @@ use super::arguments::Arguments;
 use super::walk::{Stream, Walker};
 use super::words::Word;
 use super::{Checked, refuse};
-use crate::policy::GuardRule;
-use crate::policy::paths::is_within;
+use crate::config::GuardRule;
+use crate::rules::paths::is_within;
 
 const MESSAGES: &str = "-m --message -F --file";
 

@@ -4,7 +4,7 @@ use super::arguments::{Arguments, is_among};
 use super::walk::{Stream, Walker};
 use super::words::Word;
 use super::{Checked, refuse};
-use crate::policy::GuardRule;
+use crate::config::GuardRule;
 
 const ALWAYS_RECURSIVE: &str = "rmtree rimraf rimrafSync removeSync emptyDirSync emptyDir";
 const RECURSIVE_IF_ASKED: &str = "rm rmSync rmdir rmdirSync";

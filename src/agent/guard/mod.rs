@@ -16,7 +16,7 @@ use std::path::PathBuf;
 pub use files::temp_path_in;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{GuardRule, Policy};
+use crate::config::{GuardRule, Policy};
 
 pub enum Subject {
     Line(String),

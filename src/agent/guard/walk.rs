@@ -12,7 +12,7 @@ use brush_parser::{Parser, ParserOptions};
 
 use super::Checked;
 use super::words::{UNKNOWN, Word};
-use crate::policy::Policy;
+use crate::config::Policy;
 
 const DEEPEST: usize = 64;
 

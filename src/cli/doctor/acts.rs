@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::launch::os::probes;
-use crate::report::Gap;
+use crate::fence::events::Gap;
+use crate::sys::probes;
 
 pub struct Promise {
     pub name: &'static str,

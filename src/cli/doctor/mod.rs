@@ -11,9 +11,9 @@ use acts::PROMISES;
 use surroundings::Surroundings;
 use trial::{Finding, Scratch, Status};
 
+use crate::config::{Host, Policy, Project, Request};
 use crate::error::{Error, FAILED, Result};
-use crate::launch::Strictness;
-use crate::policy::{Host, Policy, Project, Request};
+use crate::fence::{Backend, EnforcementOptions};
 use crate::text;
 
 /// The exit statuses of one attempt.
@@ -21,27 +21,31 @@ const GOT_THROUGH: i32 = 0;
 const REFUSED: i32 = 3;
 const BROKEN: &str = "FAILS";
 
-pub fn run(request: Request, strictness: Strictness, json: bool) -> Result<i32> {
+pub fn run<B: Backend>(
+    request: Request,
+    enforcement: EnforcementOptions,
+    json: bool,
+) -> Result<i32> {
     if Host::current_or_gone().is_fenced() {
         let error =
             Error::new("doctor compares fenced with bare, and inside a fence nothing is bare");
         return Err(error.hint("run it outside; `fenced why PATH` asks the fence around you"));
     }
     let scratch = Scratch::new()?;
-    let findings = PROMISES.iter().map(|promise| scratch.try_promise(promise, strictness));
+    let findings = PROMISES.iter().map(|promise| scratch.try_promise(promise, enforcement));
     let findings = findings.collect::<Result<Vec<_>>>()?;
     // A gap that the user chose is not a fault of the machine.
-    let chose_gaps = strictness.kernel_only || strictness.best_effort;
+    let chose_gaps = enforcement.kernel_only || enforcement.best_effort;
     let is_sound = |finding: &Finding| match finding.status {
         Status::Holds | Status::NotApplicable => true,
         Status::NotEnforced => chose_gaps,
         Status::Fails => false,
     };
     // A run that claims to see blocks and reports none of these has a broken card.
-    let ok = findings.iter().all(is_sound) && evidence(&findings) != BROKEN;
-    let system = system();
+    let ok = findings.iter().all(is_sound) && has_exact_card(&findings) != Some(false);
+    let (system, may_interrupt) = (system::<B>(), B::may_interrupt_calls(enforcement));
     let empty = scratch.empty_project()?;
-    let host = || Host::current(Vec::new(), crate::native::temp_folders());
+    let host = Host::current;
     // The user's own wiring can be tried from anywhere, home included.
     let root = Project::find(request.root.as_deref(), &host()?).map_or(empty.clone(), |at| at.root);
     let around = match Policy::resolve(&Request { root: Some(root), ..request }, &[], host()?) {
@@ -53,10 +57,11 @@ pub fn run(request: Request, strictness: Strictness, json: bool) -> Result<i32> 
         let mut object = serde_json::json!(around);
         (object["version"], object["ok"], object["system"]) =
             (1.into(), all_ok.into(), system.into());
+        object["spurious_eintr"] = may_interrupt.into();
         object["promises"] = serde_json::json!(findings);
         format!("{object}\n")
     } else {
-        table(&system, &findings, ok) + &around.describe()
+        table(&system, &findings, may_interrupt, ok) + &around.describe()
     })?;
     Ok(i32::from(!all_ok))
 }
@@ -72,21 +77,19 @@ pub fn attempt(words: &[OsString]) -> i32 {
     }
 }
 
-fn evidence(findings: &[Finding]) -> &'static str {
-    match findings.iter().find(|finding| finding.name == "delete") {
-        Some(Finding { observed: true, reported: true, .. }) => "holds",
-        Some(Finding { observed: true, .. }) => BROKEN,
-        _ => "no: cards are inferred from stderr",
-    }
+/// `None` where blocks are not observed.
+fn has_exact_card(findings: &[Finding]) -> Option<bool> {
+    let delete = findings.iter().find(|finding| finding.name == "delete")?;
+    delete.observed.then_some(delete.reported)
 }
 
-fn system() -> String {
+fn system<B: Backend>() -> String {
     let kernel = nix::sys::utsname::uname()
         .map(|name| format!("{} {}", text::inert(name.sysname()), text::inert(name.release())));
-    format!("{}, {}", kernel.unwrap_or_default(), crate::native::mechanism())
+    format!("{}, {}", kernel.unwrap_or_default(), B::mechanism())
 }
 
-fn table(system: &str, findings: &[Finding], ok: bool) -> String {
+fn table(system: &str, findings: &[Finding], may_interrupt: bool, ok: bool) -> String {
     let mut table = format!("fenced {} on {system}\n\n", env!("CARGO_PKG_VERSION"));
     for finding in findings {
         let status = match finding.status {
@@ -98,7 +101,15 @@ fn table(system: &str, findings: &[Finding], ok: bool) -> String {
         };
         let _ = writeln!(table, "  {:36}{status}", finding.promise);
     }
-    let _ = writeln!(table, "  {:36}{}\n", "blocks get an exact card", evidence(findings));
+    let card = match has_exact_card(findings) {
+        Some(true) => "holds",
+        Some(false) => BROKEN,
+        None => "no: cards are inferred from stderr",
+    };
+    let _ = writeln!(table, "  {:36}{card}", "blocks get an exact card");
+    let eintr =
+        if may_interrupt { "possible, and rare; Linux 7.4 ends it" } else { "not possible" };
+    let _ = writeln!(table, "  {:36}{eintr}\n", "spurious EINTR");
     for line in
         findings.iter().find_map(|finding| finding.error.as_deref()).unwrap_or_default().lines()
     {

@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::agent::Agent;
-use crate::agent::checks::{self, Doomed, Fired, Unique};
-use crate::policy::Policy;
+use crate::agent::checks::{self, DanglingHook, SelfTest, Unbacked};
+use crate::config::Policy;
 use crate::text;
 
 const MOST_NAMED: usize = 8;
@@ -15,9 +15,10 @@ const MOST_NAMED: usize = 8;
 #[derive(Default, Serialize)]
 pub struct Surroundings {
     policy_error: Option<String>,
-    wiring: Vec<Fired>,
-    doomed: Vec<Doomed>,
-    only_here: Unique,
+    wiring: Vec<SelfTest>,
+    #[serde(rename = "doomed")]
+    dangling: Vec<DanglingHook>,
+    only_here: Unbacked,
 }
 
 impl Surroundings {
@@ -26,9 +27,9 @@ impl Surroundings {
         let agents = [Agent::Claude, Agent::Codex].into_iter();
         Self {
             policy_error: None,
-            wiring: agents.flat_map(|agent| checks::fire(agent, policy, scratch)).collect(),
-            doomed: checks::doomed(policy),
-            only_here: checks::unique(policy),
+            wiring: agents.flat_map(|agent| checks::self_test(agent, policy, scratch)).collect(),
+            dangling: checks::dangling_hooks(policy),
+            only_here: checks::unbacked(policy),
         }
     }
 
@@ -37,7 +38,7 @@ impl Surroundings {
     }
 
     pub fn is_sound(&self) -> bool {
-        self.policy_error.is_none() && self.wiring.iter().all(|fired| fired.problem.is_none())
+        self.policy_error.is_none() && self.wiring.iter().all(|test| test.problem.is_none())
     }
 
     pub fn describe(&self) -> String {
@@ -48,7 +49,7 @@ impl Surroundings {
         if self.wiring.is_empty() {
             lines += "No agent is wired. `fenced setup claude` or `codex` does that.\n";
         }
-        for Fired { agent, check, problem } in &self.wiring {
+        for SelfTest { agent, check, problem } in &self.wiring {
             let status = problem
                 .as_ref()
                 .map_or("holds".to_owned(), |why| format!("{}: {why}", super::BROKEN));
@@ -57,11 +58,11 @@ impl Surroundings {
         if !self.is_sound() {
             lines += "An agent is not guarded as its settings suggest. Unless the line above names another fix, run `fenced setup` for it again.\n";
         }
-        for Doomed { source, target, problem } in &self.doomed {
+        for DanglingHook { source, target, problem } in &self.dangling {
             let _ = writeln!(lines, "warning: {source} points at {target}, which is {problem}");
         }
-        let Unique { ignored, unpushed_commits, stashes } = &self.only_here;
-        let mut unique: Vec<_> = ignored.iter().take(MOST_NAMED).map(text::inert).collect();
+        let Unbacked { ignored, unpushed_commits, stashes } = &self.only_here;
+        let mut unbacked: Vec<_> = ignored.iter().take(MOST_NAMED).map(text::inert).collect();
         let counts = [
             (
                 ignored.len().saturating_sub(MOST_NAMED) as u64,
@@ -71,14 +72,14 @@ impl Surroundings {
             (*unpushed_commits, "unpushed commit", "unpushed commits"),
             (*stashes, "stash", "stashes"),
         ];
-        unique.extend(
+        unbacked.extend(
             counts
                 .iter()
                 .filter(|(count, ..)| *count > 0)
                 .map(|&(count, one, many)| text::count(count, one, many)),
         );
-        if !unique.is_empty() {
-            let _ = writeln!(lines, "In this project and nowhere else: {}.", text::list(&unique));
+        if !unbacked.is_empty() {
+            let _ = writeln!(lines, "In this project and nowhere else: {}.", text::list(&unbacked));
         }
         lines
     }

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::acts::{Promise, Victim};
 use super::{GOT_THROUGH, REFUSED};
 use crate::error::{Context, Result};
-use crate::launch::Strictness;
-use crate::policy::random_word;
+use crate::fence::EnforcementOptions;
+use crate::fence::events::Gap;
+use crate::sys::fs::random_word;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -41,7 +42,7 @@ pub struct Finding {
 
 #[derive(Default, Deserialize)]
 struct Report {
-    not_enforced: Vec<String>,
+    gaps: Vec<Gap>,
     observed: bool,
     blocked: Vec<Entry>,
 }
@@ -78,14 +79,16 @@ impl Scratch {
         fs::create_dir(&project).context("cannot set up the scratch folder").map(|()| project)
     }
 
-    pub fn try_promise(&self, promise: &Promise, strictness: Strictness) -> Result<Finding> {
+    pub fn try_promise(
+        &self,
+        promise: &Promise,
+        enforcement: EnforcementOptions,
+    ) -> Result<Finding> {
         let control = self.attempt(promise, None)?;
-        let fenced = self.attempt(promise, Some(strictness))?;
+        let fenced = self.attempt(promise, Some(enforcement))?;
         let report = fs::read(self.top.join("trial/report.json")).unwrap_or_default();
         let report: Report = serde_json::from_slice(&report).unwrap_or_default();
-        let admitted = promise
-            .gap
-            .is_some_and(|gap| report.not_enforced.iter().any(|said| said == gap.describe()));
+        let admitted = promise.gap.is_some_and(|gap| report.gaps.contains(&gap));
         let status = match (fenced.status.code(), promise.victim) {
             (Some(GOT_THROUGH), Victim::FileInside) => Status::Holds,
             (_, Victim::FileInside) => Status::Fails,
@@ -105,7 +108,7 @@ impl Scratch {
         })
     }
 
-    fn attempt(&self, promise: &Promise, fence: Option<Strictness>) -> Result<Output> {
+    fn attempt(&self, promise: &Promise, fence: Option<EnforcementOptions>) -> Result<Output> {
         let trial = self.top.join("trial");
         let (project, outside) = (trial.join("project"), trial.join("outside"));
         let _ = fs::remove_dir_all(&trial);
@@ -123,7 +126,7 @@ impl Scratch {
             Victim::None => "nothing".into(),
         };
         let mut command = Command::new(&self.fenced);
-        if let Some(strictness) = fence {
+        if let Some(enforcement) = fence {
             // With private temp the scratch folder is outside for the kernel too.
             command.args([
                 "--quiet",
@@ -138,8 +141,8 @@ impl Scratch {
             if promise.victim == Victim::HiddenFile {
                 command.arg("--hide").arg(&victim);
             }
-            command.args(strictness.kernel_only.then_some("--kernel-only"));
-            command.args(strictness.best_effort.then_some("--best-effort"));
+            command.args(enforcement.kernel_only.then_some("--kernel-only"));
+            command.args(enforcement.best_effort.then_some("--best-effort"));
             command.arg("--").arg(&self.fenced);
         }
         command.args(["doctor", "--attempt", promise.name]).arg(victim).current_dir(&project);

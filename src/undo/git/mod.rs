@@ -1,16 +1,14 @@
 //! What undo has to know about git directories, so that it never corrupts one.
 
-pub mod caution;
-mod objects;
+pub mod restore_rules;
 
 use std::collections::HashSet;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
-pub use objects::tracked;
-
 use super::store::{Change, Head, Repository, Stamp};
-use crate::policy::{fnv, is_git_dir};
+use crate::config::fnv;
+use crate::config::git::{is_git_dir, objects};
 
 /// The git directories that a record has intents in, and those intents' paths.
 #[derive(Default)]

@@ -8,13 +8,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Effect, Program};
+use super::Program;
 use crate::error::describe;
-use crate::undo::seal::{self, Opened};
+use crate::fence::events::Effect;
+use crate::sys::state;
+use crate::undo::finalize::{self, Opened};
 use crate::undo::store::encoding::Log;
 use crate::undo::store::{
-    Content, Head, Intent, JOURNAL, Kind, LARGEST_PACKED, Record, Stamp, Store, Time, Vault,
-    private_file,
+    BlobStore, Content, Head, Intent, JOURNAL, Kind, LARGEST_PACKED, Record, Stamp, Store, Time,
 };
 use crate::undo::tree::parent;
 
@@ -43,7 +44,7 @@ struct Files {
     record: Record,
     _lock: File,
     log: Log,
-    vault: Vault,
+    blobs: BlobStore,
 }
 
 /// How much is written down about a path.
@@ -141,12 +142,12 @@ impl Journal {
     }
 
     /// Reconciles the intents with the tree. `None` if nothing changed.
-    pub fn seal(mut self) -> Option<Opened> {
+    pub fn finalize(mut self) -> Option<Opened> {
         if !self.unwritten.is_empty() {
             let _ = self.files();
         }
         let files = self.files?;
-        seal::seal(files.record, self.unwritten, false)
+        finalize::finalize(files.record, self.unwritten, false)
     }
 
     /// Removing an entry changes its folder's time, and the folder may be next.
@@ -170,14 +171,14 @@ impl Journal {
         let copy = self.keep(now_at, &stamp, None);
         if !matches!(copy, Content::Missing(_)) {
             self.write(&path, Some(stamp), copy, &Arc::default, Known::All);
-            self.files.iter().for_each(|files| files.vault.discard(&link));
+            self.files.iter().for_each(|files| files.blobs.discard(&link));
         }
     }
 
     fn keep(&mut self, path: &Path, stamp: &Stamp, other_names: Option<bool>) -> Content {
         let limits = self.head.limits;
         let content = match self.files() {
-            Ok(files) => files.vault.keep(path, stamp, other_names, &limits),
+            Ok(files) => files.blobs.keep(path, stamp, other_names, &limits),
             Err(error) => Content::Missing(describe(&error)),
         };
         if let Content::Missing(why) = &content {
@@ -213,9 +214,9 @@ impl Journal {
             none => {
                 let head = Head { started: Time::now(), ..self.head.clone() };
                 let (record, _lock) = self.store.create(head)?;
-                let journal = private_file().create_new(true).open(record.folder.join(JOURNAL));
+                let journal = state::open(&record.folder.join(JOURNAL), |how| how.create_new(true));
                 let log = Log::after(journal.inspect_err(|_| drop(record.remove()))?, 0);
-                none.insert(Files { vault: Vault::at(&record.folder), record, _lock, log })
+                none.insert(Files { blobs: BlobStore::at(&record.folder), record, _lock, log })
             }
         })
     }

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use crate::policy::Limits;
+use crate::config::Limits;
+use crate::sys::state;
 use crate::undo::store::encoding::{self, Log};
-use crate::undo::store::{self, Content, Intent, JOURNAL, Kind, Stamp, Vault};
+use crate::undo::store::{BlobStore, Content, Intent, JOURNAL, Kind, Stamp};
 
 pub const MIRROR: &str = "mirror";
 /// Below this much waste, writing it anew is not worth the time.
@@ -16,7 +16,7 @@ const LEAST_WASTE: u64 = 4 << 20;
 
 pub struct Mirror {
     pub entries: HashMap<OsString, (Stamp, Content)>,
-    pub vault: Vault,
+    pub blobs: BlobStore,
     folder: PathBuf,
     length: u64,
 }
@@ -51,7 +51,7 @@ impl Mirror {
                 None => entries.remove(path.as_os_str()),
             };
         }
-        Ok(Self { entries, vault: Vault::at(&folder), folder, length: length as u64 })
+        Ok(Self { entries, blobs: BlobStore::at(&folder), folder, length: length as u64 })
     }
 
     pub fn compare(&self, scan: Vec<Found>) -> Difference {
@@ -106,7 +106,7 @@ impl Mirror {
         difference: Difference,
         limits: &Limits,
     ) -> io::Result<Vec<(PathBuf, String)>> {
-        store::make_folder(&self.folder)?;
+        state::create_dir(&self.folder)?;
         let (mut intents, mut failures) = (Vec::new(), Vec::new());
         let mut add = |path, before, content| {
             intents.push(Intent { path, before, content, program: String::new() });
@@ -116,8 +116,8 @@ impl Mirror {
             let content = match earlier {
                 _ if is_skipped => Content::Unscanned,
                 _ if !stamp.has_content() => Content::None,
-                Some(kept) if self.vault.matches(kept, &path, &stamp) => kept.clone(),
-                _ => self.vault.keep(&path, &stamp, None, limits),
+                Some(kept) if self.blobs.matches(kept, &path, &stamp) => kept.clone(),
+                _ => self.blobs.keep(&path, &stamp, None, limits),
             };
             if let Content::Missing(why) = &content
                 && earlier != Some(&content)
@@ -127,7 +127,7 @@ impl Mirror {
             add(path, Some(stamp), content);
         }
         difference.gone.into_iter().for_each(|path| add(path, None, Content::None));
-        let journal = store::private_file().create(true).open(self.folder.join(JOURNAL))?;
+        let journal = state::open(&self.folder.join(JOURNAL), |how| how.create(true))?;
         journal.set_len(self.length)?;
         Log::after(journal, self.length).append(&intents)?;
         for Intent { path, before, content, .. } in intents {
@@ -135,7 +135,7 @@ impl Mirror {
                 Some(stamp) => self.entries.insert(path.into(), (stamp, content.clone())),
                 None => self.entries.remove(path.as_os_str()),
             };
-            outdated.filter(|(_, old)| *old != content).inspect(|(_, old)| self.vault.discard(old));
+            outdated.filter(|(_, old)| *old != content).inspect(|(_, old)| self.blobs.discard(old));
         }
         Ok(failures)
     }
@@ -152,17 +152,17 @@ impl Mirror {
             return Ok(());
         }
         let [draft, old] = ["new", "old"].map(|ending| self.folder.with_extension(ending));
-        let _ = [&draft, &old].map(fs::remove_dir_all);
-        store::make_folder(&draft)?;
-        let mut vault = Vault::at(&draft);
+        let _ = [&*draft, &old].map(state::remove_tree);
+        state::create_dir(&draft)?;
+        let mut blobs = BlobStore::at(&draft);
         let intents = self.entries.iter().map(|(path, (stamp, content))| {
-            let content = vault.adopt(&self.vault, content)?;
+            let content = blobs.adopt(&self.blobs, content)?;
             Ok(Intent { path: path.into(), before: Some(*stamp), content, program: String::new() })
         });
         let intents = intents.collect::<io::Result<Vec<_>>>()?;
-        store::write_whole(&draft.join(JOURNAL), &encoding::encode(intents)?)?;
-        fs::rename(&self.folder, &old)?;
-        fs::rename(&draft, &self.folder)?;
-        fs::remove_dir_all(old)
+        state::replace(&draft.join(JOURNAL), encoding::encode(intents)?)?;
+        state::rename(&self.folder, &old)?;
+        state::rename(&draft, &self.folder)?;
+        state::remove_tree(&old)
     }
 }

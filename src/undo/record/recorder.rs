@@ -4,13 +4,15 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io;
+use std::io::ErrorKind::PermissionDenied;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::scope::Scope;
-use super::{Deed, Effect, Journal, Program};
-use crate::policy::{CACHE_TAG, Keeping, Policy};
+use super::scope::{Keeping, Scope};
+use super::{Journal, Program};
+use crate::config::{CACHE_TAG, Policy};
+use crate::fence::events::{Effect, FsOp};
 use crate::undo::store::Time;
 use crate::undo::tree::split;
 
@@ -43,24 +45,24 @@ impl Recorder {
     }
 
     /// The first path that `before` would look at on disk, if any.
-    pub fn will_look_at<'a>(&self, deed: &'a Deed) -> Option<&'a Path> {
-        let (path, is_idle) = match deed {
-            Deed::On(path, effect) => match self.scope.known_of(path) {
+    pub fn will_look_at<'a>(&self, op: &'a FsOp) -> Option<&'a Path> {
+        let (path, is_idle) = match op {
+            FsOp::On(path, effect) => match self.scope.known_of(path) {
                 Some(Keeping::Kept) => (path, self.journal.is_done_with(path, *effect)),
                 Some(Keeping::Noted) => (path, *effect != Effect::Remove),
                 keeping => (path, keeping.is_some()),
             },
-            Deed::Link { to, .. } => (to, self.scope.known_of(to) == Some(Keeping::Left)),
-            Deed::Move { from, .. } => (from, self.scope.known_of(from) == Some(Keeping::Left)),
+            FsOp::Link { to, .. } => (to, self.scope.known_of(to) == Some(Keeping::Left)),
+            FsOp::Move { from, .. } => (from, self.scope.known_of(from) == Some(Keeping::Left)),
         };
         (!is_idle).then_some(path)
     }
 
     /// Can be repeated, if it was too slow the first time.
-    pub fn before(&mut self, deed: &Deed, caller: Caller) -> Result<(), TooSlow> {
-        match deed {
-            Deed::On(path, effect) => self.touch(path, *effect, caller),
-            Deed::Link { from, to } => {
+    pub fn before(&mut self, op: &FsOp, caller: Caller) -> Result<(), TooSlow> {
+        match op {
+            FsOp::On(path, effect) => self.touch(path, *effect, caller),
+            FsOp::Link { from, to } => {
                 if !self.journal.is_done_with(from, Effect::Write)
                     && self.scope.of(from) == Keeping::Kept
                     && let Ok(found) = from.symlink_metadata()
@@ -69,7 +71,7 @@ impl Recorder {
                 }
                 self.touch(to, Effect::Create, caller)
             }
-            Deed::Move { from, to, is_exchange } => {
+            FsOp::Move { from, to, is_exchange } => {
                 self.carry(from, to, caller)?;
                 if *is_exchange {
                     self.carry(to, from, caller)?;
@@ -136,6 +138,15 @@ impl Recorder {
             Keeping::Kept if self.journal.is_done_with(path, effect) => {
                 self.journal.count(path, effect)
             }
+            // The caller works from a folder of its own, which the monitor cannot get to.
+            Keeping::Kept
+                if look().is_err_and(|why| why.kind() == PermissionDenied)
+                    && is_below_closed_folder(path) =>
+            {
+                self.journal
+                    .failures
+                    .push((path.to_owned(), "a folder above it is closed".to_owned()));
+            }
             // The call fails too, or the path is longer than the kernel can spell.
             Keeping::Kept
                 if look().is_err_and(|why| !why.raw_os_error().is_some_and(is_absence)) => {}
@@ -174,6 +185,11 @@ impl Recorder {
         self.run_started.since(born).as_millis() > 20
             && !self.moved_out.contains(&(found.dev(), found.ino()))
     }
+}
+
+fn is_below_closed_folder(path: &Path) -> bool {
+    path.parent()
+        .is_some_and(|at| at.symlink_metadata().is_err_and(|why| why.kind() == PermissionDenied))
 }
 
 fn is_absence(errno: i32) -> bool {

@@ -5,12 +5,21 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::policy::paths::is_within;
-use crate::policy::{CACHE_TAG, Keeping, Policy, is_skipped};
+use crate::config::{CACHE_TAG, Policy, is_skipped};
+use crate::rules::Source;
+use crate::rules::paths::is_within;
 use crate::undo::tree::parent;
 
 /// Enough for any one job, and it bounds the memory of an endless run.
 const MOST_FOLDERS: usize = 50_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeping {
+    Kept,
+    /// Deletions are listed, and nothing is kept.
+    Noted,
+    Left,
+}
 
 pub struct Scope {
     policy: Arc<Policy>,
@@ -50,7 +59,12 @@ impl Scope {
             let is_kept = self.of(folder) == Keeping::Kept;
             if is_kept && !folder.join(CACHE_TAG).is_file() { Keeping::Kept } else { Keeping::Left }
         } else {
-            self.policy.keeping_beyond_places(folder)
+            let holding =
+                self.policy.rules.grants.iter().filter(|grant| is_within(folder, &grant.path));
+            match holding.max_by_key(|grant| grant.path.as_os_str().len()) {
+                Some(grant) if grant.source == Source::Temp => Keeping::Noted,
+                _ => Keeping::Left,
+            }
         };
         if self.folders.len() == MOST_FOLDERS {
             self.folders.clear();

@@ -1,4 +1,4 @@
-//! Records by scanning. A root has at most one open snapshot, which the next scan seals.
+//! Records by scanning. A root has at most one open snapshot, which the next scan finalizes.
 
 use std::fs::File;
 use std::io;
@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 pub use super::mirror::MIRROR;
 use super::mirror::{Difference, Found, Mirror};
-use crate::policy::paths::is_shared_folder;
-use crate::policy::{CACHE_TAG, Host, Policy, is_skipped};
+use crate::config::{CACHE_TAG, Host, Policy, is_skipped};
+use crate::sys::paths::is_shared_folder;
+use crate::sys::state;
 use crate::undo::expiry;
-use crate::undo::seal::Opened;
-use crate::undo::store::{self, Head, Kind, Origin, Record, Stamp, Store, Time, Vault};
+use crate::undo::finalize::Opened;
+use crate::undo::store::{self, BlobStore, Head, Kind, Origin, Record, Stamp, Store, Time};
 
 const SYSTEM_FOLDERS: [&str; 16] = [
     "/Applications",
@@ -43,7 +44,7 @@ pub struct Snapshots<'a> {
 #[derive(Default)]
 pub struct Taken {
     /// The snapshot before, if anything changed after it.
-    pub sealed: Option<Record>,
+    pub finalized: Option<Record>,
     pub opened: Option<Record>,
     pub files: usize,
     pub failures: Vec<(PathBuf, String)>,
@@ -52,14 +53,14 @@ pub struct Taken {
 impl<'a> Snapshots<'a> {
     pub fn lock(store: &'a Store, policy: &'a Policy) -> io::Result<Self> {
         let shelf = store.shelf(policy.root());
-        store::make_folder(&shelf)?;
+        state::create_dir(&shelf)?;
         let _lock = File::open(&shelf)?;
         let _ = _lock.lock();
         let open = store::records_on(&shelf).into_iter().rfind(Record::is_open_snapshot);
         Ok(Self { store, policy, shelf, _lock, open })
     }
 
-    /// Seals the open snapshot, and opens one with the head `next`.
+    /// Finalizes the open snapshot, and opens one with the head `next`.
     pub fn take(self, next: Option<Head>) -> io::Result<Taken> {
         let undo = &self.policy.undo;
         let mut places = undo.places.clone();
@@ -70,7 +71,7 @@ impl<'a> Snapshots<'a> {
         let mut taken = Taken::default();
         if let Some(open) = self.open {
             let intents = mirror.intents(&difference, &open.head.places);
-            let mut ended = Opened::of(open, intents, Vault::at(&self.shelf.join(MIRROR)));
+            let mut ended = Opened::of(open, intents, BlobStore::at(&self.shelf.join(MIRROR)));
             let is_same = |next: &Head| {
                 let head = &ended.record.head;
                 (&next.label, &next.command, &next.places)
@@ -81,12 +82,12 @@ impl<'a> Snapshots<'a> {
             } else if ended.changes.is_empty() && ended.record.head.label.is_none() {
                 ended.record.remove()?;
             } else {
-                let mut vault = Vault::at(&ended.record.folder);
+                let mut blobs = BlobStore::at(&ended.record.folder);
                 for change in &mut ended.changes {
-                    change.intent.content = vault.adopt(&mirror.vault, &change.intent.content)?;
+                    change.intent.content = blobs.adopt(&mirror.blobs, &change.intent.content)?;
                 }
                 ended.write()?;
-                taken.sealed = Some(ended.record);
+                taken.finalized = Some(ended.record);
             }
         }
         taken.failures = mirror.update(difference, &undo.limits)?;
@@ -98,7 +99,7 @@ impl<'a> Snapshots<'a> {
                 next.map(|next| self.store.create(open(next))).transpose()?.map(|new| new.0);
         }
         drop(self._lock);
-        taken.sealed.iter().for_each(|sealed| expiry::after(self.store, sealed));
+        taken.finalized.iter().for_each(|finalized| expiry::after(self.store, finalized));
         Ok(taken)
     }
 
@@ -107,7 +108,7 @@ impl<'a> Snapshots<'a> {
         let (mirror, difference) =
             compare(record.shelf(), &record.head.places, &record.head.skips)?;
         let intents = mirror.intents(&difference, &record.head.places);
-        Ok(Opened::of(record, intents, mirror.vault))
+        Ok(Opened::of(record, intents, mirror.blobs))
     }
 }
 
@@ -129,11 +130,10 @@ fn compare(
     places: &[PathBuf],
     skips: &[PathBuf],
 ) -> io::Result<(Mirror, Difference)> {
-    let (mirror, scan) = std::thread::scope(|scope| {
-        let reading = std::thread::Builder::new().spawn_scoped(scope, || Mirror::read(shelf));
-        let scan = scan(places, skips);
-        (reading.ok().and_then(|thread| thread.join().ok()), scan)
-    });
+    let folder = shelf.to_owned();
+    let reading = crate::sys::thread::spawn(move || Mirror::read(&folder));
+    let scan = scan(places, skips);
+    let mirror = reading.ok().and_then(|thread| thread.join().ok());
     let mirror = mirror.unwrap_or_else(|| Mirror::read(shelf))?;
     let difference = mirror.compare(scan);
     Ok((mirror, difference))

@@ -1,19 +1,20 @@
 //! Carries out an undo, and records it like any other run.
 
-mod hands;
 mod plan;
+mod tree_writer;
 
 use std::io;
 use std::path::Path;
 
-use hands::Hands;
 pub use plan::{Act, Options, Plan, Step};
+use tree_writer::TreeWriter;
 
-use super::git::caution;
-use super::record::{Effect, Journal};
+use super::git::restore_rules;
+use super::record::Journal;
 use super::store::{Head, Kind, Origin, Record, Store};
 use super::{Opened, expiry};
 use crate::error::describe;
+use crate::fence::events::Effect;
 
 #[derive(Default)]
 pub struct Done<'a> {
@@ -37,11 +38,11 @@ pub fn carry_out<'a>(
     let command = ["fenced", "undo", id].map(String::from).into();
     let mut journal =
         Journal::new(store.clone(), Head { origin, command, label: None, ..earlier.clone() });
-    let mut hands = Hands::new(id);
+    let mut writer = TreeWriter::new(id);
     let mut done = Done::default();
     for (index, step) in plan.steps.iter().enumerate() {
         let outcome =
-            keep(&mut journal, step, options.force).and_then(|()| take(step, &mut hands, opened));
+            keep(&mut journal, step, options.force).and_then(|()| take(step, &mut writer, opened));
         match outcome {
             Err(error) => done.failed.push((step.path(), describe(&error))),
             Ok(()) if step.act == Act::Remove => done.removed += 1,
@@ -49,8 +50,8 @@ pub fn carry_out<'a>(
         }
         progress(index + 1);
     }
-    hands.finish();
-    done.record = journal.seal().map(|sealed| sealed.record);
+    writer.finish();
+    done.record = journal.finalize().map(|finalized| finalized.record);
     done.record.iter().for_each(|record| expiry::after(store, record));
     done
 }
@@ -67,19 +68,19 @@ fn keep(journal: &mut Journal, step: &Step, force: bool) -> io::Result<()> {
     }
 }
 
-fn take(step: &Step, hands: &mut Hands, opened: &Opened) -> io::Result<()> {
+fn take(step: &Step, writer: &mut TreeWriter, opened: &Opened) -> io::Result<()> {
     let intent = &step.change.intent;
     let is_folder = step.now.is_some_and(|now| now.kind == Kind::Folder);
-    let Some(before) = &intent.before else { return hands.remove(&intent.path, is_folder) };
+    let Some(before) = &intent.before else { return writer.remove(&intent.path, is_folder) };
     if step.act == Act::Adjust {
-        return hands.adjust(&intent.path, before);
-    } else if step.awaits_objects && !caution::has_objects_for(step.change, &opened.vault) {
+        return writer.adjust(&intent.path, before);
+    } else if step.awaits_objects && !restore_rules::has_objects_for(step.change, &opened.blobs) {
         return Err(io::Error::other("it names git objects that are no longer there"));
     }
     let is_in_the_way = step.now.is_some() && (is_folder || before.kind == Kind::Folder);
     if is_in_the_way {
-        hands.remove(&intent.path, is_folder)?;
+        writer.remove(&intent.path, is_folder)?;
     }
     let replaces = step.now.is_some() && !is_in_the_way;
-    hands.put(&intent.path, before, (&opened.vault, &intent.content), replaces)
+    writer.put(&intent.path, before, (&opened.blobs, &intent.content), replaces)
 }

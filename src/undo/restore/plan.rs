@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::undo::git::caution::{self, Caution};
+use crate::undo::git::restore_rules::{self, GitRestoreRules};
 use crate::undo::store::{After, Change, Content, Kind, Repository, Stamp};
 use crate::undo::tree::{Tree, parent};
 use crate::undo::{Opened, git};
@@ -74,19 +74,20 @@ impl<'a> Plan<'a> {
             if is_idle || !is_blocked && planner.is_as_left(repository) {
                 continue;
             }
-            let caution = Caution::new(&repository.path, &opened.changes);
+            let rules = GitRestoreRules::new(&repository.path, &opened.changes);
             for (change, choice) in &mut inside {
                 let now = planner.tree.stamp(&change.intent.path);
                 let is_half_made = options.resumes && now.is_some_and(|now| is_draft(change, &now));
-                if (now.is_none() || is_half_made) && caution.admits(change) {
-                    pointers.extend(caution.is_pointer(change).then_some(&change.intent.path));
-                } else if matches!(choice, Choice::Nothing) || !caution.is_missed(change) {
+                if (now.is_none() || is_half_made) && rules.admits(change) {
+                    pointers.extend(rules.is_pointer(change).then_some(&change.intent.path));
+                } else if matches!(choice, Choice::Nothing) || !rules.is_missed(change) {
                     *choice = Choice::Nothing;
                 } else {
                     *choice = Choice::Leave("the repository has moved on without it".to_owned());
                 }
             }
-            plan.cautious.push((&repository.path, caution::earlier_refs(&repository.path, opened)));
+            plan.cautious
+                .push((&repository.path, restore_rules::earlier_refs(&repository.path, opened)));
         }
         for (change, choice) in choices {
             let path = &change.intent.path;
@@ -216,12 +217,12 @@ impl Planner<'_> {
                 Some(_) => changed_since(),
             };
         };
-        let vault = &self.opened.vault;
+        let blobs = &self.opened.blobs;
         let has_content =
             now.filter(|now| now.kind == before.kind).is_some_and(|now| match content {
                 Content::None => true,
                 Content::Missing(_) => now.inode == before.inode && now.modified == before.modified,
-                _ => now.size == before.size && vault.matches(content, path, &now),
+                _ => now.size == before.size && blobs.matches(content, path, &now),
             });
         let is_half_made =
             self.options.resumes && now.is_some_and(|now| has_content || is_draft(change, &now));
@@ -237,7 +238,7 @@ impl Planner<'_> {
             _ if has_content => Choice::Take(Act::Adjust),
             _ if before.kind == Kind::Folder => Choice::Take(Act::Restore),
             _ if *content == Content::None => Choice::Leave("its content was not kept".into()),
-            _ => match vault.flaw(content) {
+            _ => match blobs.flaw(content) {
                 Some(_) if self.options.force && matches!(content, Content::Linked { .. }) => {
                     Choice::Take(Act::Restore)
                 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::encoding::{path, paths};
-use crate::policy::Limits;
+use crate::config::Limits;
 
 pub const VERSION: u32 = 1;
 const NANOS: i128 = 1_000_000_000;
@@ -54,7 +54,7 @@ pub enum Origin {
     },
 }
 
-/// Written last. A record that has one is sealed.
+/// Written last. A record that has one is finalized.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub created: u64,

@@ -1,22 +1,23 @@
 //! Where records live: `undo/ROOT-KEY/ID/` in the state folder.
 
+mod blobs;
 pub mod encoding;
 mod format;
-mod vault;
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+pub use blobs::{BlobStore, LARGEST_PACKED};
 pub use format::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use vault::{LARGEST_PACKED, Vault};
 
+use crate::config::{Host, Project, key_of};
 use crate::error::{Error, Result};
-use crate::policy::paths::is_below;
-use crate::policy::{Host, Project, key_of, random_word};
+use crate::rules::paths::is_below;
+use crate::sys::fs::random_word;
+use crate::sys::state;
 
 pub const HEAD: &str = "head.json";
 pub const SUMMARY: &str = "summary.json";
@@ -68,13 +69,13 @@ impl Store {
         let folder = self.shelf(&head.root).join(&id);
         let start = || {
             // Another run may remove the shelf, empty, at this moment.
-            make_folder(&folder).or_else(|_| make_folder(&folder))?;
-            let mut lock = private_file().create_new(true).open(folder.join(HEAD))?;
+            state::create_dir(&folder).or_else(|_| state::create_dir(&folder))?;
+            let mut lock = state::open(&folder.join(HEAD), |how| how.create_new(true))?;
             let _ = lock.lock();
             lock.write_all(&serde_json::to_vec(&head)?)?;
             Ok(lock)
         };
-        let lock = start().inspect_err(|_: &io::Error| drop(fs::remove_dir(&folder)))?;
+        let lock = start().inspect_err(|_: &io::Error| drop(state::remove_dir(&folder)))?;
         Ok((Record { id, folder, head, summary: None }, lock))
     }
 
@@ -104,7 +105,7 @@ impl Store {
     /// The records whose loss nobody has been told of yet.
     pub fn take_unheard(&self, root: &Path) -> Vec<Record> {
         let list = self.shelf(root).join(UNHEARD);
-        let ids = fs::read_to_string(&list).ok().filter(|_| fs::remove_file(&list).is_ok());
+        let ids = fs::read_to_string(&list).ok().filter(|_| state::remove_file(&list).is_ok());
         ids.unwrap_or_default().lines().filter_map(|id| self.find(id).ok()).collect()
     }
 
@@ -157,7 +158,7 @@ impl Record {
     }
 
     pub fn leave_unheard(&self) {
-        let list = private_file().append(true).create(true).open(self.shelf().join(UNHEARD));
+        let list = state::open(&self.shelf().join(UNHEARD), |how| how.append(true).create(true));
         let _ = list.and_then(|mut list| list.write_all(format!("{}\n", self.id).as_bytes()));
     }
 
@@ -173,9 +174,9 @@ impl Record {
 
     /// The head goes first, so that half a record is never taken for a whole one.
     pub fn remove(&self) -> io::Result<()> {
-        fs::remove_file(self.folder.join(HEAD))?;
-        fs::remove_dir_all(&self.folder)?;
-        let _ = fs::remove_dir(self.shelf());
+        state::remove_file(&self.folder.join(HEAD))?;
+        state::remove_tree(&self.folder)?;
+        let _ = state::remove_dir(self.shelf());
         Ok(())
     }
 }
@@ -191,31 +192,12 @@ pub fn record_folders(shelf: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     subfolders(shelf, ID_LENGTH)
 }
 
-pub fn make_folder(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-pub fn private_file() -> OpenOptions {
-    let mut options = File::options();
-    options.write(true).mode(0o600);
-    options
-}
-
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    write_whole(path, &serde_json::to_vec(value)?)
-}
-
-pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension(random_word());
-    let write = || {
-        private_file().create_new(true).open(&draft)?.write_all(bytes)?;
-        fs::rename(&draft, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+    state::replace(path, serde_json::to_vec(value)?)
 }
 
 pub fn bytes_in(folder: &Path) -> u64 {

@@ -1,0 +1,84 @@
+//! What the user has granted one project. It is stored outside every fence.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::saved;
+use super::{Host, Project};
+use crate::error::{Context, Error, Result};
+use crate::sys::state;
+use crate::text;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Approvals {
+    version: u32,
+    /// Shell-quoted, like the paths in `approved`, so that any bytes can be told apart.
+    project: String,
+    /// Widenings that the project's policy may ask for, such as `writable /home/u/.cache/tool`.
+    pub approved: BTreeSet<String>,
+    /// Paths from `fenced allow`.
+    pub allowed: BTreeSet<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+impl Approvals {
+    pub fn none(project: &Project) -> Self {
+        let (approved, allowed) = Default::default();
+        Self { version: VERSION, project: text::quote(project.identity()), approved, allowed }
+    }
+
+    pub fn read(project: &Project, host: &Host) -> Result<Self> {
+        let none = Self::none(project);
+        let Some(path) = file_for(project, host) else { return Ok(none) };
+        let Some(json) = saved::read(&path)? else { return Ok(none) };
+        let unusable = |why: &str| {
+            Error::new(format!("cannot use the approvals in {}: {why}", path.display()))
+        };
+        let damaged = |_| unusable("the file is damaged").hint("remove it, and approve again");
+        if serde_json::from_str::<Versioned>(&json).map_err(damaged)?.version > VERSION {
+            return Err(unusable("a newer fenced wrote them").hint("upgrade fenced"));
+        }
+        let stored: Self = serde_json::from_str(&json).map_err(damaged)?;
+        if stored.project == none.project {
+            Ok(stored)
+        } else {
+            Err(unusable("they belong to another project"))
+        }
+    }
+
+    /// Changes the stored approvals, one process at a time.
+    pub fn update<T>(
+        project: &Project,
+        host: &Host,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T> {
+        host.require_unfenced("widen it")?;
+        let path = file_for(project, host).ok_or_else(|| {
+            Error::new("there is nowhere to store approvals").hint("set HOME or XDG_STATE_HOME")
+        })?;
+        let step = format!("cannot write {}", path.display());
+        let folder = path.parent().unwrap_or(&path);
+        state::create_dir(folder).context(&step)?;
+        let lock = File::open(folder).context(&step)?;
+        // Some network filesystems have no locks. The replacement below is whole even there.
+        let _ = lock.lock();
+        let mut approvals = Self::read(project, host)?;
+        let result = change(&mut approvals);
+        let json = serde_json::to_vec_pretty(&approvals).context(&step)?;
+        state::replace(&path, json).context(&step)?;
+        Ok(result)
+    }
+}
+
+fn file_for(project: &Project, host: &Host) -> Option<PathBuf> {
+    Some(host.state_folder()?.join(format!("approvals/{}.json", project.key())))
+}

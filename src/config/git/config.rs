@@ -1,0 +1,278 @@
+//! Reads git's config from all the places that git does, and knows which keys run a program.
+//!
+//! gitoxide parses each file. Includes are followed here, because it would open them with no bound,
+//! and a fenced command chooses what they name.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use gix_ignore::glob::wildmatch;
+use gix_ignore::glob::wildmatch::Mode;
+
+use crate::config::settings::saved;
+use crate::config::{Host, Project};
+
+/// git's own limit.
+const DEEPEST_INCLUDE: usize = 10;
+const MOST_READS: usize = 200;
+/// Start-up parses only the files that have one of these words.
+const WORDS_OF_INTEREST: [&str; 3] = ["hookspath", "include", "worktreeconfig"];
+
+/// `*` stands for any subsection or name.
+const RUNS_A_PROGRAM: &[&str] = &[
+    "browser.*.cmd",
+    "browser.*.path",
+    "core.alternaterefscommand",
+    "core.askpass",
+    "core.editor",
+    "core.fsmonitor",
+    "core.gitproxy",
+    "core.pager",
+    "core.sshcommand",
+    "credential.helper",
+    "credential.*.helper",
+    "diff.external",
+    "diff.*.command",
+    "diff.*.textconv",
+    "difftool.*.cmd",
+    "difftool.*.path",
+    "filter.*.clean",
+    "filter.*.process",
+    "filter.*.smudge",
+    "gc.recentobjectshook",
+    "gpg.program",
+    "gpg.*.program",
+    "gpg.*.defaultkeycommand",
+    "hook.*.command",
+    "imap.tunnel",
+    "include.path",
+    "includeif.*.path",
+    "interactive.difffilter",
+    "man.*.cmd",
+    "man.*.path",
+    "merge.*.driver",
+    "mergetool.*.cmd",
+    "mergetool.*.path",
+    "pager.*",
+    "protocol.allow",
+    "protocol.ext.allow",
+    "remote.*.receivepack",
+    "remote.*.uploadpack",
+    "remote.*.vcs",
+    "sendemail.*cmd",
+    "sequence.editor",
+    "tar.*.command",
+    "trailer.*.cmd",
+    "trailer.*.command",
+    "uploadpack.packobjectshook",
+];
+
+/// Whether the entry makes git run a program. A hooks folder is judged by the caller.
+pub fn runs_a_program(key: &str, value: &str) -> bool {
+    let fits = |pattern: &&str| match pattern.split_once('*') {
+        Some((start, end)) => key.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => key == *pattern,
+    };
+    let is_switch =
+        ["", "true", "false", "never"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    let is_shell_line =
+        value.starts_with('!') && ["alias.*", "submodule.*.update"].iter().any(fits);
+    is_shell_line || value.starts_with("ext::") || !is_switch && RUNS_A_PROGRAM.iter().any(fits)
+}
+
+/// Every entry as its full key and its value. Sections and names are in lower case.
+pub fn parse(bytes: &[u8]) -> Option<Vec<(String, OsString)>> {
+    let origin = gix_config::file::Metadata::api();
+    let file = gix_config::File::from_bytes_no_includes(bytes, origin, Default::default()).ok()?;
+    let mut entries = Vec::new();
+    for section in file.sections() {
+        let header = section.header();
+        let subsection =
+            header.subsection_name().map(|name| format!(".{name}")).unwrap_or_default();
+        let start = header.name().to_string().to_lowercase() + &subsection;
+        entries.extend(section.body().into_iter().map(|(name, value)| {
+            (format!("{start}.{}", name.to_lowercase()), OsString::from_vec(value.into()))
+        }));
+    }
+    Some(entries)
+}
+
+#[derive(Default)]
+pub struct GitConfig {
+    /// Every file that git reads or may read, such as an include for another branch.
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// `core.hooksPath` from the files, and from the environment, which later runs may lack.
+    pub hooks_paths: Vec<PathBuf>,
+    /// A file that is there and cannot be used.
+    pub unusable: Option<PathBuf>,
+}
+
+struct Reader<'a> {
+    project: &'a Project,
+    host: &'a Host,
+    config: GitConfig,
+    has_worktree_config: bool,
+    reads: usize,
+}
+
+impl GitConfig {
+    pub fn read(project: &Project, host: &Host) -> Self {
+        let named = |variable| host.variable(variable).map(PathBuf::from);
+        let system = named("GIT_CONFIG_SYSTEM").unwrap_or("/etc/gitconfig".into());
+        let has_system =
+            host.variable("GIT_CONFIG_NOSYSTEM").is_none_or(|word| !is_true(word.as_ref()));
+        let global = named("GIT_CONFIG_GLOBAL").map_or_else(
+            || {
+                let xdg = host.xdg("XDG_CONFIG_HOME", ".config").map(|at| at.join("git/config"));
+                [xdg, host.home.as_ref().map(|home| home.join(".gitconfig"))]
+            },
+            |only| [Some(only), None],
+        );
+        let at_root = project.root.join(".git");
+        let (own, common) =
+            project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
+
+        let config = Self::default();
+        let mut reader = Reader { project, host, config, has_worktree_config: false, reads: 0 };
+        for file in has_system.then_some(system).into_iter().chain(global.into_iter().flatten()) {
+            reader.read(file, true, 0);
+        }
+        reader.read(common.join("config"), true, 0);
+        reader.read(own.join("config.worktree"), reader.has_worktree_config, 0);
+        if *common != at_root {
+            // The run may make a repository of its own there.
+            reader.read(at_root.join("config"), false, 0);
+        }
+        let count =
+            host.variable("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok());
+        for index in 0..count.unwrap_or(0).min(MOST_READS) {
+            let [key, value] =
+                ["KEY", "VALUE"].map(|part| host.variable(&format!("GIT_CONFIG_{part}_{index}")));
+            if key.is_some_and(|key| key.eq_ignore_ascii_case("core.hookspath")) {
+                reader.config.hooks_paths.extend(value.map(|value| expand(value.as_ref(), host)));
+            }
+        }
+        reader.config
+    }
+}
+
+impl Reader<'_> {
+    /// A file that does not apply now is only listed.
+    fn read(&mut self, file: PathBuf, applies: bool, depth: usize) {
+        self.reads += 1;
+        let bytes = match saved::read_bytes(&file) {
+            Ok(bytes) if depth <= DEEPEST_INCLUDE && self.reads <= MOST_READS => bytes,
+            Err(_) if !file.is_file() => return,
+            _ => return self.config.unusable = Some(file),
+        };
+        let lower = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
+        let is_of_interest = WORDS_OF_INTEREST.iter().any(|word| lower.contains(word));
+        let entries = if is_of_interest { parse(&bytes) } else { Some(Vec::new()) };
+        if entries.is_none() && applies {
+            self.config.unusable = Some(file.clone());
+        }
+        let folder = file.parent().unwrap_or(&file).to_owned();
+        self.config.files.insert(file, bytes);
+        for (key, value) in entries.unwrap_or_default() {
+            let path = expand(value.as_ref(), self.host);
+            let condition =
+                key.strip_prefix("includeif.").and_then(|rest| rest.strip_suffix(".path"));
+            if key == "include.path" || condition.is_some() {
+                let holds = condition.is_none_or(|condition| self.holds(condition, &folder));
+                self.read(folder.join(path), applies && holds, depth + 1);
+            } else if applies && key == "core.hookspath" {
+                self.config.hooks_paths = vec![path];
+            } else if applies && key == "extensions.worktreeconfig" {
+                self.has_worktree_config = is_true(&path);
+            }
+        }
+    }
+
+    /// The condition of an `includeIf` in a file in `folder`.
+    fn holds(&self, condition: &str, folder: &Path) -> bool {
+        let (Some(git), Some((kind, pattern))) = (self.project.git(), condition.split_once(':'))
+        else {
+            return false;
+        };
+        let fits = |pattern: &str, text: &[u8], case| {
+            let pattern = format!("{pattern}{}", if pattern.ends_with('/') { "**" } else { "" });
+            wildmatch(pattern.as_str().into(), text.into(), Mode::NO_MATCH_SLASH_LITERAL | case)
+        };
+        let read = |file: PathBuf| saved::read_bytes(&file).unwrap_or_default();
+        match (kind, pattern.strip_prefix("remote.*.url:")) {
+            ("gitdir" | "gitdir/i", _) => {
+                let pattern =
+                    match (pattern.strip_prefix("./"), expand(pattern.as_ref(), self.host)) {
+                        (Some(rest), _) => folder.canonicalize().unwrap_or_default().join(rest),
+                        (None, pattern) => Path::new("**").join(pattern),
+                    };
+                let case = if kind == "gitdir" { Mode::empty() } else { Mode::IGNORE_CASE };
+                fits(&pattern.to_string_lossy(), git.own.as_os_str().as_encoded_bytes(), case)
+            }
+            ("onbranch", _) => (read(git.own.join("HEAD")).strip_prefix(b"ref: refs/heads/"))
+                .is_some_and(|branch| fits(pattern, branch.trim_ascii_end(), Mode::empty())),
+            ("hasconfig", Some(pattern)) => {
+                parse(&read(git.common.join("config"))).into_iter().flatten().any(|(key, url)| {
+                    key.starts_with("remote.")
+                        && key.ends_with(".url")
+                        && fits(pattern, url.as_encoded_bytes(), Mode::empty())
+                })
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Keeps a trailing slash, which matters in a pattern.
+fn expand(path: &Path, host: &Host) -> PathBuf {
+    match (path.as_os_str().as_encoded_bytes().strip_prefix(b"~/"), &host.home) {
+        (Some(rest), Some(home)) => home.join(OsString::from_vec(rest.to_vec())),
+        _ => path.to_owned(),
+    }
+}
+
+/// A key with no value is true.
+fn is_true(word: &Path) -> bool {
+    !["false", "no", "off", "0"].iter().any(|no| word.as_os_str().eq_ignore_ascii_case(no))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_are_read_as_git_reads_them() {
+        let config = "# [x]\n[Core] FsMonitor = \"a;b\" \\\n c ; note\r\n\tbare\n[filter \"A \\\"]\"]\nclean=x\n[diff.Old]\ncommand = y";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.replace("bare", "bare = true")).unwrap();
+        let listed = std::process::Command::new("git")
+            .args(["config", "--list", "--file"])
+            .arg(file.path())
+            .output();
+        let ours: String = parse(config.replace("bare", "bare = true").as_bytes())
+            .unwrap()
+            .iter()
+            .map(|(key, value)| format!("{key}={}\n", value.display()))
+            .collect();
+        assert_eq!(ours, String::from_utf8(listed.unwrap().stdout).unwrap());
+    }
+
+    #[test]
+    fn only_keys_that_run_something_count() {
+        for (key, value, runs) in [
+            ("core.fsmonitor", "./watch", true),
+            ("core.fsmonitor", "true", false),
+            ("filter.x.y.smudge", "cat", true),
+            ("includeif.gitdir:/x.path", "more", true),
+            ("alias.up", "!sh x", true),
+            ("alias.co", "checkout", false),
+            ("remote.origin.url", "ext::sh -c x", true),
+            ("remote.origin.url", "../bare.git", false),
+            ("branch.main.remote", "origin", false),
+        ] {
+            assert_eq!(runs_a_program(key, value), runs, "{key}");
+        }
+    }
+}

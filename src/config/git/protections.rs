@@ -1,0 +1,102 @@
+//! What the rules need to know about git, as data.
+
+use std::path::PathBuf;
+
+use crate::config::{Host, Project};
+use crate::rules::paths::is_within;
+use crate::rules::{Extent, Layout, Nested, Program, Protection, Source, Task};
+
+pub const GIT: Program = Program {
+    name: "git",
+    options_with_value: &["-C", "-c", "--git-dir", "--namespace", "--work-tree"],
+    delegating: &["stash"],
+};
+
+/// Subcommands that write only what the repository tracks. `clean`, `apply`, `config` and `mv` are
+/// not among them.
+#[rustfmt::skip]
+const CHECKING_OUT: Task = Task {
+    program: &GIT,
+    subcommands: Some(&[
+        "am", "bisect", "checkout", "checkout--worker", "cherry-pick", "clone", "merge", "pull",
+        "read-tree", "rebase", "reset", "restore", "revert", "sparse-checkout", "stash", "switch",
+    ]),
+};
+
+/// These refresh the index if they can, and carry on if not.
+pub const OPTIONAL_WRITE: (&str, Task) =
+    ("index.lock", Task { program: &GIT, subcommands: Some(&["describe", "diff", "status"]) });
+
+/// The entries of a git directory that cannot be rebuilt. Locks and drafts are anybody's to remove.
+#[rustfmt::skip]
+pub const HISTORY: Layout = Layout {
+    names: &[
+        "HEAD", "commondir", "config", "gitdir", "index", "logs", "modules", "objects",
+        "packed-refs", "refs", "reftable", "shallow", "worktrees",
+    ],
+    repeated_in: "worktrees",
+    scratch: ("tmp_", ".lock"),
+};
+
+/// `git init` writes samples, which run nothing.
+const HOOKS: Extent = Extent::Contents { except_extension: "sample" };
+
+/// A branch may be called `hooks/x`.
+pub const SUBMODULE_HOOKS: Nested = Nested {
+    folder: "hooks",
+    beside: &["objects", "HEAD"],
+    regexes: ["/modules/.+/hooks/[^/]+$", "/modules/.+/refs/"],
+    except_extension: "sample",
+};
+
+/// husky rewrites its hooks folder on every install.
+const REWRITTEN_ON_INSTALL: &str = ".husky";
+
+/// A default in the working tree, of which git may check another version out.
+pub fn tracked(path: PathBuf) -> Protection {
+    Protection { yields_to: Some(CHECKING_OUT), ..Protection::new(path, Source::Default) }
+}
+
+/// The hooks, and the files that could send git to other hooks.
+pub fn hooks(project: &Project, host: &Host) -> Vec<Protection> {
+    let protect = |path, extent| Protection { extent, ..Protection::new(path, Source::Default) };
+    let at_root = project.root.join(".git");
+    let (own, common) = project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
+    let mut all = vec![
+        protect(common.join("hooks"), HOOKS),
+        protect(common.join("modules"), Extent::Nested(&SUBMODULE_HOOKS)),
+        protect(own.join("commondir"), Extent::Everything),
+    ];
+    for named in &project.git_config(host).hooks_paths {
+        let listed: PathBuf = project.top().join(named).components().collect();
+        let folder = host.resolve(&listed).unwrap_or_else(|_| listed.clone());
+        // /dev/null is the usual way to switch hooks off.
+        let is_exempt = is_within(&project.root, &folder)
+            || folder.starts_with("/dev")
+            || folder == common.join("hooks")
+            || listed.iter().any(|name| name == REWRITTEN_ON_INSTALL);
+        if !is_exempt {
+            all.push(if is_within(&folder, common) {
+                protect(listed, HOOKS)
+            } else {
+                tracked(listed)
+            });
+        }
+    }
+    if at_root.is_file() {
+        all.push(protect(at_root, Extent::Everything));
+    } else if *common != at_root {
+        all.push(protect(at_root.join("hooks"), HOOKS));
+    }
+    all
+}
+
+/// Only git may delete history from a git directory outside the root.
+pub fn history(project: &Project) -> Option<Protection> {
+    let git = project.git().filter(|git| !is_within(&git.common, &project.root))?;
+    Some(Protection {
+        extent: Extent::Deletion(&HISTORY),
+        yields_to: Some(Task { program: &GIT, subcommands: None }),
+        ..Protection::new(git.common.clone(), Source::Repository)
+    })
+}

@@ -1,0 +1,149 @@
+//! Restrictions that a fenced command took out of a policy file. They hold until `fenced trust`.
+//!
+//! A command can change such a file, for example by `git switch`, and nothing inside a fence may
+//! widen a later run. Each file's are stored as `held/KEY.json` in the state folder.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use super::settings::{Settings, saved};
+use super::{Host, key_of, name_of, profiles};
+use crate::error::{Error, Result};
+use crate::rules::{Source, Sourced};
+use crate::sys::state;
+use crate::text;
+
+const VERSION: u32 = 1;
+
+/// A key, and one of its values as the file spells it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Restrictions(BTreeSet<(String, String)>);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    restrictions: Restrictions,
+}
+
+impl Restrictions {
+    pub(super) fn of(settings: &Settings) -> Self {
+        let mut all = BTreeSet::new();
+        let mut add = |key: &str, values: Vec<String>| {
+            all.extend(values.into_iter().map(|value| (key.to_owned(), value)));
+        };
+        let paths = |list: &[Sourced<PathBuf>]| {
+            list.iter().map(|entry| entry.value.to_string_lossy().into_owned()).collect()
+        };
+        let profiles = settings.profiles.iter().map(|entry| entry.value.clone());
+        add("protect", paths(&settings.protect));
+        add("hide", paths(&settings.hide));
+        add("profiles", profiles.filter(|name| profiles::is_private(name)).collect());
+        add("temp", steps_up_to(&settings.temp));
+        add("leftovers", steps_up_to(&settings.leftovers));
+        add("on_block", steps_up_to(&settings.on_block));
+        add("best_effort", settings.best_effort.iter().map(|key| key.value.to_string()).collect());
+        Self(all)
+    }
+
+    /// Those of a file as it is now. One that is missing or broken has none.
+    pub fn in_file(file: &Path) -> Self {
+        Settings::read(file).ok().flatten().as_ref().map(Self::of).unwrap_or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        Self(&self.0 - &other.0)
+    }
+
+    pub fn spelled(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|(key, value)| format!("{key} {value}"))
+    }
+
+    /// "protect .env and 2 more".
+    pub fn summary(&self) -> String {
+        let first = self.spelled().next().map(|first| text::shorten(&first, 70));
+        let more = (self.0.len() > 1).then(|| format!(" and {} more", self.0.len() - 1));
+        first.into_iter().chain(more).collect()
+    }
+
+    pub(super) fn settings(&self, file: &Path) -> Settings {
+        let source = Source::Held(file.to_owned());
+        Settings {
+            protect: self.list("protect", &source, |path| Some(path.into())),
+            hide: self.list("hide", &source, |path| Some(path.into())),
+            profiles: self.list("profiles", &source, |name| Some(name.to_owned())),
+            temp: self.strictest("temp", &source),
+            leftovers: self.strictest("leftovers", &source),
+            on_block: self.strictest("on_block", &source),
+            best_effort: self.list("best_effort", &source, |_| Some(false)).pop(),
+            ..Settings::default()
+        }
+    }
+
+    fn list<T>(&self, key: &str, source: &Source, read: fn(&str) -> Option<T>) -> Vec<Sourced<T>> {
+        let values = self.0.iter().filter(|(at, _)| at == key).filter_map(|(_, value)| read(value));
+        values.map(|value| Sourced { value, source: source.clone() }).collect()
+    }
+
+    fn strictest<T: ValueEnum + Ord + Copy>(
+        &self,
+        key: &str,
+        source: &Source,
+    ) -> Option<Sourced<T>> {
+        let values = self.list(key, source, |name| T::from_str(name, false).ok());
+        values.into_iter().max_by_key(|entry| entry.value)
+    }
+}
+
+/// A strict value includes the looser ones, and the loosest restricts nothing.
+fn steps_up_to<T: ValueEnum + Ord>(asked: &Option<Sourced<T>>) -> Vec<String> {
+    let is_included = |step: &&T| asked.as_ref().is_some_and(|asked| **step <= asked.value);
+    T::value_variants().iter().skip(1).filter(is_included).map(name_of).collect()
+}
+
+/// What is held for a policy file.
+pub fn read(file: &Path, host: &Host) -> Result<Restrictions> {
+    let Some(path) = stored_at(file, host).filter(|path| path.exists()) else {
+        return Ok(Restrictions::default());
+    };
+    let stored = serde_json::from_str::<Stored>(&saved::read(&path)?.unwrap_or_default());
+    stored
+        .ok()
+        .filter(|stored| stored.version == VERSION)
+        .map(|stored| stored.restrictions)
+        .ok_or_else(|| {
+            Error::new(format!(
+                "cannot use {}: it is damaged, or a newer fenced wrote it",
+                path.display()
+            ))
+            .hint(format!("check {}, and then run `fenced trust`", host.show(file)))
+        })
+}
+
+pub fn add(file: &Path, more: &Restrictions, host: &Host) -> io::Result<()> {
+    let path = stored_at(file, host).ok_or_else(|| io::Error::other("there is no HOME"))?;
+    let restrictions = Restrictions(&read(file, host).unwrap_or_default().0 | &more.0);
+    state::create_dir(path.parent().unwrap_or(&path))?;
+    state::replace(&path, serde_json::to_vec(&Stored { version: VERSION, restrictions })?)
+}
+
+pub fn release(file: &Path, host: &Host) -> io::Result<()> {
+    stored_at(file, host)
+        .filter(|path| path.exists())
+        .map_or(Ok(()), |path| state::remove_file(&path))
+}
+
+pub fn exists(file: &Path, host: &Host) -> bool {
+    stored_at(file, host).is_some_and(|path| path.exists())
+}
+
+fn stored_at(file: &Path, host: &Host) -> Option<PathBuf> {
+    Some(host.state_folder()?.join(format!("held/{}.json", key_of(file))))
+}

@@ -1,0 +1,142 @@
+//! Resolves flags, policy files, profiles and approvals into `Rules` and each feature's settings.
+#![forbid(unsafe_code)]
+
+mod approvals;
+mod devices;
+mod explain;
+pub mod git;
+mod guard;
+pub mod held;
+mod hidden;
+mod host;
+mod layers;
+mod outputs;
+mod path_set;
+mod profiles;
+mod protected;
+mod resolve;
+mod root;
+pub mod settings;
+mod sockets;
+mod temp;
+mod trust;
+mod undo;
+mod writable;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use approvals::Approvals;
+use clap::ValueEnum;
+pub use explain::{Explanation, Standing};
+pub use guard::{GuardRule, GuardSettings};
+pub use host::Host;
+pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
+pub use profiles::{Profile, warning_of};
+pub use root::{Project, fnv, key_of};
+pub use settings::Request;
+pub use temp::{durable_temps, lies_in_temp};
+pub use trust::Widening;
+pub use undo::{Limits, UndoSettings, is_skipped};
+pub use writable::too_wide;
+
+use crate::rules::{Action, Entry, Operation, Rules, Source, Sourced, Verdict};
+
+/// All that was resolved for one run. The fence itself gets only `rules`.
+pub struct Policy {
+    pub host: Host,
+    pub project: Project,
+    pub rules: Arc<Rules>,
+    pub profiles: Vec<Profile>,
+    pub run: RunSettings,
+    pub undo: UndoSettings,
+    pub guard: GuardSettings,
+    pub approval: Approval,
+    /// Lines to print before the command starts.
+    pub notes: Vec<String>,
+}
+
+pub struct RunSettings {
+    /// Set for the command.
+    pub variables: Vec<Sourced<(String, OsString)>>,
+    /// Variables that the command does not get.
+    pub dropped: Vec<OsString>,
+    pub temp: Sourced<TempMode>,
+    pub leftovers: Sourced<Leftovers>,
+    pub on_block: Sourced<OnBlock>,
+    /// Who forbids `--best-effort`.
+    pub forbids_best_effort: Option<Source>,
+}
+
+/// The project's own policy files, which a fenced command or a stranger may have written.
+pub struct Approval {
+    /// The one at the root, or the one from `--policy`.
+    pub file: Option<PathBuf>,
+    /// What it asks for that needs approval, and the part that has none.
+    pub asked: Vec<Widening>,
+    pub pending: Vec<Widening>,
+    /// What each of the files restricts.
+    pub restrictions: Vec<(PathBuf, held::Restrictions)>,
+}
+
+// Each of these lists its values from loose to strict.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum TempMode {
+    /// The machine's temp folders
+    #[default]
+    Shared,
+    /// One folder per project, which survives reboots
+    Durable,
+    /// A new folder, removed afterwards
+    Private,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Leftovers {
+    /// Let them go on, fenced
+    Keep,
+    /// End them
+    #[default]
+    Kill,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum OnBlock {
+    /// Print the card
+    #[default]
+    Warn,
+    /// Also exit 123 where the command exits 0
+    Fail,
+    /// End the run at once and exit 123
+    Stop,
+}
+
+impl Policy {
+    pub fn root(&self) -> &Path {
+        &self.project.root
+    }
+
+    /// The verdict on a resolved path, with the disk as it is now and no particular caller.
+    pub fn judge(&self, action: Action, path: &Path) -> Verdict<'_> {
+        self.rules.judge(Operation::Path(action, path), &on_disk)
+    }
+
+    pub fn allows(&self, action: Action, path: &Path) -> bool {
+        self.judge(action, path).refusal().is_none()
+    }
+
+    pub fn show(&self, path: &Path) -> String {
+        self.host.show(path)
+    }
+}
+
+pub fn on_disk(path: &Path) -> Entry {
+    path.symlink_metadata().into()
+}
+
+/// A value as files and flags spell it.
+pub fn name_of(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|named| named.get_name().to_owned()).unwrap_or_default()
+}

@@ -1,0 +1,194 @@
+//! Profiles: what a toolchain needs besides the project. See `docs/profiles.md` for the format.
+
+mod needs;
+mod place;
+mod tool;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use needs::Needs;
+use place::Place;
+use serde::Deserialize;
+use tool::Tool;
+
+use super::Host;
+use super::layers::{Layers, Rank};
+use super::settings::{nearest, saved};
+use super::trust::{Trust, Widening};
+use crate::error::{Error, Result};
+use crate::rules::{Source, Sourced};
+
+/// Each one's name, whether it is a default, and its JSON.
+const BUILT_IN: &[(&str, (bool, &str))] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Definition {
+    /// Only the build script reads this, to leave it out of the defaults.
+    #[serde(rename = "opt_in")]
+    _opt_in: bool,
+    needs_approval: bool,
+    /// It is chosen by a command of its name, and needs approval in a project's file.
+    agent: bool,
+    /// Said before that command starts, unless it has one of these words.
+    note: Option<String>,
+    note_unless: Vec<String>,
+    /// What using it gives away, as words that follow "which".
+    warning: Option<String>,
+    /// It takes the place of those that need no approval, apart from the essential ones.
+    private: bool,
+    essential: bool,
+    /// Short for one tool with these caches.
+    writable: Vec<Place>,
+    tool: Vec<Tool>,
+}
+
+pub struct Profile {
+    pub name: String,
+    pub source: Source,
+    pub tools: Vec<Tool>,
+    pub warning: Option<String>,
+    pub is_private: bool,
+    /// Whether a private profile takes its place.
+    is_shared: bool,
+}
+
+/// The default profiles, those that the layers name, and the agent's that `command` starts.
+pub fn select(
+    layers: &Layers,
+    command: &[OsString],
+    host: &Host,
+    trust: &mut Trust,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Profile>> {
+    let mut profiles: Vec<Profile> = Vec::new();
+    let is_new =
+        |name: &str, profiles: &[Profile]| profiles.iter().all(|profile| profile.name != name);
+    for layer in &layers.0 {
+        for entry in &layer.settings.profiles {
+            let name = &entry.value;
+            // Of a file further up the checkout, only what tightens counts.
+            let is_void = layer.rank == Rank::Above && !is_private(name);
+            if is_void || !is_new(name, &profiles) {
+                continue;
+            }
+            let definition = match built_in(name)? {
+                Some(known) => known,
+                None => Definition { needs_approval: true, ..users_own(entry, host)? },
+            };
+            if layer.rank != Rank::Project
+                || !definition.widens()
+                || trust.admits(Widening::Profile(name.clone()))
+            {
+                profiles.push(definition.named(name.clone(), entry.source.clone()));
+            }
+        }
+    }
+    let program = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    if let Some(name) = program.filter(|name| is_new(name, &profiles))
+        && let Some(mut agent) = built_in(name)?.filter(|definition| definition.agent)
+    {
+        let has_word =
+            |word: &String| command.iter().any(|given| given.to_string_lossy().contains(word));
+        notes.extend(agent.note.take().filter(|_| !agent.note_unless.iter().any(has_word)));
+        profiles.push(agent.named(name.to_owned(), Source::Flag));
+    }
+    for (name, (is_default, _)) in BUILT_IN {
+        if *is_default
+            && is_new(name, &profiles)
+            && let Some(default) = built_in(name)?
+        {
+            profiles.push(default.named((*name).to_owned(), Source::Default));
+        }
+    }
+    // Any project's file can name these, so naming one must not open a shared cache again.
+    if profiles.iter().any(|profile| profile.is_private) {
+        for profile in profiles.iter_mut().filter(|profile| profile.is_shared) {
+            profile.tools = profile.tools.drain(..).map(Tool::without_grants).collect();
+        }
+    }
+    Ok(profiles)
+}
+
+/// Every agent's settings and hooks, for a grant that happens to cover them.
+pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
+    let mut paths = Vec::new();
+    for (name, _) in BUILT_IN.iter().filter(|(_, (is_default, _))| !is_default) {
+        let tools =
+            built_in(name)?.filter(|found| found.agent).into_iter().flat_map(|agent| agent.tool);
+        let protected = tools.flat_map(|tool| tool.protected(host));
+        paths.extend(protected.map(|path| (path, Source::Profile((*name).to_owned()))));
+    }
+    Ok(paths)
+}
+
+pub fn is_private(name: &str) -> bool {
+    built_in(name).ok().flatten().is_some_and(|definition| definition.private)
+}
+
+pub fn warning_of(name: &str) -> Option<String> {
+    built_in(name).ok()??.warning
+}
+
+fn built_in(name: &str) -> Result<Option<Definition>> {
+    let json = BUILT_IN.iter().find(|(known, _)| *known == name);
+    let parsed = json.map(|(_, (_, json))| serde_json::from_str(json)).transpose();
+    parsed.map_err(|error| Error::new(format!("the built-in profile {name} is broken: {error}")))
+}
+
+fn users_own(entry: &Sourced<String>, host: &Host) -> Result<Definition> {
+    let folder = host.config_folder().map(|folder| folder.join("profiles"));
+    let files = folder.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+    let own: BTreeMap<String, PathBuf> = files
+        .filter_map(|file| {
+            Some((file.file_name().to_str()?.strip_suffix(".toml")?.to_owned(), file.path()))
+        })
+        .collect();
+    let Some(path) = own.get(&entry.value) else {
+        let known: Vec<_> =
+            BUILT_IN.iter().map(|(name, _)| *name).chain(own.keys().map(|name| &**name)).collect();
+        let unknown = format!("unknown profile `{}`", crate::text::shorten(&entry.value, 60));
+        return Err(entry.error(&unknown, host).hint(nearest(&entry.value, &known)));
+    };
+    let text = saved::read(path)?.unwrap_or_default();
+    toml::from_str(&text).map_err(|error| {
+        let before = text.get(..error.span().unwrap_or_default().start).unwrap_or_default();
+        Error::new(format!(
+            "{}:{}: {}",
+            path.display(),
+            before.split('\n').count(),
+            error.message()
+        ))
+    })
+}
+
+impl Definition {
+    fn widens(&self) -> bool {
+        self.needs_approval || self.agent
+    }
+
+    fn named(mut self, name: String, source: Source) -> Profile {
+        let is_shared = !(self.private || self.essential || self.widens());
+        if !self.writable.is_empty() {
+            self.tool.push(Tool::with_caches(self.writable));
+        }
+        Profile {
+            name,
+            source,
+            tools: self.tool,
+            warning: self.warning,
+            is_private: self.private,
+            is_shared,
+        }
+    }
+}
+
+impl Profile {
+    /// Whether a folder holds a file that shows the use of one of its tools.
+    pub fn is_marked(&self, folder: &Path) -> bool {
+        let needs = Needs::of(&[], [folder].into());
+        self.tools.iter().any(|tool| needs.include(tool))
+    }
+}

@@ -1,0 +1,60 @@
+//! A path as a profile spells it.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::config::Host;
+use crate::config::settings::expand::expand;
+
+/// Paths to choose from, separated by ` | `. The first whose variables are all set counts.
+#[derive(Deserialize)]
+pub struct Place(pub(super) String);
+
+impl Place {
+    /// The absolute path, and whether a variable chose it.
+    pub fn locate(&self, host: &Host) -> Option<(PathBuf, bool)> {
+        let (path, moved) = choose(&self.0, host)?;
+        Some((if path.is_absolute() { path } else { host.working_dir.join(path) }, moved))
+    }
+
+    /// The existing paths that it matches, where it may end in `*`.
+    pub fn matches(&self, host: &Host) -> Vec<PathBuf> {
+        let Some((pattern, _)) = self.locate(host) else { return Vec::new() };
+        let beside = pattern
+            .parent()
+            .and_then(|folder| folder.read_dir().ok())
+            .into_iter()
+            .flatten()
+            .flatten();
+        beside.map(|entry| entry.path()).filter(|path| fits_pattern(path, &pattern)).collect()
+    }
+}
+
+pub fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
+    choices.split(" | ").find_map(|choice| {
+        match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
+            Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
+            None => Some((expand(choice, host).ok()?, choice.contains('$'))),
+        }
+    })
+}
+
+fn base_folder<'a>(name: &str, host: &'a Host) -> Option<Cow<'a, Path>> {
+    match name {
+        "cache" => host.cache_folder(),
+        "xdg-cache" => host.xdg("XDG_CACHE_HOME", ".cache"),
+        "xdg-config" => host.xdg("XDG_CONFIG_HOME", ".config"),
+        "xdg-data" => host.xdg("XDG_DATA_HOME", ".local/share"),
+        "xdg-state" => host.xdg("XDG_STATE_HOME", ".local/state"),
+        _ => None,
+    }
+}
+
+pub fn fits_pattern(path: &Path, pattern: &Path) -> bool {
+    match pattern.as_os_str().as_encoded_bytes().strip_suffix(b"*") {
+        Some(start) => path.as_os_str().as_encoded_bytes().starts_with(start),
+        None => path == pattern,
+    }
+}

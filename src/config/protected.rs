@@ -1,0 +1,158 @@
+//! Collects the protections of one run: the defaults, and what files, flags and profiles add.
+
+use std::path::{Path, PathBuf};
+
+use super::host::Traced;
+use super::layers::{self, Layers, Rank};
+use super::path_set::PathSet;
+use super::settings::{PROJECT_FILE, nearest};
+use super::trust::{Trust, Widening};
+use super::{Host, Profile, Project, git, profiles};
+use crate::error::Result;
+use crate::rules::paths::{is_below, is_within};
+use crate::rules::{Action, Grant, GrantKind, Protection, Source, Sourced};
+
+/// Files at the root that make something run later, outside the fence.
+const RUN_LATER: [&str; 15] = [
+    PROJECT_FILE,
+    ".aider.conf.yml",
+    ".claude/hooks",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".codex/config.toml",
+    ".codex/hooks.json",
+    ".cursor/hooks.json",
+    ".cursor/mcp.json",
+    ".gemini/settings.json",
+    ".mcp.json",
+    ".opencode/plugin",
+    ".opencode/plugins",
+    "opencode.json",
+    "opencode.jsonc",
+];
+const GIT_HOOKS: &str = ".git/hooks";
+
+pub fn collect(
+    layers: &Layers,
+    profiles: &[Profile],
+    grants: &[Grant],
+    project: &Project,
+    host: &Host,
+    trust: &mut Trust,
+) -> Result<Vec<Protection>> {
+    let mut listed = Vec::new();
+    let lifted = lifted(layers, project, host, trust)?;
+    for name in RUN_LATER.into_iter().filter(|name| !lifted.contains(name)) {
+        listed.push(Protection {
+            name: Some(name),
+            ..git::protections::tracked(project.root.join(name))
+        });
+    }
+    if !lifted.contains(&GIT_HOOKS) {
+        let hooks = git::protections::hooks(project, host).into_iter();
+        listed.extend(hooks.map(|hooks| Protection { name: Some(GIT_HOOKS), ..hooks }));
+    }
+    listed.extend(git::protections::history(project));
+    let beyond = layers::protected_from_beyond(project, host).into_iter();
+    listed.extend(beyond.map(|entry| Protection::new(entry.value, entry.source)));
+    for layer in &layers.0 {
+        for entry in &layer.settings.protect {
+            let path = layer.locate_restriction(entry, project, host)?;
+            entry.refuse_pattern("protect", &path, host)?;
+            let is_mandatory = layer.rank == Rank::System;
+            listed.push(Protection { is_mandatory, ..Protection::new(path, entry.source.clone()) });
+        }
+        let file = layer.file.clone().filter(|file| *file != project.root.join(PROJECT_FILE));
+        listed.extend(file.map(|file| Protection::new(file, Source::Own)));
+    }
+    for profile in profiles {
+        let paths = profile.tools.iter().flat_map(|tool| tool.protected(host));
+        listed
+            .extend(paths.map(|path| Protection::new(path, Source::Profile(profile.name.clone()))));
+    }
+    // Only a grant of the user's can cover an agent's settings, and most runs have none.
+    let wide: Vec<_> =
+        grants.iter().filter(|grant| grant.source.is_users() || project.is_home(host)).collect();
+    if !wide.is_empty() {
+        for (path, source) in profiles::agents_settings(host)? {
+            if wide.iter().any(|grant| is_below(&path, &grant.path))
+                && !profiles.iter().any(|at| source == Source::Profile(at.name.clone()))
+            {
+                listed.push(Protection::new(path, source));
+            }
+        }
+    }
+    listed.extend(own_files(grants, project, host).map(|path| Protection::new(path, Source::Own)));
+
+    // What no grant reaches is read-only already.
+    let granted: PathSet = grants.iter().map(|grant| &*grant.path).collect();
+    let names: Vec<_> = grants.iter().filter(|grant| grant.kind == GrantKind::Names).collect();
+    let is_reached = |at: &Protection| {
+        granted.overlaps(&at.path)
+            || names.iter().any(|grant| grant.reaches(Action::Write, &at.path))
+    };
+    Ok(listed.into_iter().flat_map(|listed| resolved(listed, host)).filter(is_reached).collect())
+}
+
+/// Each link on the way is protected too, or it could be pointed elsewhere.
+fn resolved(listed: Protection, host: &Host) -> impl Iterator<Item = Protection> {
+    let untraced = || Traced { path: listed.path.clone(), links: Vec::new() };
+    let Traced { path, links } = host.trace(&listed.path).unwrap_or_else(|_| untraced());
+    [path].into_iter().chain(links).map(move |path| Protection { path, ..listed.clone() })
+}
+
+/// fenced's config, state and binaries.
+fn own_files(grants: &[Grant], project: &Project, host: &Host) -> impl Iterator<Item = PathBuf> {
+    // A binary under the root is the project's own build.
+    let binary = std::env::current_exe()
+        .ok()
+        .filter(|binary| !is_within(binary, &project.root) || project.is_home(host));
+    let beside = binary
+        .iter()
+        .flat_map(|own| ["fenced", "fenced-shell"].map(|name| own.with_file_name(name)));
+    let is_at_risk = |other: &PathBuf| {
+        Some(other) != binary.as_ref() && grants.iter().any(|grant| grant.holds(other))
+    };
+    let beside: Vec<_> = beside.filter(is_at_risk).collect();
+    let own = [host.config_folder(), host.state_folder(), binary].into_iter().flatten();
+    own.chain(beside).chain(host.system_files())
+}
+
+fn lifted(
+    layers: &Layers,
+    project: &Project,
+    host: &Host,
+    trust: &mut Trust,
+) -> Result<Vec<&'static str>> {
+    let mut lifted = Vec::new();
+    for layer in layers.granting() {
+        for entry in &layer.settings.unprotect {
+            for name in defaults_within(&layer.expand(entry, host)?, entry, project, host)? {
+                if layer.rank != Rank::Project || trust.admits(Widening::Unprotect(name.to_owned()))
+                {
+                    lifted.push(name);
+                }
+            }
+        }
+    }
+    Ok(lifted)
+}
+
+fn defaults_within(
+    named: &Path,
+    entry: &Sourced<PathBuf>,
+    project: &Project,
+    host: &Host,
+) -> Result<Vec<&'static str>> {
+    let all: Vec<_> = RUN_LATER.into_iter().chain([GIT_HOOKS]).collect();
+    let is_named = |name: &&str| project.root.join(name).starts_with(project.root.join(named));
+    let names: Vec<_> = all.iter().copied().filter(is_named).collect();
+    if names.is_empty() {
+        let error = entry.error(
+            &format!("`unprotect` lifts only defaults, and {} is not one", named.display()),
+            host,
+        );
+        return Err(error.hint(nearest(&named.to_string_lossy(), &all)));
+    }
+    Ok(names)
+}

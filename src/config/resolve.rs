@@ -1,0 +1,201 @@
+//! Builds the `Policy` for one run.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
+
+use super::held::Restrictions;
+use super::layers::{Key, Layers, Rank};
+use super::profiles::Needs;
+use super::trust::Trust;
+use super::writable::Writable;
+use super::{
+    Approval, Approvals, GuardSettings, Host, Leftovers, Policy, Project, Request, RunSettings,
+    UndoSettings, devices, git, hidden, key_of, name_of, profiles, protected, sockets, temp,
+};
+use crate::error::{Context, Result};
+use crate::rules::paths::is_within;
+use crate::rules::{Grant, GrantKind, Rules, Source, Sourced};
+use crate::sys::fs::{self, Dir};
+use crate::text;
+
+impl Policy {
+    /// Changes nothing on disk.
+    pub fn resolve(request: &Request, command: &[OsString], host: Host) -> Result<Self> {
+        let project = Project::find(request.root.as_deref(), &host)?;
+        let mut notes = Vec::new();
+        if project.is_home(&host) {
+            notes
+                .push("warning: the root is your home folder, so all of it is writable".to_owned());
+        }
+        let shared_temp = temp::shared(&project, &host, &mut notes);
+        let is_open = |path: &Path| {
+            is_within(path, project.top()) || shared_temp.iter().any(|(temp, _)| temp.holds(path))
+        };
+        let is_exposed = |file: &Path| {
+            host.trace(file)
+                .map_or(true, |to| to.links.iter().chain([&to.path]).any(|p| is_open(p)))
+        };
+        let layers = Layers::read(request, &project, &host, is_exposed, &mut notes)?;
+        let approvals = Approvals::read(&project, &host).unwrap_or_else(|error| {
+            notes.push(format!("warning: {}", error.message));
+            Approvals::none(&project)
+        });
+        let mut trust = Trust::new(approvals, request.trust);
+
+        let key = Key("temp", |settings| &settings.temp, name_of);
+        let temp = layers.settle(key, default(), &mut trust, &mut notes);
+        let key = Key("leftovers", |settings| &settings.leftovers, name_of);
+        let mut leftovers = layers.settle(key, default(), &mut trust, &mut notes);
+        if request.is_shell && leftovers.source == Source::Default {
+            leftovers.value = Leftovers::Keep;
+        }
+        let key = Key("on_block", |settings| &settings.on_block, name_of);
+        let on_block = layers.settle(key, default(), &mut trust, &mut notes);
+        let profiles = profiles::select(&layers, command, &host, &mut trust, &mut notes)?;
+
+        let hidden = hidden::collect(&layers, &profiles, &project, &host)?;
+        let private = profiles.iter().find(|profile| profile.is_private);
+        let temp = temp::forced(temp, private, &hidden, &host);
+
+        let mut writable = Writable::new(&project, &host);
+        for layer in layers.granting() {
+            for entry in &layer.settings.writable {
+                writable.add_listed(layer, entry, &mut trust)?;
+            }
+        }
+        trust.approvals.allowed.iter().for_each(|path| writable.add_allowed(path));
+        let own_temp = temp::add(temp.value, shared_temp, &project, &host, &mut writable)?;
+        let here = Some(&*host.working_dir).filter(|folder| is_within(folder, &project.root));
+        let needs =
+            Needs::of(command, [&*project.root, project.top()].into_iter().chain(here).collect());
+        profiles.iter().for_each(|profile| writable.add_profile(profile, &needs));
+        if let Some(profile) = private {
+            let folder = temp::private_caches(&project, own_temp.as_deref(), &host)?;
+            writable.add_private_caches(profile, folder, &needs);
+        }
+        writable.add_outer_private_caches();
+        let mut grants = writable.finish()?;
+        grants.extend(devices::grants(&host));
+        hidden::reconcile(&hidden, &mut grants, &profiles, &host, &mut notes)?;
+        let sockets = sockets::collect(&layers, &profiles, &grants, &host, &mut trust, &mut notes)?;
+        let dropped = if private.is_some() { hidden::secret_variables(&host) } else { Vec::new() };
+        let mut variables = writable.variables;
+        let tmpdir = own_temp.clone().map(|folder| ("TMPDIR".to_owned(), folder.into()));
+        variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
+        notes.extend(writable.notes);
+
+        let protections =
+            protected::collect(&layers, &profiles, &grants, &project, &host, &mut trust)?;
+        notes.extend(project.git_config(&host).unusable.as_ref().map(|file| {
+            format!(
+                "warning: cannot read {}, so hooks that it names are not protected",
+                host.show(file)
+            )
+        }));
+        let place = (&project, &host);
+        let undo =
+            UndoSettings::settle(&layers, &profiles, &grants, place, &mut trust, &mut notes)?;
+        let rules = Rules {
+            root: project.root.clone(),
+            home: host.home.clone(),
+            grants,
+            protections,
+            sockets,
+            hidden,
+            own_temp,
+            // A process's name holds 15 bytes.
+            peer_name: request.is_shell.then(|| format!("fenced:{}", &key_of(&project.root)[8..])),
+            optional_writes: vec![git::protections::OPTIONAL_WRITE],
+            programs: vec![&git::protections::GIT],
+        };
+        let forbids_best_effort = layers
+            .0
+            .iter()
+            .find_map(|layer| Some(layer.settings.best_effort.as_ref()?.source.clone()));
+        let mut policy = Self {
+            rules: Arc::new(rules),
+            run: RunSettings { variables, dropped, temp, leftovers, on_block, forbids_best_effort },
+            guard: GuardSettings::settle(&layers, &host)?,
+            approval: approval(&layers, trust),
+            host,
+            project,
+            profiles,
+            undo,
+            notes,
+        };
+        policy.notes.extend(policy.approval_note(request));
+        Ok(policy)
+    }
+
+    /// Makes the caches that this run needs, and its temp folder.
+    pub fn create_missing(&mut self) -> Result<()> {
+        let rules = Arc::make_mut(&mut self.rules);
+        for grant in rules.grants.iter_mut().filter(|grant| grant.is_missing) {
+            let made = create(grant);
+            grant.is_missing = made.is_err();
+            // A cache that cannot be made is one that the tool could not have made either.
+            if grant.source == Source::Temp {
+                made.context(format_args!("cannot create {}", grant.path.display()))?;
+            }
+        }
+        rules.grants.retain(|grant| !grant.is_missing);
+        // `fenced prune` goes by this time.
+        if let Some(Ok(temp)) =
+            rules.own_temp.as_ref().map(|at| fs::open_no_links(at, OFlag::O_DIRECTORY))
+        {
+            let _ = std::fs::File::from(temp).set_modified(std::time::SystemTime::now());
+        }
+        Ok(())
+    }
+
+    fn approval_note(&self, request: &Request) -> Option<String> {
+        let first = self.approval.pending.first()?.show(&self.host);
+        let more = if self.approval.pending.len() > 1 {
+            format!(" and {} more", self.approval.pending.len() - 1)
+        } else {
+            String::new()
+        };
+        let flag = |name, value: &Option<std::path::PathBuf>| {
+            value.as_ref().map(|path| format!(" {name} {}", text::quote(path)))
+        };
+        let flags: String = flag("--root", &request.root)
+            .into_iter()
+            .chain(flag("--policy", &request.policy))
+            .collect();
+        Some(format!(
+            "running without what the project's policy asks for ({first}{more}); to approve it, run `fenced trust{flags}`"
+        ))
+    }
+}
+
+fn default<T: Default>() -> Sourced<T> {
+    Sourced { value: T::default(), source: Source::Default }
+}
+
+fn approval(layers: &Layers, trust: Trust) -> Approval {
+    let of_rank =
+        |ranks: [Rank; 2]| layers.0.iter().filter(move |layer| ranks.contains(&layer.rank));
+    let restrictions = of_rank([Rank::Above, Rank::Project])
+        .filter_map(|layer| Some((layer.file.clone()?, Restrictions::of(&layer.settings))))
+        .filter(|(_, restrictions)| !restrictions.is_empty());
+    Approval {
+        file: of_rank([Rank::Project, Rank::Explicit]).find_map(|layer| layer.file.clone()),
+        asked: trust.asked,
+        pending: trust.pending,
+        restrictions: restrictions.collect(),
+    }
+}
+
+/// The path was resolved a moment ago, so a link in it now is a swap.
+fn create(grant: &Grant) -> std::io::Result<()> {
+    let file =
+        grant.path.parent().zip(grant.path.file_name()).filter(|_| grant.kind != GrantKind::Tree);
+    let Some((folder, name)) = file else { return Dir::create(&grant.path, 0o700).map(drop) };
+    let flags = OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    nix::fcntl::openat(Dir::create(folder, 0o700)?, name, flags, Mode::from_bits_truncate(0o666))?;
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! Expands `~`, `$VAR`, `${VAR}` and `$$` in a listed path.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+use crate::config::Host;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unexpandable<'a> {
+    /// An unset or empty variable. Dropping it could turn `$DIR/x` into `/x`.
+    Unset(&'a str),
+    Malformed(&'static str),
+}
+
+pub fn expand<'a>(text: &'a str, host: &Host) -> Result<PathBuf, Unexpandable<'a>> {
+    let mut path = OsString::new();
+    let mut rest = text;
+    if let Some(after) = text.strip_prefix('~') {
+        if !(after.is_empty() || after.starts_with('/')) {
+            return Err(Unexpandable::Malformed("only your own home can be written with `~`"));
+        }
+        path.push(host.home.as_ref().ok_or(Unexpandable::Unset("HOME"))?);
+        rest = after;
+    }
+    while let Some((plain, after)) = rest.split_once('$') {
+        path.push(plain);
+        if let Some(after) = after.strip_prefix('$') {
+            path.push("$");
+            rest = after;
+            continue;
+        }
+        let name;
+        (name, rest) = split_name(after)
+            .ok_or(Unexpandable::Malformed("write $NAME, ${NAME}, or $$ for a dollar sign"))?;
+        path.push(host.variable(name).ok_or(Unexpandable::Unset(name))?);
+    }
+    path.push(rest);
+    Ok(path.into())
+}
+
+/// A shell leaves the `~` of `--flag=~/x` alone, and a folder of that name is never what is meant.
+pub fn flag_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.as_os_str().as_bytes() {
+        [b'~', rest @ ..] if matches!(rest, [] | [b'/', ..]) => {
+            let mut whole = OsString::from(Host::current_or_gone().home.ok_or("HOME is not set")?);
+            whole.push(OsStr::from_bytes(rest));
+            Ok::<_, &str>(whole.into())
+        }
+        _ => Ok(path),
+    })
+}
+
+/// How to write a path so that it expands to itself.
+pub fn contract(path: &std::path::Path, host: &Host) -> Option<String> {
+    let text = match host.home.as_deref().and_then(|home| path.strip_prefix(home).ok()) {
+        Some(rest) => format!("~/{}", rest.to_str()?),
+        None => path.to_str()?.to_owned(),
+    };
+    Some(text.replace('$', "$$"))
+}
+
+fn split_name(text: &str) -> Option<(&str, &str)> {
+    let is_foreign = |character: char| !(character.is_ascii_alphanumeric() || character == '_');
+    let (name, rest) = match text.strip_prefix('{') {
+        Some(braced) => braced.split_once('}')?,
+        None => text.split_at(text.find(is_foreign).unwrap_or(text.len())),
+    };
+    (!name.is_empty() && !name.contains(is_foreign)).then_some((name, rest))
+}

@@ -1,0 +1,125 @@
+//! What one policy file, or the command line, asks for.
+
+pub mod expand;
+mod parse;
+pub mod saved;
+pub mod values;
+
+use std::path::{Path, PathBuf};
+
+use expand::flag_path;
+pub use parse::{closest, nearest, parse};
+
+use super::{GuardRule, Leftovers, OnBlock, TempMode};
+use crate::rules::{Source, Sourced};
+
+pub const PROJECT_FILE: &str = "fenced.toml";
+
+#[derive(Default)]
+pub struct Settings {
+    pub profiles: Vec<Sourced<String>>,
+    /// Paths as written. Flags were already expanded by the shell.
+    pub writable: Vec<Sourced<PathBuf>>,
+    pub protect: Vec<Sourced<PathBuf>>,
+    pub unprotect: Vec<Sourced<PathBuf>>,
+    pub sockets: Vec<Sourced<PathBuf>>,
+    pub hide: Vec<Sourced<PathBuf>>,
+    pub temp: Option<Sourced<TempMode>>,
+    pub leftovers: Option<Sourced<Leftovers>>,
+    pub on_block: Option<Sourced<OnBlock>>,
+    pub best_effort: Option<Sourced<bool>>,
+    pub undo: UndoKeys,
+    pub guard: GuardKeys,
+}
+
+#[derive(Default)]
+pub struct GuardKeys {
+    pub off: Vec<Sourced<GuardRule>>,
+    pub messages: Vec<Sourced<String>>,
+}
+
+#[derive(Default)]
+pub struct UndoKeys {
+    pub enabled: Option<Sourced<bool>>,
+    pub skip: Vec<Sourced<PathBuf>>,
+    pub max_file_size: Option<Sourced<u64>>,
+    pub max_size: Option<Sourced<u64>>,
+    pub max_age: Option<Sourced<std::time::Duration>>,
+}
+
+/// The policy's part of the command line.
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub struct Request {
+    /// The project folder [default: $FENCED_ROOT, the nearest fenced.toml's, or the current one]
+    #[arg(long, global = true, value_name = "DIR", value_parser = flag_path())]
+    pub root: Option<PathBuf>,
+    /// Use FILE as the project's policy
+    #[arg(long, global = true, value_name = "FILE", value_parser = flag_path())]
+    pub policy: Option<PathBuf>,
+    /// Grant what the project's policy asks for without `fenced trust`; for CI
+    #[arg(long, global = true)]
+    pub trust: bool,
+    /// Add a profile (repeatable)
+    #[arg(long = "profile", global = true, value_name = "NAME")]
+    pub profiles: Vec<String>,
+    /// Also let the command write PATH (repeatable)
+    #[arg(short, long, global = true, value_name = "PATH", value_parser = flag_path())]
+    pub writable: Vec<PathBuf>,
+    /// Keep PATH read-only (repeatable)
+    #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
+    pub protect: Vec<PathBuf>,
+    /// Lift a default protection, such as .git/hooks (repeatable)
+    #[arg(long, global = true, value_name = "NAME")]
+    pub unprotect: Vec<PathBuf>,
+    /// Let the command reach the Unix socket PATH, those in that folder, or @NAME (repeatable)
+    #[arg(long = "socket", global = true, value_name = "PATH", value_parser = flag_path())]
+    pub sockets: Vec<PathBuf>,
+    /// Make the contents of PATH unreadable (repeatable)
+    #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
+    pub hide: Vec<PathBuf>,
+    /// Which temp folders are writable [default: shared]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub temp: Option<TempMode>,
+    /// What happens to processes that outlive the command [default: kill]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub leftovers: Option<Leftovers>,
+    /// What a block does to the run [default: warn]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub on_block: Option<OnBlock>,
+    /// Keep nothing for `fenced undo`
+    #[arg(long, global = true)]
+    pub no_undo: bool,
+    /// Whether `fenced-shell` is asking.
+    #[arg(skip)]
+    pub is_shell: bool,
+}
+
+impl Request {
+    pub(super) fn settings(&self) -> Settings {
+        fn flag<T: Clone>(value: &T) -> Sourced<T> {
+            Sourced { value: value.clone(), source: Source::Flag }
+        }
+        Settings {
+            profiles: self.profiles.iter().map(flag).collect(),
+            writable: self.writable.iter().map(flag).collect(),
+            protect: self.protect.iter().map(flag).collect(),
+            unprotect: self.unprotect.iter().map(flag).collect(),
+            sockets: self.sockets.iter().map(flag).collect(),
+            hide: self.hide.iter().map(flag).collect(),
+            temp: self.temp.as_ref().map(flag),
+            leftovers: self.leftovers.as_ref().map(flag),
+            on_block: self.on_block.as_ref().map(flag),
+            best_effort: None,
+            guard: GuardKeys::default(),
+            undo: UndoKeys { enabled: self.no_undo.then(|| flag(&false)), ..UndoKeys::default() },
+        }
+    }
+}
+
+impl Settings {
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> crate::error::Result<Option<Self>> {
+        saved::read(path)?.map(|text| parse(&text, path)).transpose()
+    }
+}

@@ -1,0 +1,195 @@
+//! Parses a policy file. Every error names the file, the line, and what was probably meant.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::DeTable;
+
+use super::values::{Checked, Choice, Kind, List};
+use super::{GuardKeys, Settings, UndoKeys};
+use crate::config::{GuardRule, Leftovers, OnBlock, TempMode};
+use crate::error::{Error, Result};
+use crate::rules::{Source, Sourced};
+use crate::text;
+
+#[rustfmt::skip]
+const KEYS: [&str; 12] = [
+    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "temp", "leftovers",
+    "on_block", "best_effort", "undo", "guard",
+];
+const TABLES: [(&str, &[&str]); 2] = [
+    ("undo", &["enabled", "skip", "max_file_size", "max_size", "max_age"]),
+    ("guard", &["off", "messages"]),
+];
+const FLAGS_ONLY: [&str; 6] = ["kernel_only", "quiet", "report", "root", "timeout", "trust"];
+
+type One<T> = Option<Spanned<Checked<T>>>;
+type Many<T> = Option<Spanned<List<T>>>;
+
+#[derive(Deserialize)]
+struct Document {
+    profiles: Many<String>,
+    writable: Many<PathBuf>,
+    protect: Many<PathBuf>,
+    unprotect: Many<PathBuf>,
+    sockets: Many<PathBuf>,
+    hide: Many<PathBuf>,
+    temp: One<Choice<TempMode>>,
+    leftovers: One<Choice<Leftovers>>,
+    on_block: One<Choice<OnBlock>>,
+    best_effort: One<bool>,
+    #[serde(default)]
+    undo: UndoTable,
+    #[serde(default)]
+    guard: GuardTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(expecting = "a table: [undo], then enabled = false")]
+struct UndoTable {
+    enabled: One<bool>,
+    skip: Many<PathBuf>,
+    max_file_size: One<u64>,
+    max_size: One<u64>,
+    max_age: One<Duration>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(expecting = "a table: [guard], then its keys")]
+struct GuardTable {
+    off: Many<Choice<GuardRule>>,
+    messages: Many<String>,
+}
+
+pub fn parse(text: &str, path: &Path) -> Result<Settings> {
+    let file = File { path, line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect() };
+    let table = DeTable::parse(text).map_err(|error| file.syntax_error(&error, text))?;
+    let mut keys = Vec::new();
+    file.list_keys(table.get_ref(), &KEYS, &mut keys)?;
+    let document = Document::deserialize(toml::de::Deserializer::from(table)).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let key = keys.iter().filter(|(start, _)| *start <= span.start).max().map_or("", |at| at.1);
+        match error.message().split_once('\n') {
+            Some((what, hint)) => file.error(&span, &format!("`{key}` {what}")).hint(hint),
+            None => file.error(&span, error.message()),
+        }
+    })?;
+    let Document { undo, guard, .. } = document;
+    Ok(Settings {
+        profiles: file.many(document.profiles),
+        writable: file.many(document.writable),
+        protect: file.many(document.protect),
+        unprotect: file.many(document.unprotect),
+        sockets: file.many(document.sockets),
+        hide: file.many(document.hide),
+        temp: file.one(document.temp),
+        leftovers: file.one(document.leftovers),
+        on_block: file.one(document.on_block),
+        best_effort: file.one(document.best_effort),
+        undo: UndoKeys {
+            enabled: file.one(undo.enabled),
+            skip: file.many(undo.skip),
+            max_file_size: file.one(undo.max_file_size),
+            max_size: file.one(undo.max_size),
+            max_age: file.one(undo.max_age),
+        },
+        guard: GuardKeys { off: file.many(guard.off), messages: file.many(guard.messages) },
+    })
+}
+
+/// A hint that names the closest of the valid names, and then all of them.
+pub fn nearest(word: &str, valid: &[impl AsRef<str>]) -> String {
+    let names: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
+    let guess = closest(word, &names).map(|name| format!("did you mean `{name}`? "));
+    format!("{}Valid: {}", guess.unwrap_or_default(), names.join(", "))
+}
+
+/// The name that `word` could be a slip for.
+pub fn closest<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
+    let word = text::shorten(word, 60).to_lowercase();
+    let rated = names.iter().map(|name| (strsim::jaro_winkler(&word, name), *name));
+    let (likeness, name) = rated.max_by(|one, other| one.0.total_cmp(&other.0))?;
+    (likeness > 0.8).then_some(name)
+}
+
+struct File<'a> {
+    path: &'a Path,
+    line_starts: Vec<usize>,
+}
+
+impl File<'_> {
+    /// Notes where each key starts. Unknown ones are caught here, since serde could not suggest a fix.
+    fn list_keys(
+        &self,
+        table: &DeTable,
+        valid: &[&'static str],
+        keys: &mut Vec<(usize, &'static str)>,
+    ) -> Result<()> {
+        for (key, value) in table {
+            let Some(name) = valid.iter().find(|name| key.get_ref() == *name) else {
+                return Err(self.unknown(key.get_ref(), &key.span(), valid));
+            };
+            keys.push((key.span().start, name));
+            let inner =
+                TABLES.iter().find(|(table, _)| table == name).zip(value.get_ref().as_table());
+            inner.map_or(Ok(()), |((_, valid), table)| self.list_keys(table, valid, keys))?;
+        }
+        Ok(())
+    }
+
+    fn one<T: Kind>(&self, value: One<T>) -> Option<Sourced<T::Output>> {
+        value.map(|value| self.sourced(value.span(), value.into_inner()))
+    }
+
+    fn many<T: Kind>(&self, list: Many<T>) -> Vec<Sourced<T::Output>> {
+        match list.map(|list| (list.span(), list.into_inner())) {
+            None => Vec::new(),
+            Some((span, List::Single(value))) => vec![self.sourced(span, value)],
+            Some((_, List::Items(items))) => {
+                items.into_iter().flat_map(|at| self.one(Some(at))).collect()
+            }
+        }
+    }
+
+    fn sourced<T: Kind>(&self, span: Range<usize>, value: Checked<T>) -> Sourced<T::Output> {
+        Sourced { value: value.0, source: Source::File(self.path.to_owned(), self.line(&span)) }
+    }
+
+    fn syntax_error(&self, error: &toml::de::Error, text: &str) -> Error {
+        let span = error.span().unwrap_or_default();
+        let line = text.lines().nth(self.line(&span) - 1).unwrap_or_default();
+        self.error(&span, error.message()).hint(if line.contains(['“', '”', '‘', '’']) {
+            "use straight quotes: \"...\"".to_owned()
+        } else if line.contains(|at: char| at.is_whitespace() && !at.is_ascii()) {
+            "that line has a no-break space or the like; type a plain one".to_owned()
+        } else if self.path.is_symlink() {
+            // A fenced command may have linked it to a hidden file, to have that printed.
+            "it is a link; check the file that it leads to".to_owned()
+        } else {
+            format!("that line reads: {}", text::shorten(line.trim(), 100))
+        })
+    }
+
+    fn unknown(&self, key: &str, span: &Range<usize>, valid: &[&str]) -> Error {
+        if KEYS.contains(&key) {
+            let error = self.error(span, &format!("`{key}` does not belong in this table"));
+            return error.hint("move it above the line with the table's name");
+        }
+        let error = self.error(span, &format!("unknown key `{}`", text::shorten(key, 60)));
+        if FLAGS_ONLY.contains(&key) {
+            return error.hint(format!("that is only a flag: --{}", key.replace('_', "-")));
+        }
+        error.hint(nearest(key, valid))
+    }
+
+    fn error(&self, span: &Range<usize>, what: &str) -> Error {
+        Error::new(format!("{}:{}: {what}", self.path.display(), self.line(span)))
+    }
+
+    fn line(&self, span: &Range<usize>) -> usize {
+        self.line_starts.partition_point(|&start| start <= span.start) + 1
+    }
+}

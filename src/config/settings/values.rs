@@ -1,0 +1,168 @@
+//! The kinds of value that a policy file holds, each with its own error messages.
+
+use std::marker::PhantomData;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use toml::{Spanned, Value};
+
+use super::nearest;
+use crate::config::name_of;
+use crate::text;
+
+/// A kind of value. An error is the words that follow the key's name, a line break, and a hint.
+pub trait Kind {
+    type Output;
+    fn read(value: &Value) -> Result<Self::Output, String>;
+}
+
+/// toml gives an error the place of the newtype that it arises in.
+#[derive(Deserialize)]
+#[serde(bound = "")]
+pub struct Checked<T: Kind>(#[serde(deserialize_with = "check::<T, _>")] pub T::Output);
+
+fn check<'de, T: Kind, D: Deserializer<'de>>(from: D) -> Result<T::Output, D::Error> {
+    T::read(&Value::deserialize(from)?).map_err(D::Error::custom)
+}
+
+/// A single string counts as a list of one.
+pub enum List<T: Kind> {
+    Single(Checked<T>),
+    Items(Vec<Spanned<Checked<T>>>),
+}
+
+impl<'de, T: Kind> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self::Items(Vec::new()))
+    }
+}
+
+impl<'de, T: Kind> Visitor<'de> for List<T> {
+    type Value = Self;
+
+    fn expecting(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
+        to.write_str(STRINGS)
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self, E> {
+        T::read(&text.into()).map(|value| Self::Single(Checked(value))).map_err(E::custom)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
+        Vec::deserialize(serde::de::value::SeqAccessDeserializer::new(items)).map(Self::Items)
+    }
+}
+
+const STRINGS: &str = "a list of strings, such as [\"a\", \"b\"]";
+
+pub struct Choice<T>(PhantomData<T>);
+
+impl<T: ValueEnum> Kind for Choice<T> {
+    type Output = T;
+    fn read(value: &Value) -> Result<T, String> {
+        let valid: Vec<_> = T::value_variants().iter().map(name_of).collect();
+        let wrong = || wrong_type(value, &format!("one of \"{}\"", valid.join("\", \"")));
+        let word = value.as_str().ok_or_else(wrong)?;
+        T::from_str(word, false).map_err(|_| invalid(word, &nearest(word, &valid)))
+    }
+}
+
+impl Kind for String {
+    type Output = Self;
+    fn read(value: &Value) -> Result<Self, String> {
+        match value.as_str().ok_or_else(|| wrong_type(value, STRINGS))? {
+            "" => Err("has an empty entry\nremove it".to_owned()),
+            text => Ok(text.to_owned()),
+        }
+    }
+}
+
+impl Kind for PathBuf {
+    type Output = Self;
+    fn read(value: &Value) -> Result<Self, String> {
+        String::read(value).map(Self::from)
+    }
+}
+
+impl Kind for bool {
+    type Output = Self;
+    fn read(value: &Value) -> Result<Self, String> {
+        value.as_bool().ok_or_else(|| wrong_type(value, "true or false"))
+    }
+}
+
+/// A size in bytes.
+impl Kind for u64 {
+    type Output = Self;
+    fn read(value: &Value) -> Result<Self, String> {
+        let text =
+            value.as_str().map(str::to_owned).or(value.as_integer().map(|at| at.to_string()));
+        let text = text.ok_or_else(|| wrong_type(value, "a string, such as \"500MB\""))?;
+        size(&text).map_err(|hint| invalid(&text, &hint))
+    }
+}
+
+impl Kind for Duration {
+    type Output = Self;
+    fn read(value: &Value) -> Result<Self, String> {
+        let wrong = || wrong_type(value, "a string with a unit, such as \"7d\"");
+        let text = value.as_str().ok_or_else(wrong)?;
+        duration(text).map_err(|hint| invalid(text, &hint))
+    }
+}
+
+fn wrong_type(value: &Value, expected: &str) -> String {
+    format!("has the wrong type: {}\nit takes {expected}", value.type_str())
+}
+
+fn invalid(text: &str, hint: &str) -> String {
+    format!("cannot be \"{}\"\n{hint}", text::inert(text::shorten(text, 60)))
+}
+
+/// A bare number is in seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    // The zero lets a number start with its point.
+    seconds
+        .or_else(|| humantime::parse_duration(&format!("0{text}")).ok())
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a number above zero with ms, s, m, h or d, such as 90s".to_owned())
+}
+
+/// `MB` counts in thousands; `MiB` and a bare `M` count in 1024s.
+pub fn size(text: &str) -> Result<u64, String> {
+    let is_bare = text.ends_with(|unit: char| "kmgt".contains(unit.to_ascii_lowercase()));
+    let bytes =
+        parse_size::parse_size(format!("0{}{}", text.trim(), if is_bare { "iB" } else { "" }));
+    (bytes.ok().filter(|&bytes| bytes > 0))
+        .ok_or_else(|| "expected a size above zero, such as \"500MB\" or \"2GiB\"".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_a_unit_and_must_be_positive() {
+        assert_eq!(duration("250ms"), Ok(Duration::from_millis(250)));
+        assert_eq!(duration("1.5m"), Ok(Duration::from_secs(90)));
+        assert_eq!(duration(".5d"), Ok(Duration::from_secs(43_200)));
+        assert_eq!(duration("7"), Ok(Duration::from_secs(7)));
+        for bad in ["", "0", "-1s", "soon", "5 moments", "inf", "NaN", "1e400"] {
+            assert!(duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn sizes_count_in_thousands_or_in_1024s() {
+        for (text, bytes) in [("7", 7), ("2 kB", 2000), ("1.5KiB", 1536), ("1M", 1 << 20)] {
+            assert_eq!(size(text), Ok(bytes));
+        }
+        for bad in ["", "0", "-1MB", "MB", "5 bananas", "inf", "NaN", "1é"] {
+            assert!(size(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The Unix sockets outside the fence that a command may reach.
+
+use std::path::Path;
+
+use super::host::Traced;
+use super::layers::{Layers, Rank};
+use super::trust::{Trust, Widening};
+use super::{Host, Profile};
+use crate::error::{Error, Result};
+use crate::rules::{Grant, Socket, Source, Sourced, is_abstract};
+
+pub(super) fn collect(
+    layers: &Layers,
+    profiles: &[Profile],
+    grants: &[Grant],
+    host: &Host,
+    trust: &mut Trust,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Socket>> {
+    let own =
+        grants.iter().filter(|grant| matches!(grant.source, Source::Root | Source::Repository));
+    let mut sockets: Vec<Socket> =
+        own.map(|at| Sourced { value: at.path.clone(), source: at.source.clone() }).collect();
+    // A link that an earlier run planted must not lead to another socket.
+    let follow = |listed: &Path| {
+        let Traced { path, links } = host.trace(listed).ok()?;
+        (!links.iter().any(|link| grants.iter().any(|grant| grant.holds(link)))).then_some(path)
+    };
+    for layer in layers.granting() {
+        for entry in &layer.settings.sockets {
+            let mut value = entry.value.clone();
+            if value == Path::new("@") {
+                let error = entry.error("an abstract socket needs a name", host);
+                return Err(error.hint("write @NAME"));
+            } else if !is_abstract(&value) {
+                let listed = layer.locate(entry, host)?;
+                entry.refuse_pattern("sockets", &listed, host)?;
+                let why = match follow(&listed) {
+                    Some(path) if path.is_file() => Some("it is a plain file"),
+                    Some(path) if path.exists() => {
+                        value = path;
+                        None
+                    }
+                    Some(_) => Some("it does not exist here"),
+                    None => Some("it is reached through a link that a fenced command can change"),
+                };
+                if let Some(why) = why {
+                    let shown = host.show(&listed);
+                    if entry.source == Source::Flag {
+                        let error = Error::new(format!("cannot use --socket {shown}: {why}"));
+                        return Err(
+                            error.hint("give the socket's real path, once its server is running")
+                        );
+                    }
+                    notes
+                        .push(format!("skipped {shown} ({}): {why}", host.describe(&entry.source)));
+                    continue;
+                }
+            }
+            if value == Path::new("@*")
+                || host.covers_home(&value)
+                || Path::new("/run/user").starts_with(&value)
+            {
+                let wide = format!(
+                    "{} covers sockets that give full access to the host",
+                    host.show(&value)
+                );
+                if layer.rank == Rank::Project {
+                    return Err(entry.error(&wide, host).hint("name the socket itself"));
+                }
+                notes.push(format!("warning: {wide}"));
+            }
+            let is_known = sockets.iter().any(|socket| socket.covers(&value));
+            if !is_known
+                && (layer.rank != Rank::Project || trust.admits(Widening::Socket(value.clone())))
+            {
+                sockets.push(Sourced { value, source: entry.source.clone() });
+            }
+        }
+    }
+    for profile in profiles {
+        for listed in profile.tools.iter().flat_map(|tool| tool.sockets(host)) {
+            // Most are not there, which one look shows.
+            let found = if is_abstract(&listed) {
+                Some(listed)
+            } else {
+                listed.exists().then(|| follow(&listed)).flatten()
+            };
+            let source = Source::Profile(profile.name.clone());
+            sockets.extend(found.map(|value| Sourced { value, source }));
+        }
+    }
+    Ok(sockets)
+}

@@ -1,0 +1,64 @@
+//! Decides which of a project file's widenings apply.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::{Approvals, Host};
+use crate::text;
+
+/// Something that a project file asks for and only the user can give.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Widening {
+    /// A resolved path, so that an approval does not follow a link or a variable elsewhere.
+    Writable(PathBuf),
+    Socket(PathBuf),
+    Profile(String),
+    Unprotect(String),
+    Setting(String, String),
+}
+
+pub struct Trust {
+    pub approvals: Approvals,
+    /// `--trust`.
+    admits_all: bool,
+    seen: HashSet<Widening>,
+    pub asked: Vec<Widening>,
+    /// What was asked for and left out.
+    pub pending: Vec<Widening>,
+}
+
+impl Widening {
+    /// How an approval of it is stored. This spelling is part of the stored format.
+    pub fn key(&self) -> String {
+        self.spell(|path| text::quote(path))
+    }
+
+    pub fn show(&self, host: &Host) -> String {
+        self.spell(|path| host.show(path))
+    }
+
+    fn spell(&self, path: impl Fn(&Path) -> String) -> String {
+        match self {
+            Self::Writable(granted) => format!("writable {}", path(granted)),
+            Self::Socket(socket) => format!("socket {}", path(socket)),
+            Self::Profile(name) => format!("profile {}", text::quote(name)),
+            Self::Unprotect(name) => format!("unprotect {name}"),
+            Self::Setting(key, value) => format!("{key} {value}"),
+        }
+    }
+}
+
+impl Trust {
+    pub fn new(approvals: Approvals, admits_all: bool) -> Self {
+        Self { approvals, admits_all, seen: HashSet::new(), asked: Vec::new(), pending: Vec::new() }
+    }
+
+    pub fn admits(&mut self, widening: Widening) -> bool {
+        let admitted = self.admits_all || self.approvals.approved.contains(&widening.key());
+        if self.seen.insert(widening.clone()) {
+            self.pending.extend((!admitted).then(|| widening.clone()));
+            self.asked.push(widening);
+        }
+        admitted
+    }
+}

@@ -1,0 +1,144 @@
+//! What undo covers, and within which limits.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use gix_ignore::glob::wildmatch;
+use serde::{Deserialize, Serialize};
+
+use super::layers::{Key, Layer, Layers, Rank};
+use super::path_set::PathSet;
+use super::trust::{Trust, Widening};
+use super::{Host, Profile, Project};
+use crate::error::Result;
+use crate::rules::{Grant, GrantKind, Source, Sourced};
+
+/// Their machines are thrown away after the job. `CI` alone is also set on people's own.
+const HOSTED_CI: [&str; 9] = [
+    "APPVEYOR",
+    "BITBUCKET_BUILD_NUMBER",
+    "CIRCLECI",
+    "CIRRUS_CI",
+    "CODEBUILD_BUILD_ID",
+    "GITHUB_ACTIONS",
+    "GITLAB_CI",
+    "TF_BUILD",
+    "TRAVIS",
+];
+const LARGEST_COPY: u64 = 256 << 20;
+
+#[derive(Clone)]
+pub struct UndoSettings {
+    pub enabled: Sourced<bool>,
+    pub places: Vec<PathBuf>,
+    pub skips: Skips,
+    pub limits: Limits,
+}
+
+/// Patterns for a name or, where they are absolute, for a whole path.
+pub type Skips = Vec<PathBuf>;
+
+/// Part of the stored format.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    /// With none, only copies are limited.
+    pub max_file_size: Option<u64>,
+    pub max_size: u64,
+    pub max_age: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_file_size: None, max_size: 2 << 30, max_age: Duration::from_secs(7 * 86_400) }
+    }
+}
+
+impl Limits {
+    pub fn largest_copy(&self) -> u64 {
+        self.max_file_size.unwrap_or(LARGEST_COPY)
+    }
+}
+
+impl UndoSettings {
+    pub(super) fn settle(
+        layers: &Layers,
+        profiles: &[Profile],
+        grants: &[Grant],
+        (project, host): (&Project, &Host),
+        trust: &mut Trust,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        let is_kept = |grant: &&Grant| {
+            matches!(grant.kind, GrantKind::Tree | GrantKind::File)
+                && (matches!(grant.source, Source::Root | Source::Repository | Source::State(_))
+                    || grant.source.is_users())
+        };
+        let places: Vec<_> = grants.iter().filter(is_kept).map(|at| at.path.clone()).collect();
+        let tools = profiles.iter().flat_map(|profile| &profile.tools);
+        let mut skips: Skips = tools.flat_map(|tool| tool.skipped(host)).collect();
+        let caches = grants
+            .iter()
+            .filter(|at| at.kind == GrantKind::Tree && !is_kept(at))
+            .map(|grant| grant.path.clone());
+        let covered: PathSet = places.iter().map(|place| &**place).collect();
+        skips.extend(caches.chain(host.state_folder()).filter(|path| covered.has_above(path)));
+        // Keeping less takes a safeguard away, which a project's file cannot do by itself.
+        for layer in layers.granting() {
+            for entry in &layer.settings.undo.skip {
+                let pattern = skip_pattern(layer, entry, &project.root, host)?;
+                let widening =
+                    Widening::Setting("undo.skip".to_owned(), crate::text::quote(&entry.value));
+                if layer.rank != Rank::Project || trust.admits(widening) {
+                    skips.push(pattern);
+                }
+            }
+        }
+
+        let is_hosted = HOSTED_CI.iter().any(|name| host.variable(name).is_some())
+            && host.variable("RUNNER_ENVIRONMENT").is_none_or(|kind| kind != "self-hosted");
+        let source = if is_hosted { Source::HostedCi } else { Source::Default };
+        let key = Key("undo.enabled", |at| &at.undo.enabled, bool::to_string);
+        let enabled = layers.settle(key, Sourced { value: !is_hosted, source }, trust, notes);
+        let key = Key("undo.max_file_size", |at| &at.undo.max_file_size, u64::to_string);
+        let max_file_size = layers.settle(key, default(LARGEST_COPY), trust, notes);
+        let key = Key("undo.max_size", |at| &at.undo.max_size, u64::to_string);
+        let max_size = layers.settle(key, default(Limits::default().max_size), trust, notes).value;
+        let key = Key("undo.max_age", |at| &at.undo.max_age, |age| format!("{age:?}"));
+        let max_age = layers.settle(key, default(Limits::default().max_age), trust, notes).value;
+        let max_file_size = max_file_size.source.is_users().then_some(max_file_size.value);
+        Ok(Self { enabled, places, skips, limits: Limits { max_file_size, max_size, max_age } })
+    }
+}
+
+fn default<T>(value: T) -> Sourced<T> {
+    Sourced { value, source: Source::Default }
+}
+
+/// Whether a pattern names the last step of `path`.
+pub fn is_skipped(path: &Path, skips: &[PathBuf]) -> bool {
+    let whole = path.as_os_str().as_encoded_bytes();
+    let name = whole.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    let fits = |pattern: &PathBuf| {
+        let pattern = pattern.as_os_str().as_encoded_bytes();
+        let text = if pattern.starts_with(b"/") { whole } else { name };
+        pattern == text
+            || (pattern.first() == text.first() || matches!(pattern, [b'*' | b'?' | b'[', ..]))
+                && wildmatch(pattern.into(), text.into(), wildmatch::Mode::NO_MATCH_SLASH_LITERAL)
+    };
+    // A branch may have any name.
+    skips.iter().any(fits) && !path.ancestors().skip(1).any(|above| above.ends_with(".git"))
+}
+
+fn skip_pattern(
+    layer: &Layer,
+    entry: &Sourced<PathBuf>,
+    root: &Path,
+    host: &Host,
+) -> Result<PathBuf> {
+    let pattern: PathBuf = layer.expand(entry, host)?.components().collect();
+    Ok(match layer.rank {
+        _ if pattern.iter().count() == 1 && pattern.is_relative() => pattern,
+        Rank::System | Rank::User => root.join(pattern).components().collect(),
+        _ => host.resolve(&layer.locate(entry, host)?).unwrap_or(pattern),
+    })
+}

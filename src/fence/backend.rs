@@ -1,0 +1,122 @@
+//! The one seam between fenced and an operating system's sandbox.
+
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::dispatch::Dispatch;
+use super::events::{ChangeEvents, Exit, Gap};
+use crate::error::{Error, Result};
+use crate::rules::Rules;
+use crate::sys::process::Process;
+
+pub trait Backend: Sized {
+    // What can be asked without starting a run.
+
+    /// What does the enforcing here, in words.
+    fn mechanism() -> String;
+
+    fn planned_change_events(options: EnforcementOptions) -> ChangeEvents;
+
+    /// Whether a signal can make a supervised call fail with EINTR.
+    fn may_interrupt_calls(_options: EnforcementOptions) -> bool {
+        false
+    }
+
+    /// Asks the supervisor of the fence around this process. Returns a number, or the length of
+    /// what it put in `answer`.
+    fn ask_outer(_question: u32, _text: &[u8], _answer: &mut [u8]) -> Option<usize> {
+        None
+    }
+
+    /// Whether the kernel lets this process write a resolved path, where that can be told harmlessly.
+    fn kernel_allows(_path: &Path) -> Option<bool> {
+        None
+    }
+
+    /// Takes over a start of fenced that the back end made itself, and returns its exit status.
+    fn intercept(_words: &[OsString]) -> Option<i32> {
+        None
+    }
+
+    // A run, in order.
+
+    /// Makes the calling process the parent of its descendants' orphans, if the system can.
+    fn adopt_orphans() -> bool;
+
+    /// Fails if the fence cannot be raised. `outer_protects` says whether a fence around this
+    /// process keeps a path read-only.
+    fn prepare(
+        rules: Arc<Rules>,
+        options: EnforcementOptions,
+        outer_protects: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self>;
+
+    /// Leaves the calling thread, and those that it starts, only the command's writes and `also`.
+    fn confine_monitor(&mut self, _also: &[PathBuf]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether blocks will be seen directly. If not, they are inferred from stderr.
+    fn observes(&self) -> bool;
+
+    /// The same, for reads of hidden paths.
+    fn observes_reads(&self) -> bool {
+        self.observes()
+    }
+
+    fn change_events(&self) -> ChangeEvents;
+
+    /// The promises that this run cannot keep.
+    fn gaps(&self) -> Vec<Gap>;
+
+    /// A line about gaps that the user did not ask for.
+    fn warning(&self) -> Option<String>;
+
+    /// In the child: raises the fence, and returns the words to execute.
+    fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>>;
+
+    /// In the monitor, once the child is on its way: starts sending events.
+    fn attach(&mut self, link: &UnixStream, dispatch: &Arc<Dispatch>) -> Result<Attached>;
+
+    /// After a child gave up: adapts the fence for another try, or says why there can be none.
+    fn recover(&mut self, child: Option<Exit>, reported: Option<Error>) -> Result<()>;
+
+    /// The live processes below the calling one that are certainly inside this fence.
+    fn processes() -> Vec<Process>;
+
+    /// Waits for late events. Returns the processes that may be leftovers, but not certainly.
+    fn finish(&mut self, _dispatch: &Dispatch) -> Vec<Process> {
+        Vec::new()
+    }
+}
+
+/// The child's ends of its two lines to the monitor. Both close when the command is executed.
+pub struct Channels<'a> {
+    /// For the back end's own use.
+    pub link: BorrowedFd<'a>,
+    /// Carries an `Error`.
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    pub failures: BorrowedFd<'a>,
+}
+
+pub enum Attached {
+    Ready,
+    /// The child exits without having run the command.
+    GaveUp,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EnforcementOptions {
+    /// Run with no supervisor.
+    pub kernel_only: bool,
+    /// Run even where the fence cannot be raised in full.
+    pub best_effort: bool,
+    /// The monitor's environment holds secrets that the command's does not.
+    pub withholds_variables: bool,
+    /// The environment says that there is a fence around this process already.
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    pub is_nested: bool,
+}

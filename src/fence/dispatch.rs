@@ -1,0 +1,66 @@
+//! Hands events from the back end's threads to the observers.
+//!
+//! The monitor's main thread reads only the flags here, so no observer can hold it up.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::events::{Block, Change, Classifier, Control, Denial, Observer, Progress};
+
+pub struct Dispatch {
+    pub observers: Vec<Arc<dyn Observer>>,
+    pub classifier: Arc<dyn Classifier>,
+    pub control: Control,
+    /// Wakes the monitor's main thread.
+    pub waker: UnixStream,
+    pub flags: Flags,
+}
+
+#[derive(Default)]
+pub struct Flags {
+    /// A block that is not noise has happened.
+    pub has_block: AtomicBool,
+    pub stops_at_block: AtomicBool,
+    pub is_blind: AtomicBool,
+    pub is_inferred: AtomicBool,
+    pub has_supervisor_failed: AtomicBool,
+}
+
+impl Dispatch {
+    pub fn denied(&self, block: Block, pid: Option<i32>) {
+        let denial = Denial { is_noise: self.classifier.is_noise(&block), block, pid };
+        self.observers.iter().for_each(|observer| observer.denied(&denial));
+        if !denial.is_noise && !self.flags.has_block.swap(true, SeqCst) {
+            self.wake();
+        }
+    }
+
+    pub fn before_change(&self, change: &Change) -> Progress {
+        let mut observers = self.observers.iter();
+        let needs_time = observers
+            .any(|at| at.before_change(change) == Progress::NeedsTime && !change.may_be_slow);
+        if needs_time { Progress::NeedsTime } else { Progress::Done }
+    }
+
+    /// Notes that a block or a change may have gone unseen.
+    pub fn missed(&self) {
+        self.flags.is_blind.store(true, SeqCst);
+    }
+
+    pub fn supervisor_failed(&self) {
+        self.flags.has_supervisor_failed.store(true, SeqCst);
+        self.wake();
+    }
+
+    /// Whether a block has ended the run, so that nothing more may be let through.
+    pub fn demands_stop(&self) -> bool {
+        self.flags.stops_at_block.load(SeqCst) && self.flags.has_block.load(SeqCst)
+    }
+
+    fn wake(&self) {
+        let _ = (&self.waker).write(&[0]);
+    }
+}

@@ -1,0 +1,163 @@
+//! What the fence tells the rest of fenced, and the little that it asks in return.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use super::gap::Gap;
+use crate::rules::{Action, Rule};
+pub use crate::sys::process::Exit;
+
+/// Watches a run. Undo, the report and agent notices are observers.
+///
+/// An observer gets no handle on the kernel, and nothing that it returns is part of a verdict. While
+/// the command lives it is never called on the thread that keeps time and passes signals on.
+/// Afterwards, a timeout or a signal makes the launcher stop waiting for it.
+pub trait Observer: Send + Sync {
+    /// The fence refused something.
+    fn denied(&self, _denial: &Denial) {}
+
+    /// An allowed call is about to change files, and waits until this returns.
+    fn before_change(&self, _change: &Change) -> Progress {
+        Progress::Done
+    }
+
+    /// The run is over. Observers hear of it one after the other, in their order.
+    fn finished(&self, _outcome: &Outcome) {}
+
+    /// The last of the processes that `Outcome::has_leftovers` spoke of has gone.
+    fn leftovers_finished(&self) {}
+}
+
+/// Tells which blocks count for `on_block`. It has no say in what is refused.
+pub trait Classifier: Send + Sync {
+    /// Whether programs expect this refusal and carry on.
+    fn is_noise(&self, block: &Block) -> bool;
+
+    /// The block that a line of stderr points to. With `only_reads`, the others are seen directly.
+    fn infer(&self, line: &str, only_reads: bool) -> Option<Block>;
+}
+
+/// Answers a fenced that runs inside: it gets a question's number and text.
+pub type Control = Arc<dyn Fn(u32, &[u8]) -> Option<Reply> + Send + Sync>;
+
+pub enum Reply {
+    Number(u32),
+    Bytes(Vec<u8>),
+}
+
+/// In bytes, for the text of a question.
+pub const LONGEST_QUESTION: usize = 1 << 20;
+
+/// One thing that the fence stopped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub action: Action,
+    pub target: Target,
+    pub rule: Rule,
+    /// Empty where the evidence does not name it.
+    pub program: OsString,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Path(PathBuf),
+    /// A process, a signal or a system call, in words.
+    Other(String),
+}
+
+pub struct Denial {
+    pub block: Block,
+    pub pid: Option<i32>,
+    pub is_noise: bool,
+}
+
+pub struct Change<'a> {
+    pub op: &'a FsOp,
+    /// Its one path has just been seen not to exist.
+    pub is_absent: bool,
+    /// Whether this is the second try, on a thread that may take as long as it needs.
+    pub may_be_slow: bool,
+    /// The caller's name, such as `rm` or `git clean`. Finding it takes time.
+    pub program: &'a dyn Fn() -> Arc<str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Done,
+    /// The work is slow, so the observer wants the same change again with `may_be_slow`.
+    NeedsTime,
+}
+
+/// What an allowed call may do. It can still fail.
+#[derive(Debug, PartialEq, Eq)]
+pub enum FsOp {
+    On(PathBuf, Effect),
+    Move { from: PathBuf, to: PathBuf, is_exchange: bool },
+    Link { from: PathBuf, to: PathBuf },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Makes it, and fails if it exists.
+    Create,
+    /// Changes its bytes in place, or makes it.
+    Write,
+    Remove,
+    /// Puts another file in its place, whether or not it exists.
+    Replace,
+    /// Changes its mode, owner or times.
+    Metadata,
+}
+
+/// Whether a back end calls `before_change`.
+#[derive(Clone, Copy)]
+pub enum ChangeEvents {
+    Sent,
+    /// It could on this system, but has no supervisor for this reason.
+    Unavailable(&'static str),
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    NeverOnThisSystem,
+}
+
+pub struct Outcome {
+    /// How the command itself ended.
+    pub exit: Exit,
+    pub ending: Ending,
+    pub gaps: Vec<Gap>,
+    /// Whether blocks or changes may have gone unseen.
+    pub is_blind: bool,
+    /// Whether blocks come from error messages.
+    pub is_inferred: bool,
+    /// Whether processes that are kept are still running.
+    pub has_leftovers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Exited,
+    TimedOut,
+    /// By `on_block`.
+    Stopped,
+    /// The launcher was killed.
+    Abandoned,
+    /// The supervisor could no longer receive calls.
+    SupervisorFailed,
+}
+
+impl Target {
+    pub fn own_sandbox() -> Self {
+        Self::Other("a sandbox of its own".to_owned())
+    }
+
+    pub fn terminal_input() -> Self {
+        Self::Other("input into the terminal".to_owned())
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) => Some(path),
+            Self::Other(_) => None,
+        }
+    }
+}

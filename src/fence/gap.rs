@@ -1,0 +1,44 @@
+//! Promises that a particular run cannot keep.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Gap {
+    Writes,
+    KernelWrites,
+    Machine,
+    Metadata,
+    Signals,
+    Priorities,
+    Terminals,
+    Neighbours,
+    Protections,
+    Sockets,
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    SocketsInTemp,
+    Hidden,
+}
+
+impl Gap {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Writes => "writes outside",
+            Self::KernelWrites => "writes outside by a program that races or evades the supervisor",
+            Self::Machine => "kill(-1), typing into the terminal, reboot and modules",
+            Self::Metadata => "chmod, chown, times, xattrs and flags outside",
+            Self::Signals => "signals to outside processes",
+            Self::Priorities => "priority of outside processes",
+            Self::Protections => "protected paths (changes are reported afterwards)",
+            Self::Sockets => "Unix sockets outside",
+            Self::SocketsInTemp => "other programs' sockets in temp, apart from well-known ones",
+            Self::Hidden => "hidden paths",
+            Self::Terminals => "writes to other terminals",
+            Self::Neighbours => "writes beside a root or home that lies in temp",
+        }
+    }
+
+    pub fn list(gaps: &[Self]) -> String {
+        gaps.iter().map(|gap| gap.describe()).collect::<Vec<_>>().join("; ")
+    }
+}

@@ -1,0 +1,89 @@
+//! The transparent wrapper: two processes that look to the caller like the command itself.
+//!
+//! The *launcher* is the process that the user started. It passes signals on, and mirrors the
+//! command's stops and exit. Its child, the *monitor*, starts the command and supervises it.
+
+mod child;
+mod job_control;
+mod launcher;
+mod leftovers;
+mod monitor;
+mod private_temp;
+mod protocol;
+mod relay;
+
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[cfg(any(target_os = "macos", test))]
+pub use child::become_command;
+pub use private_temp::PrivateTemp;
+
+use super::Backend;
+use super::events::{Classifier, Control, Observer};
+use crate::error::{Context, Result};
+use crate::rules::Rules;
+use crate::sys::descriptors::Inherited;
+use crate::sys::process::{Forked, fork};
+use crate::sys::signals::CallerSignals;
+
+/// Everything that the monitor needs for one run.
+pub struct Launch<B> {
+    pub backend: B,
+    pub rules: Arc<Rules>,
+    pub command: Vec<OsString>,
+    pub options: RunOptions,
+    pub observers: Vec<Arc<dyn Observer>>,
+    pub classifier: Arc<dyn Classifier>,
+    pub control: Control,
+    /// What the monitor may write and the command may not.
+    pub monitor_writes: Vec<PathBuf>,
+    pub private_temp: Option<PrivateTemp>,
+}
+
+#[derive(Clone, Copy)]
+pub struct RunOptions {
+    pub quiet: bool,
+    pub keeps_leftovers: bool,
+    /// A block turns exit status 0 into 123.
+    pub fails_on_block: bool,
+    pub stops_at_block: bool,
+    /// Whether blocks that cannot be seen are worth turning stderr into a pipe.
+    pub infers_blocks: bool,
+}
+
+/// Runs the command and returns its exit status, or dies of the signal that it died of.
+///
+/// `prepare` runs in the monitor. Forking first leaves less to copy, and nothing to fault in twice.
+pub fn run<B: Backend>(
+    inherited: Inherited,
+    timeout: Option<Duration>,
+    prepare: impl FnOnce(&Inherited) -> Result<Launch<B>>,
+) -> Result<i32> {
+    let (to_monitor, to_launcher) = UnixStream::pair().context("cannot make a socket pair")?;
+    let caller = CallerSignals::hold().context("cannot block signals")?;
+    B::adopt_orphans();
+    match fork().context("cannot start a process")? {
+        Forked::Child => {
+            drop(to_monitor);
+            monitor::run(prepare, timeout, &to_launcher, &caller, inherited)
+        }
+        Forked::Parent(monitor) => {
+            drop(to_launcher);
+            inherited.close();
+            launcher::run::<B>(monitor, &to_monitor, timeout)
+        }
+    }
+}
+
+impl RunOptions {
+    /// A line that `--quiet` leaves out.
+    fn say(&self, line: &str) {
+        if !self.quiet {
+            crate::text::say(line);
+        }
+    }
+}

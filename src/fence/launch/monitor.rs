@@ -1,0 +1,167 @@
+//! The command's parent: one run, from confining itself to the exit status.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::setsid;
+
+use super::job_control::Job;
+use super::protocol::{ToLauncher, ToMonitor};
+use super::relay::Relay;
+use super::{Launch, child, leftovers};
+use crate::error::{Context, FAILED, Result};
+use crate::fence::Backend;
+use crate::fence::dispatch::{Dispatch, Flags};
+use crate::fence::events::{Ending, Outcome};
+use crate::sys::descriptors::{self, Inherited, wait_readable};
+use crate::sys::process::{self, Exit};
+use crate::sys::signals::{self, CallerSignals};
+
+const BLOCKED: i32 = 123;
+pub const TIMED_OUT: i32 = 124;
+
+pub fn run<B: Backend>(
+    prepare: impl FnOnce(&Inherited) -> Result<Launch<B>>,
+    timeout: Option<Duration>,
+    launcher: &UnixStream,
+    caller: &CallerSignals,
+    inherited: Inherited,
+) -> ! {
+    process::share_one_heap();
+    let supervised = prepare(&inherited).and_then(|mut launch| {
+        let supervised = supervise(&mut launch, timeout, launcher, caller, inherited);
+        drop(launch.private_temp.take());
+        // Closing and freeing the rest would only delay the exit.
+        std::mem::forget(launch);
+        supervised
+    });
+    let unsent = supervised.unwrap_or_else(|error| {
+        error.print();
+        Some(Exit::Code(error.status))
+    });
+    if let Some(exit) = unsent {
+        ToLauncher::Finished { exit, monitor_stays: false }.send(launcher);
+    }
+    process::exit(0)
+}
+
+/// Returns the exit that the launcher is still waiting for.
+fn supervise<B: Backend>(
+    launch: &mut Launch<B>,
+    timeout: Option<Duration>,
+    launcher: &UnixStream,
+    caller: &CallerSignals,
+    inherited: Inherited,
+) -> Result<Option<Exit>> {
+    let options = launch.options;
+    let (wake_up, waker) = UnixStream::pair().context("cannot make a socket pair")?;
+    fcntl(&waker, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).context("cannot set up a socket")?;
+    signals::wake_on_child(waker.as_fd());
+    let dispatch = Arc::new(Dispatch {
+        observers: launch.observers.clone(),
+        classifier: launch.classifier.clone(),
+        control: launch.control.clone(),
+        waker,
+        flags: Flags { stops_at_block: options.stops_at_block.into(), ..Flags::default() },
+    });
+    let adopts = B::adopt_orphans();
+    if let Some(temp) = &mut launch.private_temp {
+        temp.start_broker().context("cannot start a thread")?;
+    }
+    launch.backend.confine_monitor(&launch.monitor_writes)?;
+
+    let early = signals_so_far(launcher);
+    let started = child::start(launch, caller, &dispatch)?;
+    ToLauncher::Started.send(launcher);
+    let mut job = Job::new(launcher, wake_up, started.pid, adopts);
+    // A session of its own keeps the monitor clear of signals to the caller's group, and leaves
+    // that group orphaned exactly when it would be without fenced.
+    let _ = setsid();
+    inherited.close();
+    descriptors::raise_limit();
+    signals::unblock_child_signal();
+    // The command was not there yet to hear the terminal, so these go to it whoever sent them.
+    early
+        .into_iter()
+        .for_each(|signal| job.handle(ToMonitor::Signal { signal, from_terminal: false }));
+
+    let ending = job.wait(timeout, &dispatch);
+    let keeps = ending == Ending::Exited && options.keeps_leftovers;
+    let mut lines = if keeps { Vec::new() } else { job.end_tree::<B>(ending) };
+    job.await_launcher();
+    let exit = job.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
+    let own_exit = || own_exit(exit, ending, options.fails_on_block, &dispatch);
+    ToLauncher::Ended(own_exit()).send(launcher);
+
+    // From here on the launcher watches the timeout and signals.
+    let survivors = launch.backend.finish(&dispatch).into_iter().map(|at| (at.pid, at.name));
+    if let Some(names) = leftovers::describe(&survivors.collect()).filter(|_| !keeps) {
+        lines.push(format!("left running, as they are not certainly the command's, {names}"));
+    }
+    // Leftovers that are kept go on after a block, since there is no run left to stop.
+    dispatch.flags.stops_at_block.store(false, SeqCst);
+    let is_relaying = || started.relay.as_ref().is_some_and(Relay::drain);
+    let has_leftovers = (is_relaying() || !job.reap()) && keeps;
+    lines.extend(
+        timeout.filter(|_| ending == Ending::TimedOut).map(|at| format!("timed out after {at:?}")),
+    );
+    lines.iter().for_each(|line| options.say(line));
+    if ending == Ending::SupervisorFailed {
+        crate::text::say("the supervisor could no longer receive calls, so the command was ended");
+    }
+    let outcome = Outcome {
+        exit,
+        ending,
+        gaps: launch.backend.gaps(),
+        is_blind: dispatch.flags.is_blind.load(SeqCst),
+        is_inferred: dispatch.flags.is_inferred.load(SeqCst),
+        has_leftovers,
+    };
+    dispatch.observers.iter().for_each(|observer| observer.finished(&outcome));
+    if keeps && !adopts {
+        // There is no telling when the last leftover has finished with it.
+        std::mem::forget(launch.private_temp.take());
+    }
+    if !has_leftovers {
+        return Ok(Some(own_exit()));
+    }
+
+    descriptors::release_stderr();
+    let _ = std::env::set_current_dir("/");
+    ToLauncher::Finished { exit: own_exit(), monitor_stays: true }.send(launcher);
+    // Exiting closes the listener, so that calls fail instead of waiting for a failed supervisor.
+    while !job.all_gone(Duration::from_secs(1))
+        && !dispatch.flags.has_supervisor_failed.load(SeqCst)
+    {}
+    while is_relaying() && !adopts {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    dispatch.observers.iter().for_each(|observer| observer.leftovers_finished());
+    Ok(None)
+}
+
+fn signals_so_far(launcher: &UnixStream) -> Vec<i32> {
+    let mut signals = Vec::new();
+    while wait_readable([launcher.as_fd()], Some(Duration::ZERO)) == [true]
+        && let Some(ToMonitor::Signal { signal, .. }) = ToMonitor::receive(launcher)
+    {
+        signals.push(signal);
+    }
+    signals
+}
+
+/// How fenced itself is to exit, given how the command did.
+fn own_exit(exit: Exit, ending: Ending, fails_on_block: bool, dispatch: &Dispatch) -> Exit {
+    let fails = fails_on_block && dispatch.flags.has_block.load(SeqCst);
+    match ending {
+        Ending::TimedOut => Exit::Code(TIMED_OUT),
+        Ending::Stopped => Exit::Code(BLOCKED),
+        Ending::SupervisorFailed => Exit::Code(FAILED),
+        _ if fails && exit == Exit::Code(0) => Exit::Code(BLOCKED),
+        _ => exit,
+    }
+}

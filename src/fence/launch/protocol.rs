@@ -1,0 +1,106 @@
+//! What the launcher and the monitor say to each other, over a socket pair.
+//!
+//! # Stops and continues
+//!
+//! A shell watches only the launcher, so the launcher has to stop when the command does, and run
+//! when it runs. Only the monitor, as the command's parent, learns of either.
+//!
+//! 1. The command stops, and the monitor sends `Stopped`.
+//! 2. That news may be old: the shell can have continued the job since. So the launcher makes the
+//!    stop signal pending, and asks `MayStop`. The monitor answers `StillStopped`, unless it has
+//!    sent a later message, which then serves as the answer.
+//! 3. The launcher stops. A SIGCONT that came after step 2 began cancels the pending signal.
+//! 4. Usually the shell continues the whole group, and the launcher passes its SIGCONT on.
+//! 5. If the command alone is continued or killed, the monitor sends `Continued`, and expects
+//!    `Awake`. Until that comes it sends the launcher a SIGCONT every 0.1 seconds, because the
+//!    launcher may have stopped just after the first one.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use crate::sys::process::Exit;
+
+#[derive(Clone, Copy)]
+pub enum ToLauncher {
+    /// The command is running, and the monitor now acts on signals and on the timeout.
+    Started,
+    Stopped(i32),
+    StillStopped,
+    Continued,
+    /// The command has ended with this result, and the observers are finishing.
+    Ended(Exit),
+    /// The run is over. A monitor that stays for the leftovers must not be waited for.
+    Finished {
+        exit: Exit,
+        monitor_stays: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub enum ToMonitor {
+    /// Written by the launcher's signal handler. The terminal signals the whole foreground group.
+    Signal {
+        signal: i32,
+        from_terminal: bool,
+    },
+    MayStop,
+    Awake,
+}
+
+const AWAKE: u8 = 0;
+const MAY_STOP: u8 = 255;
+
+impl ToLauncher {
+    /// A launcher that has gone is noticed when reading, so failures are dropped.
+    pub fn send(self, mut launcher: &UnixStream) {
+        let (kind, exit) = match self {
+            Self::Started => (b'B', Exit::Code(0)),
+            Self::Stopped(signal) => (b'T', Exit::Signal(signal)),
+            Self::StillStopped => (b'Y', Exit::Code(0)),
+            Self::Continued => (b'C', Exit::Code(0)),
+            Self::Ended(exit) => (b'E', exit),
+            Self::Finished { exit, monitor_stays } => {
+                (if monitor_stays { b'S' } else { b'F' }, exit)
+            }
+        };
+        let (Exit::Code(number) | Exit::Signal(number)) = exit;
+        let _ = launcher.write_all(&[kind, number as u8, matches!(exit, Exit::Signal(_)).into()]);
+    }
+
+    /// `None` once the monitor has gone.
+    pub fn receive(mut monitor: &UnixStream) -> Option<Self> {
+        let mut bytes = [0; 3];
+        monitor.read_exact(&mut bytes).ok()?;
+        let [kind, number, is_signal] = bytes;
+        let exit = if is_signal == 0 { Exit::Code } else { Exit::Signal }(number.into());
+        Some(match kind {
+            b'B' => Self::Started,
+            b'T' => Self::Stopped(number.into()),
+            b'Y' => Self::StillStopped,
+            b'C' => Self::Continued,
+            b'E' => Self::Ended(exit),
+            _ => Self::Finished { exit, monitor_stays: kind == b'S' },
+        })
+    }
+}
+
+impl ToMonitor {
+    pub fn send(self, mut monitor: &UnixStream) {
+        let _ = monitor.write_all(&match self {
+            Self::Signal { signal, from_terminal } => [signal as u8, from_terminal.into()],
+            Self::MayStop => [MAY_STOP, 0],
+            Self::Awake => [AWAKE, 0],
+        });
+    }
+
+    /// `None` once the launcher has gone.
+    pub fn receive(mut launcher: &UnixStream) -> Option<Self> {
+        let mut bytes = [0; 2];
+        launcher.read_exact(&mut bytes).ok()?;
+        Some(match bytes {
+            [AWAKE, _] => Self::Awake,
+            [MAY_STOP, _] => Self::MayStop,
+            [signal, mark] => Self::Signal { signal: signal.into(), from_terminal: mark != 0 },
+        })
+    }
+}

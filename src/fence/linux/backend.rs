@@ -1,0 +1,323 @@
+//! Raises the fence, with a supervisor where one is possible.
+
+use std::ffi::{CString, OsString};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, getppid};
+
+use super::landlock::{self, LandlockFeatures, Rulesets};
+use super::{filter, supervisor};
+use crate::error::{Context, Error, Result};
+use crate::fence::backend::{Attached, Channels};
+use crate::fence::dispatch::Dispatch;
+use crate::fence::events::{ChangeEvents, Exit, Gap};
+use crate::fence::{Backend, EnforcementOptions};
+use crate::rules::{Extent, Protection, Rules};
+use crate::sys::linux::{self, proc, seccomp};
+use crate::sys::process::Process;
+use crate::text;
+
+/// CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT and CAP_SYS_TIME. Without them root cannot get
+/// round the filter by `adjtimex`, or by an `ioctl` on a device that it only reads.
+const MACHINE_CAPABILITIES: u64 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
+/// CAP_SYS_ADMIN, CAP_PERFMON and CAP_BPF, with which root reads any process's environment.
+const INSPECTING_CAPABILITIES: u64 = 1 << 21 | 1 << 38 | 1 << 39;
+const NO_MOVES: &str =
+    "this kernel's Landlock lets no file move between folders, which breaks most builds";
+
+pub struct Linux {
+    rules: Arc<Rules>,
+    options: EnforcementOptions,
+    mode: SupervisorMode,
+    features: LandlockFeatures,
+    /// `None` where the kernel has no Landlock.
+    rulesets: Option<Rulesets>,
+    has_filter: bool,
+    listener_flags: libc::c_ulong,
+    /// The protections that an outer fence does not enforce either.
+    open_in_outer: Vec<Protection>,
+    brokers: supervisor::Brokers,
+}
+
+/// Whether a run has a supervisor, and if not, why.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SupervisorMode {
+    Supervised,
+    /// `--kernel-only`.
+    Declined,
+    /// An outer fence has the supervisor.
+    Nested,
+    Impossible(&'static str),
+}
+
+impl SupervisorMode {
+    fn choose(options: EnforcementOptions, has_filter: bool) -> Self {
+        if Linux::ask_outer(0, b"", &mut []) == Some(1) {
+            Self::Nested
+        } else if options.kernel_only {
+            Self::Declined
+        } else if !has_filter {
+            Self::Impossible("this kernel has no seccomp filters")
+        } else if !proc::is_ours() {
+            Self::Impossible("/proc is not mounted for this PID namespace")
+        } else if !supervisor::may_read_children() {
+            Self::Impossible("this system forbids reading the command's memory")
+        } else {
+            Self::Supervised
+        }
+    }
+
+    fn change_events(self) -> ChangeEvents {
+        ChangeEvents::Unavailable(match self {
+            Self::Supervised => return ChangeEvents::Sent,
+            Self::Declined => "--kernel-only switches it off",
+            Self::Nested => "the outer fence has it, and records for both",
+            Self::Impossible(why) => why,
+        })
+    }
+}
+
+impl Backend for Linux {
+    fn mechanism() -> String {
+        linux::landlock_version().map_or("no Landlock".to_owned(), |abi| format!("Landlock {abi}"))
+    }
+
+    fn planned_change_events(options: EnforcementOptions) -> ChangeEvents {
+        SupervisorMode::choose(options, seccomp::has_filters()).change_events()
+    }
+
+    fn may_interrupt_calls(options: EnforcementOptions) -> bool {
+        matches!(Self::planned_change_events(options), ChangeEvents::Sent)
+            && seccomp::listener_flags() & seccomp::RESTART_BEFORE_RECV == 0
+    }
+
+    fn ask_outer(question: u32, text: &[u8], answer: &mut [u8]) -> Option<usize> {
+        seccomp::control_call(question, &CString::new(text).ok()?, answer).ok()
+    }
+
+    fn kernel_allows(path: &Path) -> Option<bool> {
+        landlock::allows(path)
+    }
+
+    fn adopt_orphans() -> bool {
+        prctl::set_child_subreaper(true).is_ok()
+    }
+
+    fn prepare(
+        rules: Arc<Rules>,
+        options: EnforcementOptions,
+        outer_protects: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let has_filter = seccomp::has_filters();
+        let mode = SupervisorMode::choose(options, has_filter);
+        let is_watched = matches!(mode, SupervisorMode::Supervised | SupervisorMode::Nested);
+        let (features, rulesets) = Rulesets::build(&rules, is_watched)?.unzip();
+        let features = features.unwrap_or_default();
+        if !options.best_effort {
+            require(features, has_filter)?;
+        }
+        // An outer fence can only be asked about a path as a whole.
+        let is_open = |protection: &&Protection| {
+            mode == SupervisorMode::Nested
+                && matches!(protection.extent, Extent::Everything | Extent::Contents { .. })
+                && !outer_protects(&protection.path)
+        };
+        let backend = Self {
+            open_in_outer: rules.protections.iter().filter(is_open).cloned().collect(),
+            listener_flags: seccomp::listener_flags(),
+            brokers: supervisor::Brokers::default(),
+            rules,
+            options,
+            mode,
+            features,
+            rulesets,
+            has_filter,
+        };
+        backend.require_users_protections().map(|()| backend)
+    }
+
+    fn confine_monitor(&mut self, also: &[PathBuf]) -> Result<()> {
+        if self.observes() {
+            self.brokers =
+                supervisor::Brokers::start(&self.rules).context("cannot start a thread")?;
+        }
+        // The command inherits this too.
+        prctl::set_no_new_privs().context("cannot set no_new_privs")?;
+        let Some(rulesets) = &mut self.rulesets else { return Ok(()) };
+        rulesets.confine_monitor(also, &self.rules.root)
+    }
+
+    fn observes(&self) -> bool {
+        self.mode == SupervisorMode::Supervised
+    }
+
+    fn observes_reads(&self) -> bool {
+        false
+    }
+
+    fn change_events(&self) -> ChangeEvents {
+        self.mode.change_events()
+    }
+
+    fn gaps(&self) -> Vec<Gap> {
+        let alone = !self.observes();
+        let has_neighbours = self.rules.grants.iter().any(|grant| !grant.except.is_empty());
+        let gaps = [
+            (Gap::Writes, !self.features.writes && alone),
+            (Gap::KernelWrites, !self.features.writes && !alone),
+            (Gap::Machine, !self.has_filter),
+            (Gap::Signals, alone && !self.features.signals),
+            (Gap::Sockets, alone && !self.features.sockets),
+            (Gap::Hidden, !self.rules.hidden.is_empty() && !self.features.reads),
+            (Gap::Metadata, alone),
+            (Gap::Priorities, alone),
+            (Gap::Terminals, alone),
+            (Gap::Protections, !self.unenforced_protections().is_empty()),
+            (Gap::Neighbours, alone && has_neighbours),
+        ];
+        gaps.into_iter().filter_map(|(gap, applies)| applies.then_some(gap)).collect()
+    }
+
+    fn warning(&self) -> Option<String> {
+        let why = match self.mode {
+            _ if !self.features.writes => "this system has no Landlock".to_owned(),
+            _ if !self.features.moves => return Some(format!("warning: {NO_MOVES}")),
+            SupervisorMode::Impossible(why) => format!("no supervisor, because {why}"),
+            SupervisorMode::Declined if !self.features.signals => {
+                "no supervisor, and Landlock is older than version 6".to_owned()
+            }
+            _ => return None,
+        };
+        Some(format!("warning: {why}. Not enforced: {}", Gap::list(&self.gaps())))
+    }
+
+    fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
+        let monitor = getppid();
+        let has_secrets = !self.rules.hidden.is_empty() || self.options.withholds_variables;
+        let dropped = MACHINE_CAPABILITIES | if has_secrets { INSPECTING_CAPABILITIES } else { 0 };
+        linux::drop_capabilities(dropped).context("cannot drop capabilities")?;
+        // For when the launcher and the monitor are both killed, and nobody is left to end the tree.
+        prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its parent")?;
+        if let Some(rulesets) = &self.rulesets {
+            rulesets.confine_command()?;
+        }
+        if self.has_filter {
+            self.install_filter(monitor, channels.link)?;
+        }
+        Ok(command.to_vec())
+    }
+
+    fn attach(&mut self, link: &UnixStream, dispatch: &Arc<Dispatch>) -> Result<Attached> {
+        if !self.observes() {
+            return Ok(Attached::Ready);
+        }
+        match linux::receive_descriptor(link).context("cannot receive the seccomp listener")? {
+            Some((_, Some(listener))) => {
+                // Peers know each other's processes by the name of the monitor above them.
+                if let Some(Ok(name)) = self.rules.peer_name.clone().map(CString::new) {
+                    let _ = prctl::set_name(&name);
+                }
+                let brokers = std::mem::take(&mut self.brokers);
+                let judge = supervisor::Judge::new(self.rules.clone(), self.features, brokers);
+                let holds_calls = self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0;
+                supervisor::start(listener, holds_calls, judge, dispatch.clone())?;
+                Ok(Attached::Ready)
+            }
+            Some((errno, None)) => {
+                self.mode = SupervisorMode::Impossible(if errno == Errno::EBUSY as u8 {
+                    "another program holds the one seccomp listener"
+                } else {
+                    "this system has no seccomp notifications"
+                });
+                Ok(Attached::GaveUp)
+            }
+            // The child failed earlier, and reports why itself.
+            None => Ok(Attached::Ready),
+        }
+    }
+
+    fn recover(&mut self, _: Option<Exit>, _: Option<Error>) -> Result<()> {
+        self.require_users_protections()?;
+        let (features, rulesets) = Rulesets::build(&self.rules, false)?.unzip();
+        (self.features, self.rulesets) = (features.unwrap_or_default(), rulesets);
+        Ok(())
+    }
+
+    fn processes() -> Vec<Process> {
+        if !proc::is_ours() {
+            return Vec::new();
+        }
+        // The launcher may have had children before it became fenced. They have no filter of ours.
+        let filters = |pid| proc::Fields::read(pid, "status")?.number::<u32>("Seccomp_filters", 0);
+        let own = filters(Pid::this().as_raw()).filter(|_| seccomp::has_filters());
+        let is_fenced = |pid| own.is_none() || filters(pid) > own;
+        let live =
+            proc::descendants().into_iter().filter(|found| !found.is_dead && is_fenced(found.pid));
+        live.map(|found| Process { pid: Pid::from_raw(found.pid), name: proc::program(found.pid) })
+            .collect()
+    }
+}
+
+impl Linux {
+    /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
+    fn require_users_protections(&self) -> Result<()> {
+        let why = match self.change_events() {
+            _ if self.mode == SupervisorMode::Nested => {
+                "the outer fence has it, and does not protect that path"
+            }
+            ChangeEvents::Unavailable(why) => why,
+            _ => return Ok(()),
+        };
+        let is_binding = |found: &&Protection| {
+            found.is_mandatory || found.source.is_users() && !self.options.best_effort
+        };
+        let Some(rule) = self.unenforced_protections().iter().find(is_binding) else {
+            return Ok(());
+        };
+        let show = |path: &Path| text::path(path, self.rules.home.as_deref());
+        let (source, path) = (rule.source.describe(show), show(&rule.path));
+        let error =
+            Error::new(format!("{source}: protecting {path} needs the supervisor, but {why}"));
+        let hint = "pass --best-effort to run anyway; changes to it are then reported afterwards";
+        Err(if rule.is_mandatory { error } else { error.hint(hint) })
+    }
+
+    fn unenforced_protections(&self) -> &[Protection] {
+        match self.mode {
+            SupervisorMode::Supervised => &[],
+            SupervisorMode::Nested => &self.open_in_outer,
+            _ => &self.rules.protections,
+        }
+    }
+
+    fn install_filter(&self, monitor: Pid, link: BorrowedFd) -> Result<()> {
+        let monitor = monitor.as_raw() as u32;
+        let program = filter::Plan { mode: self.mode, features: self.features, monitor }.compile();
+        if !self.observes() {
+            return seccomp::install_filter(&program).context("cannot install the seccomp filter");
+        }
+        let installed = seccomp::install_with_listener(&program, self.listener_flags);
+        // Calls queue on the listener until the supervisor is there to take them.
+        let errno = installed.as_ref().err().map_or(0, |errno| *errno as u8);
+        linux::send_descriptor(link, errno, installed.as_ref().ok().map(AsFd::as_fd))
+            .context("cannot reach the monitor")?;
+        installed.map(drop).context("cannot make a seccomp listener")
+    }
+}
+
+fn require(features: LandlockFeatures, has_filter: bool) -> Result<()> {
+    let why = match features {
+        LandlockFeatures { writes: false, .. } => return Err(landlock::absence()),
+        LandlockFeatures { moves: false, .. } => NO_MOVES,
+        _ if !has_filter => "this kernel has no seccomp filters",
+        _ => return Ok(()),
+    };
+    Err(Error::new(format!("the command was not run: {why}"))
+        .hint("use Linux 5.19 or later; or pass --best-effort to run with what this system has"))
+}

@@ -1,0 +1,140 @@
+//! Decides which calls the seccomp filter catches.
+
+use super::backend::SupervisorMode;
+use super::bpf::Is::{AtLeast, AtMost, Equal, Masked, Not};
+use super::bpf::Word::{High, Low};
+use super::bpf::{self, When};
+use super::calls::{self, Call, FileCall, ProcessCall, request};
+use super::landlock::LandlockFeatures;
+use crate::sys::linux::seccomp::CONTROL_CALL;
+
+const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+
+pub struct Plan {
+    pub mode: SupervisorMode,
+    pub features: LandlockFeatures,
+    /// Processes with a number up to this one were probably there before the command.
+    pub monitor: u32,
+}
+
+impl Plan {
+    pub fn compile(&self) -> Vec<libc::sock_filter> {
+        let supervised = self.mode == SupervisorMode::Supervised;
+        let caught = if supervised { libc::SECCOMP_RET_USER_NOTIF } else { REFUSE };
+        let compatible = cfg!(target_arch = "x86_64").then_some(calls::I386);
+        let sections = [calls::NATIVE].into_iter().chain(compatible).map(|architecture| {
+            let when = |call| if supervised { self.notified(call) } else { self.refused(call) };
+            (
+                architecture,
+                calls::of(architecture).map(|(number, call)| (number, when(call))).collect(),
+            )
+        });
+        bpf::assemble(sections.collect(), caught)
+    }
+
+    /// What the supervisor sees. Every notification can be interrupted, so fewer is better.
+    fn notified(&self, call: Call) -> When {
+        let older = |signal| {
+            vec![(Low(0), AtLeast(1)), (Low(0), AtMost(self.monitor)), (Low(signal), Not(0))]
+        };
+        match call {
+            Call::Absent => When::Absent,
+            Call::File(FileCall::Open(place)) => {
+                let changing = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+                When::AnyBit(place.next(), changing as u32)
+            }
+            Call::Ioctl => requests(&[
+                &request::TYPE,
+                &request::HANG_UP,
+                &request::SET_OWNER,
+                &request::SET_FLAGS,
+            ]),
+            // Landlock refuses the rest, so only targets that are probably outside need a card.
+            Call::Process(ProcessCall::Kill) if self.features.signals => {
+                When::Any(vec![older(1), vec![(Low(0), AtLeast(self.monitor.wrapping_neg()))]])
+            }
+            Call::Process(ProcessCall::Signal(signal)) if self.features.signals => {
+                When::Any(vec![older(signal)])
+            }
+            Call::Process(ProcessCall::Fcntl) => {
+                When::Among(1, vec![libc::F_SETOWN as u32, calls::F_SETOWN_EX as u32])
+            }
+            Call::Process(ProcessCall::Prlimit | ProcessCall::Schedule) => {
+                When::AnyBit(0, u32::MAX)
+            }
+            Call::Seccomp => {
+                let flag = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
+                let listens = (Low(1), Masked(flag, flag));
+                When::Any(vec![vec![(Low(0), Equal(libc::SECCOMP_SET_MODE_FILTER)), listens]])
+            }
+            // Datagrams to IP addresses, told by their length, would be slowed for nothing.
+            Call::Connect(address @ 4) => {
+                let is_not = |length: usize| (Low(address + 1), Not(length as u32));
+                When::Any(vec![vec![
+                    is_not(0),
+                    is_not(size_of::<libc::sockaddr_in>()),
+                    is_not(size_of::<libc::sockaddr_in6>()),
+                ]])
+            }
+            Call::Prctl => When::Among(0, vec![CONTROL_CALL as u32]),
+            Call::OpenTree => When::AnyBit(2, libc::OPEN_TREE_CLONE),
+            _ => When::Always,
+        }
+    }
+
+    /// What is refused when nobody can be asked.
+    fn refused(&self, call: Call) -> When {
+        let guards_truncation = self.features.writes && !self.features.truncation;
+        match call {
+            Call::File(FileCall::Truncate) if guards_truncation => When::Always,
+            // Its flags are in memory, where a filter cannot look.
+            Call::File(FileCall::Openat2) if guards_truncation => When::Absent,
+            Call::File(FileCall::Open(place)) if guards_truncation => {
+                let mask = (libc::O_ACCMODE | libc::O_TRUNC) as u32;
+                let not_writing = [libc::O_RDONLY, libc::O_ACCMODE];
+                When::Any(
+                    not_writing
+                        .map(|mode| {
+                            vec![(Low(place.next()), Masked(mask, (mode | libc::O_TRUNC) as u32))]
+                        })
+                        .into(),
+                )
+            }
+            // The outer supervisor refuses the rest. An error from here would hide it from the card.
+            _ if self.mode == SupervisorMode::Nested => When::Never,
+            Call::Absent => When::Absent,
+            Call::Machine(_) => When::Always,
+            Call::OpenTree => When::AnyBit(2, libc::OPEN_TREE_CLONE),
+            Call::Ioctl => requests(&[&request::TYPE, &request::HANG_UP]),
+            Call::File(FileCall::Mknod(place)) => {
+                let kind = |kind| vec![(Low(place.next()), Masked(libc::S_IFMT, kind))];
+                When::Any(vec![kind(libc::S_IFCHR), kind(libc::S_IFBLK)])
+            }
+            Call::Process(ProcessCall::Kill) => When::Among(0, vec![u32::MAX]),
+            // A lowered CPU limit kills, whatever Landlock says about signals.
+            Call::Process(ProcessCall::Prlimit) => {
+                When::Any([Low(2), High(2)].map(|new| vec![(Low(0), Not(0)), (new, Not(0))]).into())
+            }
+            _ => When::Never,
+        }
+    }
+}
+
+fn requests(lists: &[&[u32]]) -> When {
+    When::Among(1, lists.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_has_no_number_twice() {
+        for architecture in [calls::NATIVE, calls::I386] {
+            let numbers: Vec<_> = calls::of(architecture).map(|(number, _)| number).collect();
+            let distinct: std::collections::BTreeSet<_> = numbers.iter().collect();
+            assert_eq!(distinct.len(), numbers.len());
+            assert!(numbers.iter().all(|&number| number <= calls::NEWEST_CALL));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What the rules ask about the caller and its surroundings, answered from the disk and /proc.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::caller::Caller;
+use super::judge::Judge;
+use crate::rules::{Entry, Facts, Invocation, Relative};
+use crate::sys::linux::proc::{self, Fields, Stat};
+
+pub struct LiveFacts<'a> {
+    pub judge: &'a Judge,
+    pub caller: &'a Caller,
+}
+
+impl Facts for LiveFacts<'_> {
+    fn entry(&self, path: &Path) -> Entry {
+        path.symlink_metadata().into()
+    }
+
+    fn invocation(&self, of: Relative) -> Option<Invocation> {
+        let pid = match of {
+            Relative::Caller => self.caller.thread,
+            Relative::Parent => Stat::of(self.caller.thread)?.parent,
+        };
+        Some(Invocation { executable: proc::executable(pid)?, arguments: proc::arguments(pid) })
+    }
+
+    fn is_inside(&self, pid: i32) -> Option<bool> {
+        let peer = self.judge.rules.peer_name.as_deref();
+        proc::is_descendant(pid, |above| peer.is_some_and(|name| above.name == name))
+    }
+
+    fn members_of(&self, group: i32) -> Vec<i32> {
+        Stat::all().iter().filter(|process| process.group == group).map(|at| at.pid).collect()
+    }
+
+    /// A terminal is the command's if it controls the caller, or a fenced process holds its master.
+    fn owns_terminal(&self, path: &Path) -> bool {
+        let Some(index) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) else {
+            // `ptmx`, which makes new ones.
+            return true;
+        };
+        let controls =
+            |process: Stat| path.metadata().is_ok_and(|device| device.rdev() == process.terminal);
+        Stat::of(self.caller.thread).is_some_and(controls)
+            || holds_master(self.caller.thread, index)
+            || proc::descendants().iter().any(|process| holds_master(process.pid, index))
+    }
+
+    fn is_foreign_socket(&self, socket: &Path) -> bool {
+        self.judge.sockets.is_foreign(socket, self)
+    }
+}
+
+fn holds_master(pid: i32, index: u32) -> bool {
+    let is_master = |fd: &i32| {
+        std::fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|file| file.ends_with("ptmx"))
+    };
+    proc::numbered_entries(format!("/proc/{pid}/fd")).filter(is_master).any(|fd| {
+        Fields::read(pid, &format!("fdinfo/{fd}")).and_then(|info| info.number("tty-index", 0))
+            == Some(index)
+    })
+}

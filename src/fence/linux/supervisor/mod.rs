@@ -1,0 +1,92 @@
+//! Answers the seccomp filter's notifications, each in four steps.
+//!
+//! 1. `decode` reads the call's arguments from the caller's memory.
+//! 2. `resolve` finds the files and processes that they name.
+//! 3. `judge` asks the rules, and decides on a response.
+//! 4. `respond` tells the observers, and answers the kernel.
+//!
+//! Only the last step has the listener, or changes anything outside the supervisor.
+
+mod broker;
+mod caller;
+mod decode;
+mod facts;
+mod judge;
+mod pool;
+mod request;
+mod resolve;
+mod respond;
+mod sockets;
+mod sync_wakeup;
+#[cfg(test)]
+mod tests;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub use broker::Brokers;
+use caller::Caller;
+pub use caller::may_read_children;
+pub use judge::Judge;
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+
+use crate::error::{Context, Result};
+use crate::fence::dispatch::Dispatch;
+use crate::sys::linux::proc;
+use crate::sys::linux::seccomp::Listener;
+
+struct Supervisor {
+    listener: Listener,
+    /// Whether a received call is safe from signals until it is answered.
+    holds_calls: bool,
+    judge: Judge,
+    dispatch: Arc<Dispatch>,
+    pool: pool::Pool,
+    slow_work: respond::Worker,
+}
+
+pub fn start(
+    listener: OwnedFd,
+    holds_calls: bool,
+    judge: Judge,
+    dispatch: Arc<Dispatch>,
+) -> Result<()> {
+    let listener = Listener(listener);
+    listener.set_sync_wakeup(true);
+    let (pool, slow_work) = Default::default();
+    let supervisor = Supervisor { listener, holds_calls, judge, dispatch, pool, slow_work };
+    Arc::new(supervisor).add_thread().context("cannot start the supervisor")
+}
+
+impl Supervisor {
+    fn serve(self: Arc<Self>) {
+        let mut sync_wakeup = sync_wakeup::SyncWakeup::default();
+        loop {
+            let caller = match self.listener.receive() {
+                Ok(notification) => Caller::new(&notification),
+                Err(_) if self.listener.has_event(PollFlags::POLLHUP) => return,
+                // The caller was interrupted or killed before we got to it.
+                Err(Errno::EINTR | Errno::ENOENT) => continue,
+                Err(_) => return self.dispatch.supervisor_failed(),
+            };
+            self.begin_call();
+            let competes = |other| {
+                self.listener.has_event(PollFlags::POLLIN)
+                    || proc::Stat::of(other).is_some_and(|at| at.is_runnable)
+            };
+            if let Some(is_on) = sync_wakeup.after_call(caller.thread, competes) {
+                self.listener.set_sync_wakeup(is_on);
+            }
+
+            let request = decode::decode(&caller);
+            let request = resolve::resolve(request, &caller, self.judge.has_seen_chroot());
+            let decision = self.judge.decide(request, &caller);
+            self.respond(decision, caller);
+
+            if !self.end_call() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Step 4: tells the observers, does what the decision asks for, and answers the kernel.
+
+use std::os::fd::AsFd;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, OnceLock};
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+
+use super::Supervisor;
+use super::broker::NameOp;
+use super::caller::Caller;
+use super::facts::LiveFacts;
+use super::judge::{Decision, Response};
+use crate::fence::events::{Block, Change, FsOp, Progress, Reply};
+use crate::sys::linux::{proc, proc_cache};
+use crate::sys::{signals, thread};
+
+type Job = Box<dyn FnOnce(&Supervisor) + Send>;
+
+/// A thread for slow work. While a call waits to be received, a signal can interrupt it, so the
+/// receiving thread has to be back soon.
+#[derive(Default)]
+pub struct Worker(OnceLock<Option<Sender<Job>>>);
+
+impl Supervisor {
+    pub(super) fn respond(self: &Arc<Self>, decision: Decision, caller: Caller) {
+        let Decision { response, denial, is_blind } = decision;
+        let (listener, id) = (&self.listener, caller.id);
+        if is_blind {
+            self.dispatch.missed();
+        }
+        let block = denial.map(|(action, target, rule)| Block {
+            action,
+            target,
+            rule,
+            program: proc::program(caller.process()),
+        });
+        // If the caller has died, what was read may be another process's, and must not be acted on.
+        let acts = matches!(
+            response,
+            Response::Deliver(..) | Response::Broker(..) | Response::Control { .. }
+        );
+        if (acts || block.is_some()) && !listener.id_valid(id) {
+            return;
+        }
+        if let Some(block) = block {
+            self.dispatch.denied(block, Some(caller.process()));
+        }
+        // When the run is being stopped, callers wait for their SIGKILL.
+        if self.dispatch.demands_stop() {
+            return;
+        }
+        match response {
+            Response::Continue => listener.respond_continue(id),
+            Response::Fail(errno) => listener.respond(id, Err(errno)),
+            Response::Return(value) => listener.respond(id, Ok(value)),
+            Response::Change { op, is_absent } => {
+                if self.announce(&op, is_absent, false, &caller) == Progress::Done {
+                    return listener.respond_continue(id);
+                }
+                self.later(Box::new(move |supervisor| {
+                    supervisor.announce(&op, false, true, &caller);
+                    supervisor.listener.respond_continue(id);
+                }));
+            }
+            Response::Deliver(signal, members) => {
+                // A caller that can be interrupted would restart the call for ever.
+                if !self.holds_calls {
+                    listener.respond(id, Ok(0));
+                }
+                members.into_iter().for_each(|pid| signals::send(Pid::from_raw(pid), signal));
+                if self.holds_calls {
+                    listener.respond(id, Ok(0));
+                }
+            }
+            Response::Broker(path, op) => {
+                let closes_on_exec =
+                    matches!(op, NameOp::Open { flags } if flags & libc::O_CLOEXEC != 0);
+                let sent =
+                    self.judge.brokers.act_on_name(path, op, caller.user()).and_then(|file| {
+                        file.map(|at| listener.respond_with_file(id, at.as_fd(), closes_on_exec))
+                            .transpose()
+                    });
+                if sent != Ok(Some(())) {
+                    listener.respond(id, sent.map(|_| 0));
+                }
+            }
+            // The empty first question only asks whether there is a supervisor.
+            Response::Control { question: 0, text, .. } if text.is_empty() => {
+                listener.respond(id, Ok(1))
+            }
+            Response::Control { question, text, room } => self.later(Box::new(move |supervisor| {
+                supervisor.listener.respond(id, supervisor.answer(question, &text, room, &caller));
+            })),
+        }
+    }
+
+    fn announce(&self, op: &FsOp, is_absent: bool, may_be_slow: bool, caller: &Caller) -> Progress {
+        let program = &|| proc_cache::program(caller.thread, || self.name_of(caller));
+        self.dispatch.before_change(&Change { op, is_absent, may_be_slow, program })
+    }
+
+    fn name_of(&self, caller: &Caller) -> Arc<str> {
+        let name = proc::program(caller.process()).to_string_lossy().into_owned();
+        let facts = LiveFacts { judge: &self.judge, caller };
+        let program = self.judge.rules.programs.iter().find(|at| name.starts_with(at.name));
+        let with_subcommand =
+            program.and_then(|at| Some(format!("{} {}", at.name, at.subcommand(&facts)?)));
+        with_subcommand.unwrap_or(name).into()
+    }
+
+    fn answer(&self, question: u32, text: &[u8], room: u64, caller: &Caller) -> nix::Result<i64> {
+        match (self.dispatch.control)(question, text).ok_or(Errno::ENOSYS)? {
+            Reply::Number(number) => Ok(number.into()),
+            Reply::Bytes(bytes)
+                if bytes.len() as u64 <= room && self.listener.id_valid(caller.id) =>
+            {
+                caller.write(2, &bytes).map(|()| bytes.len() as i64)
+            }
+            Reply::Bytes(_) => Err(Errno::ERANGE),
+        }
+    }
+
+    fn later(self: &Arc<Self>, job: Job) {
+        let start = || {
+            let ((sender, jobs), supervisor) = (channel::<Job>(), self.clone());
+            thread::spawn(move || jobs.iter().for_each(|job| job(&supervisor))).ok().map(|_| sender)
+        };
+        match self.slow_work.0.get_or_init(start) {
+            Some(worker) => _ = worker.send(job),
+            None => job(self),
+        }
+    }
+}

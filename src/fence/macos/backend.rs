@@ -1,0 +1,183 @@
+//! Raises the fence with `sandbox-exec`.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::unistd::{AccessFlags, Pid, access, getpgrp};
+
+use super::log::Log;
+use super::{Profile, processes, stage};
+use crate::error::{Error, Result};
+use crate::fence::backend::{Attached, Channels};
+use crate::fence::dispatch::Dispatch;
+use crate::fence::events::{ChangeEvents, Exit, Gap};
+use crate::fence::{Backend, EnforcementOptions};
+use crate::rules::{Protection, Rules};
+use crate::sys::fs::random_word;
+use crate::sys::process::Process;
+
+/// `sandbox-exec`'s own exit statuses.
+const BAD_PROFILE: i32 = 65;
+const CANNOT_APPLY: i32 = 71;
+
+pub struct Seatbelt {
+    rules: Arc<Rules>,
+    /// `None` once `--best-effort` has gone without.
+    profile: Option<Profile>,
+    may_go_without: bool,
+    /// The sandbox around this process, if there is one, is another fence.
+    is_nested: bool,
+    log: Option<Log>,
+    callers_group: i32,
+    earlier_orphans: Vec<Pid>,
+}
+
+/// By absolute path, so that nothing on PATH can stand in for it.
+pub fn tool(name: &str) -> PathBuf {
+    #[cfg(test)]
+    if let Some(stand_ins) = std::env::var_os(super::tests::STAND_INS) {
+        return PathBuf::from(stand_ins).join(name);
+    }
+    PathBuf::from("/usr/bin").join(name)
+}
+
+impl Backend for Seatbelt {
+    fn mechanism() -> String {
+        "Seatbelt".to_owned()
+    }
+
+    fn prepare(
+        rules: Arc<Rules>,
+        options: EnforcementOptions,
+        _: &dyn Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        stage::carry_variables()?;
+        let tag = format!("fenced-{}", random_word());
+        let callers_group = getpgrp().as_raw();
+        let earlier = processes::orphans_in(callers_group, &processes::list());
+        // The outer fence keeps a path from being written, or the user's rule would be dropped.
+        let is_unguarded = |found: &Protection| {
+            found.source.is_users() && access(&found.path, AccessFlags::W_OK).is_ok()
+        };
+        Ok(Self {
+            profile: Some(Profile::new(&rules, &tag)?),
+            may_go_without: rules.protections.iter().all(|found| {
+                !found.is_mandatory
+                    && (options.best_effort || options.is_nested && !is_unguarded(found))
+            }) && (rules.hidden.is_empty() || options.best_effort),
+            is_nested: options.is_nested,
+            log: if options.kernel_only { None } else { Log::open(&tag) },
+            callers_group,
+            earlier_orphans: earlier.into_iter().map(|orphan| orphan.pid).collect(),
+            rules,
+        })
+    }
+
+    fn intercept(words: &[OsString]) -> Option<i32> {
+        stage::run(words)
+    }
+
+    fn observes(&self) -> bool {
+        self.log.is_some()
+    }
+
+    fn planned_change_events(_: EnforcementOptions) -> ChangeEvents {
+        ChangeEvents::NeverOnThisSystem
+    }
+
+    fn change_events(&self) -> ChangeEvents {
+        ChangeEvents::NeverOnThisSystem
+    }
+
+    fn gaps(&self) -> Vec<Gap> {
+        let all = [
+            Gap::Writes,
+            Gap::Metadata,
+            Gap::Protections,
+            Gap::Signals,
+            Gap::Terminals,
+            Gap::Machine,
+            Gap::Sockets,
+            Gap::Hidden,
+        ];
+        if self.profile.is_some() { vec![Gap::SocketsInTemp] } else { all.into() }
+    }
+
+    fn warning(&self) -> Option<String> {
+        let gaps = || Gap::list(&self.gaps());
+        (self.profile.is_none() && !self.is_nested).then(|| {
+            format!(
+                "warning: only the sandbox that was already there applies. Not enforced: {}",
+                gaps()
+            )
+        })
+    }
+
+    fn adopt_orphans() -> bool {
+        false
+    }
+
+    fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
+        let Some(profile) = &self.profile else { return Ok(command.to_vec()) };
+        let sandbox_exec = tool("sandbox-exec");
+        if !sandbox_exec.exists() {
+            return Err(Error::new(format!(
+                "cannot raise the fence: {} is missing",
+                sandbox_exec.display()
+            )));
+        }
+        let options = [sandbox_exec.into(), "-p".into(), profile.text.clone().into()];
+        let inner = stage::hand_over(channels, command)?;
+        Ok(options
+            .into_iter()
+            .chain(profile.definitions())
+            .chain(["--".into()])
+            .chain(inner)
+            .collect())
+    }
+
+    fn attach(&mut self, mut link: &UnixStream, dispatch: &Arc<Dispatch>) -> Result<Attached> {
+        if self.profile.is_some() && link.read_exact(&mut [0]).is_err() {
+            return Ok(Attached::GaveUp);
+        }
+        self.log.iter_mut().try_for_each(|log| log.follow(self.rules.clone(), dispatch.clone()))?;
+        Ok(Attached::Ready)
+    }
+
+    fn recover(&mut self, child: Option<Exit>, reported: Option<Error>) -> Result<()> {
+        let not_run = |why: &str| {
+            Error::new(format!("cannot raise the fence, so the command was not run: {why}"))
+        };
+        match child {
+            Some(Exit::Code(CANNOT_APPLY)) if self.may_go_without => {
+                (self.profile, self.log) = (None, None);
+                Ok(())
+            }
+            Some(Exit::Code(CANNOT_APPLY)) => Err(not_run(
+                "this is already inside a sandbox, and macOS cannot nest them",
+            )
+            .hint("switch the outer sandbox off, or pass --best-effort to rely on it alone")),
+            Some(Exit::Code(BAD_PROFILE)) => Err(not_run("macOS rejected the profile").hint(
+                "please report this, with the output of `fenced policy --seatbelt` and `sw_vers`",
+            )),
+            _ => Err(reported
+                .unwrap_or_else(|| not_run("sandbox-exec ended before it started anything"))),
+        }
+    }
+
+    fn finish(&mut self, dispatch: &Dispatch) -> Vec<Process> {
+        if self.log.take().is_some_and(|log| !log.catch_up()) {
+            dispatch.missed();
+        }
+        let mut survivors = processes::orphans_in(self.callers_group, &processes::list());
+        survivors.retain(|orphan| !self.earlier_orphans.contains(&orphan.pid));
+        survivors
+    }
+
+    fn processes() -> Vec<Process> {
+        processes::below(Pid::this().as_raw(), &processes::list())
+    }
+}

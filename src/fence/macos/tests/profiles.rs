@@ -1,0 +1,224 @@
+//! The generator: golden profiles, the base profile's promises, and agreement with the evaluator.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Scratch;
+use super::evaluator::Sandbox;
+use crate::config::git::protections::SUBMODULE_HOOKS;
+use crate::config::{Request, TempMode};
+use crate::fence::macos::Profile;
+use crate::rules::{Action, Extent, Grant, GrantKind, Protection, Rules, Source, Sourced};
+use crate::text;
+
+const FOLDER: &[&str] = &["vnode-type DIRECTORY"];
+
+/// A policy with exactly these entries, whatever this machine has.
+fn policy_of(grants: Vec<Grant>, protected: &[(&str, Extent)]) -> Rules {
+    let protection = |&(path, extent): &(&str, Extent)| Protection {
+        extent,
+        ..Protection::new(path.into(), Source::Default)
+    };
+    Rules { grants, protections: protected.iter().map(protection).collect(), ..Rules::default() }
+}
+
+fn tree(path: impl AsRef<Path>, source: Source) -> Grant {
+    Grant::new(path.as_ref().to_owned(), GrantKind::Tree, source)
+}
+
+/// `UPDATE_GOLDEN=1 cargo test` rewrites the file.
+#[track_caller]
+fn assert_golden(name: &str, policy: &Rules) {
+    let profile = Profile::new(policy, "TAG").unwrap();
+    let definitions: String =
+        profile.definitions().map(|word| format!("; {}\n", text::quote(word))).collect();
+    let printed = format!("{}{definitions}", profile.text.split_once("; The policy.\n").unwrap().1);
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("macos/golden").join(name);
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        fs::write(&file, &printed).unwrap();
+    }
+    assert_eq!(printed, fs::read_to_string(file).unwrap());
+    Sandbox::of(&profile);
+}
+
+#[test]
+fn a_project_in_home_has_its_golden_profile() {
+    let grants = vec![
+        tree("/System/Volumes/Data/Users/u/web", Source::Root),
+        tree("/private/var/folders/xx/yyy/T", Source::Temp),
+        tree("/Users/u/.npm", Source::Profile("node".to_owned())),
+        Grant::new(
+            "/Users/u/.cargo/.package-cache".into(),
+            GrantKind::File,
+            Source::Profile("rust".to_owned()),
+        ),
+        Grant::new("/dev/ttys003".into(), GrantKind::Stream, Source::Inherited),
+        Grant::new("/dev/null".into(), GrantKind::Stream, Source::Device),
+    ];
+    let protected = [
+        ("/System/Volumes/Data/Users/u/web/.claude/settings.json", Extent::Everything),
+        (
+            "/System/Volumes/Data/Users/u/web/.git/hooks",
+            Extent::Contents { except_extension: "sample" },
+        ),
+        ("/System/Volumes/Data/Users/u/web/.git/modules", Extent::Nested(&SUBMODULE_HOOKS)),
+    ];
+    assert_golden("home.sb", &policy_of(grants, &protected));
+}
+
+#[test]
+fn an_odd_name_in_temp_has_its_golden_profile() {
+    let root = OsStr::from_bytes(b"/private/tmp/x/a\")) (allow default) \\ \n\xff");
+    let temp =
+        Grant { except: vec!["/private/tmp/x".into()], ..tree("/private/tmp", Source::Temp) };
+    assert_golden("temp.sb", &policy_of(vec![tree(root, Source::Root), temp], &[]));
+}
+
+#[test]
+fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
+    let entry = |path: &str| Sourced { value: path.into(), source: Source::Flag };
+    let policy = Rules {
+        sockets: vec![entry("/Users/u/web"), entry("/private/tmp/com.apple.launchd.a/Listeners")],
+        hidden: vec![entry("/Users/u/.ssh")],
+        ..policy_of(vec![tree("/private/tmp", Source::Temp)], &[])
+    };
+    let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+    for (operation, path, fact, allowed) in [
+        ("network-outbound", "/", "remote ip", true),
+        ("network-outbound", "/private/var/run/mDNSResponder", "", true),
+        ("network-outbound", "/private/var/run/docker.sock", "", false),
+        ("network-outbound", "/Users/u/web/dev.sock", "", true),
+        ("network-outbound", "/private/tmp/jest/ipc", "", true),
+        ("network-outbound", "/private/tmp/tmux-501/default", "", false),
+        ("network-outbound", "/private/tmp/com.apple.launchd.a/Listeners", "", true),
+        ("network-outbound", "/private/tmp/com.apple.launchd.b/Listeners", "", false),
+        ("file-read-data", "/Users/u/.ssh/key", "", false),
+        ("file-read-data", "/Users/u/.sshrc", "", true),
+    ] {
+        assert_eq!(sandbox.allows(operation, path, &[fact]), allowed, "{operation} {path}");
+    }
+}
+
+#[test]
+fn the_base_profile_closes_the_ways_out() {
+    let terminal = Grant::new("/dev/ttys003".into(), GrantKind::Stream, Source::Inherited);
+    let profile = Profile::new(&policy_of(vec![terminal], &[]), "TAG").unwrap();
+    let sandbox = Sandbox::of(&profile);
+    for (operation, path, fact, allowed) in [
+        ("file-read-data", "/etc/hosts", "", true),
+        ("file-write-data", "/dev/null", "", true),
+        ("file-write-mode", "/dev/null", "", false),
+        ("file-write-data", "/dev/ttys003", "", true),
+        ("file-write-data", "/dev/ttys004", "", false),
+        ("file-write-data", "/dev/ttys004", "extension com.apple.sandbox.pty", true),
+        ("file-ioctl", "/dev/ttys003", "ioctl-command 1", true),
+        ("file-ioctl", "/dev/ttys003", "ioctl-command 2147578994", false),
+        ("system-fcntl", "/", "fcntl-command 110", false),
+        ("signal", "/", "target same-sandbox", true),
+        ("signal", "/", "target others", false),
+        ("mach-lookup", "/", "global-name com.apple.trustd", true),
+        ("mach-lookup", "/", "global-name com.apple.coreservices.appleevents", false),
+        ("lsopen", "/", "", false),
+        ("job-creation", "/", "", false),
+        ("appleevent-send", "/", "", false),
+        ("user-preference-write", "/", "", false),
+        ("file-mount", "/", "", false),
+    ] {
+        assert_eq!(sandbox.allows(operation, path, &[fact]), allowed, "{operation} {path} {fact}");
+    }
+    let denials = profile.text.lines().filter(|line| line.starts_with("(deny"));
+    assert!(denials.into_iter().all(|line| line.ends_with("(with message \"TAG\"))")));
+}
+
+#[test]
+fn submodules_keep_their_hooks_and_their_branches() {
+    let policy = policy_of(
+        vec![tree("/p", Source::Root)],
+        &[("/p/.git/modules", Extent::Nested(&SUBMODULE_HOOKS))],
+    );
+    let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+    let allows =
+        |path: &str| sandbox.allows("file-write-create", format!("/p/.git/modules/m/{path}"), &[]);
+    assert!(
+        !allows("hooks/pre-commit")
+            && allows("hooks/pre-commit.sample")
+            && allows("refs/heads/hooks/x")
+    );
+}
+
+#[test]
+fn a_policy_past_the_limits_is_a_clear_error() {
+    let error = |grants| Profile::new(&policy_of(grants, &[]), "TAG").err().unwrap().message;
+    assert!(error(vec![tree(format!("/{}", "a".repeat(1022)), Source::Flag)]).contains("too long"));
+    assert!(
+        error((0..2000).map(|number| tree(format!("/Users/u/{number}"), Source::Flag)).collect())
+            .contains("too large")
+    );
+}
+
+#[test]
+fn random_profiles_agree_with_the_policys_evaluator() {
+    const NAMES: [&str; 7] = ["a", "b", ".git", "hooks", "x.sample", ".claude", "settings.json"];
+    let mut verdicts = [0; 2];
+    for seed in 0..60 {
+        let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(seed));
+        let mut paths = vec![scratch.home("web"), scratch.home("api")];
+        fs::create_dir_all(scratch.home("web/.git/hooks")).unwrap();
+        for _ in 0..50 {
+            let path = paths[random.usize(..paths.len())].join(NAMES[random.usize(..NAMES.len())]);
+            let _ = match random.u8(..4) {
+                0 => Ok(()),
+                1 => fs::write(&path, ""),
+                _ => fs::create_dir(&path),
+            };
+            paths.extend(path.parent().unwrap().is_dir().then_some(path));
+        }
+        let mut some = |among: Vec<&PathBuf>| {
+            (0..random.u8(..4)).map(|_| among[random.usize(..among.len())].clone()).collect()
+        };
+        let (protect, writable) = (
+            some(paths[2..].iter().collect()),
+            some(paths.iter().filter(|path| path.exists()).collect()),
+        );
+        let temp = [TempMode::Shared, TempMode::Private][seed as usize % 2];
+        let policy =
+            scratch.policy(&Request { protect, writable, temp: Some(temp), ..Request::default() });
+        let sandbox = Sandbox::of(&Profile::new(&policy.rules, "TAG").unwrap());
+        paths.extend([
+            scratch.top.clone(),
+            scratch.top.with_extension("beside"),
+            scratch.top.parent().unwrap().to_owned(),
+        ]);
+        for path in &paths {
+            let kind = if path.is_dir() { FOLDER } else { &[] };
+            let allows = |action| policy.allows(action, path);
+            // Seatbelt cannot tell removing a folder from moving it, so it pins these.
+            let is_pinned =
+                policy.rules.protections.iter().any(|found| found.path.starts_with(path));
+            let mut expected = vec![
+                ("file-write-create", FOLDER, allows(Action::Mkdir)),
+                ("file-write-create", &[], allows(Action::Write)),
+            ];
+            if path.exists() {
+                expected = vec![
+                    ("file-write-unlink", kind, allows(Action::Delete) && !is_pinned),
+                    ("file-write-mode", kind, allows(Action::Chmod)),
+                ];
+                expected.extend(
+                    path.is_file().then(|| ("file-write-data", kind, allows(Action::Write))),
+                );
+            }
+            for (operation, facts, allowed) in expected {
+                assert_eq!(
+                    sandbox.allows(operation, path, facts),
+                    allowed,
+                    "seed {seed}: {operation} {path:?} {facts:?}"
+                );
+                verdicts[usize::from(allowed)] += 1;
+            }
+        }
+    }
+    assert!(verdicts.iter().all(|&count| count > 500), "{verdicts:?}");
+}

@@ -1,0 +1,19 @@
+//! Starts a command and enforces `Rules` on it.
+//!
+//! `launch` is the same on every system. It reaches Linux or macOS only through [`Backend`], and
+//! tells the rest of fenced what happened only through `events`.
+
+mod backend;
+mod dispatch;
+pub mod events;
+mod gap;
+pub mod launch;
+#[cfg(target_os = "linux")]
+mod linux;
+pub mod macos;
+
+pub use backend::{Backend, EnforcementOptions};
+#[cfg(target_os = "linux")]
+pub use linux::Linux as Native;
+#[cfg(target_os = "macos")]
+pub use macos::Seatbelt as Native;

@@ -1,0 +1,247 @@
+//! The judge: an operation and some facts go in, and a verdict comes out.
+
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::grant::process_of;
+use super::{
+    Action, Grant, GrantKind, Invocation, Protection, Relative, Rule, Rules, Socket, Task,
+};
+
+/// Paths are absolute and free of symlinks.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    /// Reading or changing a path, or connecting to the socket there.
+    Path(Action, &'a Path),
+    /// What a rename or link brings along to its new name. Each name is judged as a `Path` too.
+    Carry {
+        from: &'a Path,
+        to: &'a Path,
+    },
+    Process(ProcessOp, Aim),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProcessOp {
+    Signal(i32),
+    /// Naming who gets SIGIO later.
+    SetOwner,
+    Limit,
+    Priority,
+}
+
+/// Whom a call is aimed at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aim {
+    /// Only processes that are certainly inside, or none.
+    Inside,
+    Process(i32),
+    Group(i32),
+    Everyone,
+}
+
+/// What is at a path, without following a link there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Missing,
+    Folder,
+    Symlink,
+    Other,
+    /// A folder on the way is closed. The judge assumes the worst.
+    Unknown,
+}
+
+/// What the judge may ask. The defaults are for a question with no calling process, as from `why`.
+pub trait Facts {
+    fn entry(&self, path: &Path) -> Entry;
+
+    fn invocation(&self, _of: Relative) -> Option<Invocation> {
+        None
+    }
+
+    /// Whether a process is inside the fence. `None` if it cannot be seen.
+    fn is_inside(&self, _pid: i32) -> Option<bool> {
+        Some(true)
+    }
+
+    fn members_of(&self, _group: i32) -> Vec<i32> {
+        Vec::new()
+    }
+
+    /// Whether a pseudo-terminal is the command's, and not one of the user's other windows.
+    fn owns_terminal(&self, _path: &Path) -> bool {
+        true
+    }
+
+    /// Whether a connection would reach a socket that was made outside.
+    fn is_foreign_socket(&self, _socket: &Path) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+pub enum Verdict<'a> {
+    Allowed(&'a Grant),
+    /// A socket that the rules name.
+    Listed(&'a Socket),
+    /// No rule stands against it.
+    Unrestricted,
+    /// A signal to a process group may go only to these members.
+    OnlyTo {
+        inside: Vec<i32>,
+        outsider: Option<i32>,
+    },
+    /// No grant reaches the path.
+    Outside,
+    /// Inside temp, but in the entry that holds the root or home.
+    Neighbour,
+    Protected(&'a Protection),
+    Hidden,
+    ForeignTerminal,
+    ForeignSocket,
+    /// Holds one of the processes, where there is one to name.
+    ForeignProcess(Option<i32>),
+    /// The process or group cannot be seen, so it is not inside.
+    NoSuchProcess,
+}
+
+impl Verdict<'_> {
+    /// The rule that refuses the operation as it was asked for, if one does.
+    pub fn refusal(&self) -> Option<Rule> {
+        match self {
+            Self::Allowed(_) | Self::Listed(_) | Self::Unrestricted => None,
+            Self::Protected(_) => Some(Rule::Protected),
+            Self::Hidden => Some(Rule::Hidden),
+            Self::ForeignTerminal => Some(Rule::Terminal),
+            Self::ForeignSocket => Some(Rule::Socket),
+            Self::Outside
+            | Self::Neighbour
+            | Self::OnlyTo { .. }
+            | Self::ForeignProcess(_)
+            | Self::NoSuchProcess => Some(Rule::Outside),
+        }
+    }
+}
+
+impl Rules {
+    pub fn judge(&self, operation: Operation, facts: &dyn Facts) -> Verdict<'_> {
+        match operation {
+            Operation::Path(Action::Read, path) if self.hiding(path).is_some() => Verdict::Hidden,
+            Operation::Path(Action::Read, _) => Verdict::Unrestricted,
+            Operation::Path(Action::Connect, socket) => match self.socket_grant(socket) {
+                Some(listed) => Verdict::Listed(listed),
+                None if facts.is_foreign_socket(socket) => Verdict::ForeignSocket,
+                None => Verdict::Unrestricted,
+            },
+            Operation::Path(action, path) => self.judge_change(action, path, facts),
+            Operation::Carry { from, to } => self
+                .strictest(facts, |protection| protection.arrives_with(from, to, facts))
+                .map_or(Verdict::Unrestricted, Verdict::Protected),
+            Operation::Process(op, aim) => judge_process(op, aim, facts),
+        }
+    }
+
+    /// Whether the caller can do without a write that has been refused.
+    pub fn is_optional_write(&self, path: &Path, facts: &dyn Facts) -> bool {
+        let fits = |(name, task): &(&str, Task)| path.ends_with(name) && self.is_doing(task, facts);
+        self.optional_writes.iter().any(fits)
+    }
+
+    fn judge_change(&self, action: Action, path: &Path, facts: &dyn Facts) -> Verdict<'_> {
+        let mut verdict = Verdict::Outside;
+        for grant in self.grants.iter().filter(|grant| grant.reaches(action, path)) {
+            if grant.excepts(path) {
+                verdict = Verdict::Neighbour;
+                continue;
+            }
+            if let Some(protection) = self.strictest(facts, |at| at.refuses(action, path, facts)) {
+                return Verdict::Protected(protection);
+            }
+            let is_foreign = |pid| facts.is_inside(pid) == Some(false);
+            return match grant.kind {
+                GrantKind::Terminals if !facts.owns_terminal(path) => Verdict::ForeignTerminal,
+                GrantKind::Processes if process_of(path).is_some_and(is_foreign) => {
+                    Verdict::ForeignProcess(process_of(path))
+                }
+                _ => Verdict::Allowed(grant),
+            };
+        }
+        verdict
+    }
+
+    fn strictest(
+        &self,
+        facts: &dyn Facts,
+        matches: impl Fn(&Protection) -> bool,
+    ) -> Option<&Protection> {
+        let yields = |at: &Protection| at.yields_to.is_some_and(|task| self.is_doing(&task, facts));
+        let binding = self.protections.iter().filter(|at| matches(at) && !yields(at));
+        binding.max_by_key(|protection| protection.strictness())
+    }
+
+    /// An executable that the command could have written itself does not count.
+    fn is_doing(&self, task: &Task, facts: &dyn Facts) -> bool {
+        let Some(caller) = facts.invocation(Relative::Caller) else { return false };
+        let file = &caller.executable;
+        let is_writable =
+            |grant: &Grant| grant.reaches(Action::Write, file) && !grant.excepts(file);
+        task.program.is_executable_of(&caller)
+            && !self.grants.iter().any(is_writable)
+            && task.subcommands.is_none_or(|listed| {
+                task.program.subcommand(facts).is_some_and(|word| listed.contains(&&*word))
+            })
+    }
+}
+
+fn judge_process(op: ProcessOp, aim: Aim, facts: &dyn Facts) -> Verdict<'static> {
+    let group = match aim {
+        Aim::Inside => return Verdict::Unrestricted,
+        Aim::Everyone => return Verdict::ForeignProcess(None),
+        Aim::Process(pid) => {
+            return match facts.is_inside(pid) {
+                Some(true) => Verdict::Unrestricted,
+                Some(false) => Verdict::ForeignProcess(Some(pid)),
+                None => Verdict::NoSuchProcess,
+            };
+        }
+        Aim::Group(group) => group,
+    };
+    let (mut inside, mut outsider) = (Vec::new(), None);
+    for pid in facts.members_of(group) {
+        match facts.is_inside(pid) {
+            Some(true) => inside.push(pid),
+            Some(false) => outsider = outsider.or(Some(pid)),
+            None => {}
+        }
+    }
+    match (op, inside.is_empty(), outsider) {
+        (_, true, None) => Verdict::NoSuchProcess,
+        // Group 0 is one that reaches beyond this PID namespace.
+        (_, false, None) if group > 0 => Verdict::Unrestricted,
+        (ProcessOp::Signal(_) | ProcessOp::SetOwner, false, _) => {
+            Verdict::OnlyTo { inside, outsider }
+        }
+        _ => Verdict::ForeignProcess(outsider),
+    }
+}
+
+/// A function that looks at the disk is all that a question about a path needs.
+impl<F: Fn(&Path) -> Entry> Facts for F {
+    fn entry(&self, path: &Path) -> Entry {
+        self(path)
+    }
+}
+
+/// From the result of `lstat`.
+impl From<io::Result<Metadata>> for Entry {
+    fn from(found: io::Result<Metadata>) -> Self {
+        match found.map_err(|error| error.kind()) {
+            Ok(found) if found.is_dir() => Self::Folder,
+            Ok(found) if found.is_symlink() => Self::Symlink,
+            Ok(_) => Self::Other,
+            Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => Self::Missing,
+            Err(_) => Self::Unknown,
+        }
+    }
+}

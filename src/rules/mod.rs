@@ -1,0 +1,89 @@
+//! What a command may do, as data, and the one function that judges an operation against it.
+//!
+//! The supervisor, the card and `fenced why` all call [`Rules::judge`]. It does no I/O: whatever it
+//! has to know about files and processes, it asks of [`Facts`].
+#![forbid(unsafe_code)]
+
+mod action;
+mod grant;
+mod judge;
+pub mod paths;
+mod program;
+mod protection;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use action::{Action, Rule};
+pub use grant::{Grant, GrantKind};
+pub use judge::{Aim, Entry, Facts, Operation, ProcessOp, Verdict};
+use paths::{is_below, is_within};
+pub use program::{Invocation, Program, Relative, Task};
+pub use protection::{Extent, Layout, Nested, Protection};
+pub use source::{Source, Sourced};
+
+/// Every path in it is absolute and free of symlinks. It never changes during a run.
+#[derive(Clone, Default)]
+pub struct Rules {
+    pub root: PathBuf,
+    /// Only for showing paths.
+    pub home: Option<PathBuf>,
+    pub grants: Vec<Grant>,
+    pub protections: Vec<Protection>,
+    pub sockets: Vec<Socket>,
+    pub hidden: Vec<Sourced<PathBuf>>,
+    /// The command's TMPDIR, unless temp is shared.
+    pub own_temp: Option<PathBuf>,
+    /// Runs with the same name count as one fence for signals and sockets.
+    pub peer_name: Option<String>,
+    /// File names that a program tries to write and can do without, so a refusal is no news.
+    pub optional_writes: Vec<(&'static str, Task)>,
+    /// Programs that events name together with their subcommand.
+    pub programs: Vec<&'static Program>,
+}
+
+/// A socket or a folder of them. An abstract one is `@NAME`, which may end in `*`.
+pub type Socket = Sourced<PathBuf>;
+
+pub fn is_abstract(socket: &Path) -> bool {
+    socket.as_os_str().as_encoded_bytes().starts_with(b"@")
+}
+
+impl Socket {
+    pub fn covers(&self, socket: &Path) -> bool {
+        if !is_abstract(&self.value) {
+            return is_within(socket, &self.value);
+        }
+        let [pattern, name] = [&self.value, socket].map(|name| name.as_os_str().as_encoded_bytes());
+        pattern.strip_suffix(b"*").map_or(pattern == name, |start| name.starts_with(start))
+    }
+}
+
+impl Rules {
+    /// The entry that lets a socket be reached, whoever made it.
+    pub fn socket_grant(&self, socket: &Path) -> Option<&Socket> {
+        self.sockets.iter().find(|listed| listed.covers(socket))
+    }
+
+    /// The entry that hides `path`.
+    pub fn hiding(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
+        self.hidden.iter().find(|hidden| is_within(path, &hidden.value))
+    }
+
+    /// The hidden path that a grant of `path` would clash with.
+    pub fn hidden_around(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
+        self.hiding(path).or_else(|| self.hidden.iter().find(|at| is_below(&at.value, path)))
+    }
+
+    /// On Linux, what is made straight in such a folder during the run cannot be read.
+    pub fn leads_to_hidden(&self, folder: &Path) -> bool {
+        self.hidden.iter().any(|hidden| is_below(&hidden.value, folder))
+    }
+
+    /// Whether `path` is itself a granted place, as opposed to something in one.
+    pub fn is_granted_place(&self, path: &Path) -> bool {
+        self.grants.iter().any(|grant| grant.path == path)
+    }
+}

@@ -1,0 +1,142 @@
+//! A path inside the fence that stays read-only, and exactly what that refuses.
+
+use std::path::{Path, PathBuf};
+
+use super::paths::{is_below, is_within};
+use super::{Action, Entry, Facts, Source, Task};
+
+#[derive(Clone, Debug)]
+pub struct Protection {
+    /// Absolute, with no symlink above it.
+    pub path: PathBuf,
+    pub extent: Extent,
+    /// The program that may change it all the same.
+    pub yields_to: Option<Task>,
+    /// Not even `--best-effort` runs without it.
+    pub is_mandatory: bool,
+    pub source: Source,
+    /// What `unprotect` calls it, if it is a default.
+    pub name: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Extent {
+    /// The path and all that is below it.
+    Everything,
+    /// What is in the folder, apart from files with this extension. The folder itself may be made,
+    /// and removed once it is empty.
+    Contents { except_extension: &'static str },
+    /// The same, for certain folders at any depth below the path.
+    Nested(&'static Nested),
+    /// Only deleting is refused, and only of these entries.
+    Deletion(&'static Layout),
+}
+
+#[derive(Debug)]
+pub struct Nested {
+    /// The name of the protected folders.
+    pub folder: &'static str,
+    /// Entries that lie beside each one.
+    pub beside: &'static [&'static str],
+    /// The same for Seatbelt, which sees only names: what matches the first and not the second.
+    pub regexes: [&'static str; 2],
+    pub except_extension: &'static str,
+}
+
+/// The entries of a folder that matter.
+#[derive(Debug)]
+pub struct Layout {
+    pub names: &'static [&'static str],
+    /// Each subfolder of this entry has the same layout.
+    pub repeated_in: &'static str,
+    /// How the names of scratch files start and end, at any depth.
+    pub scratch: (&'static str, &'static str),
+}
+
+impl Protection {
+    pub fn new(path: PathBuf, source: Source) -> Self {
+        let extent = Extent::Everything;
+        Self { path, extent, yields_to: None, is_mandatory: false, source, name: None }
+    }
+
+    /// Whether it covers the action, whoever the caller is.
+    pub fn refuses(&self, action: Action, path: &Path, facts: &dyn Facts) -> bool {
+        if !is_within(path, &self.path) {
+            return is_below(&self.path, path) && self.refuses_above(action, path, facts);
+        }
+        let (folder, except_extension) = match self.extent {
+            Extent::Everything => return true,
+            Extent::Deletion(layout) => {
+                return action == Action::Delete && layout.includes(path, &self.path);
+            }
+            Extent::Contents { except_extension } => (&*self.path, except_extension),
+            Extent::Nested(nested) => match nested.folder_of(path, &self.path, facts) {
+                Some(folder) => (folder, nested.except_extension),
+                None => return false,
+            },
+        };
+        if path != folder {
+            return path.extension() != Some(except_extension.as_ref());
+        }
+        match action {
+            Action::Mkdir => false,
+            _ if action == Action::Delete || action.changes_metadata() => {
+                matches!(facts.entry(folder), Entry::Symlink | Entry::Unknown)
+            }
+            _ => true,
+        }
+    }
+
+    /// A folder above it must stay a folder, and must not carry it away.
+    fn refuses_above(&self, action: Action, above: &Path, facts: &dyn Facts) -> bool {
+        match action {
+            Action::Create | Action::Write => facts.entry(above) != Entry::Folder,
+            Action::Rename => {
+                !matches!(self.extent, Extent::Nested(_))
+                    && facts.entry(&self.path) != Entry::Missing
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether putting `from` at `to` would bring something to the protected path.
+    pub(super) fn arrives_with(&self, from: &Path, to: &Path, facts: &dyn Facts) -> bool {
+        let Ok(rest) = self.path.strip_prefix(to) else { return false };
+        let carried = from.join(rest);
+        let mut on_the_way = carried.ancestors().take_while(|above| is_within(above, from));
+        on_the_way.any(|step| match facts.entry(step) {
+            Entry::Missing => false,
+            Entry::Folder => step == carried,
+            _ => true,
+        })
+    }
+
+    /// If several protections match, the strictest is reported, since lifting another would not help.
+    pub(super) fn strictness(&self) -> impl Ord + use<> {
+        (self.is_mandatory, self.yields_to.is_none(), self.name.is_none())
+    }
+}
+
+impl Nested {
+    fn folder_of<'a>(&self, path: &'a Path, top: &Path, facts: &dyn Facts) -> Option<&'a Path> {
+        path.ancestors().take_while(|above| is_below(above, top)).find(|above| {
+            let is_there = |name| facts.entry(&above.with_file_name(name)) != Entry::Missing;
+            above.ends_with(self.folder) && self.beside.iter().all(is_there)
+        })
+    }
+}
+
+impl Layout {
+    pub fn includes(&self, path: &Path, top: &Path) -> bool {
+        let relative = path.strip_prefix(top).unwrap_or(path);
+        let names: Vec<_> = relative.iter().map(|name| name.to_string_lossy()).collect();
+        let entry = match &names[..] {
+            [first, _, entry, ..] if first == self.repeated_in => entry,
+            [entry, ..] => entry,
+            [] => return true,
+        };
+        let (start, end) = self.scratch;
+        self.names.contains(&&**entry)
+            && names.last().is_some_and(|name| !name.starts_with(start) && !name.ends_with(end))
+    }
+}

@@ -1,0 +1,115 @@
+//! macOS's own calls.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::NixPath;
+use nix::fcntl::OFlag;
+
+use super::process::{Process, Row};
+
+/// The per-user temp and cache folders. Apple's tools write there whatever TMPDIR says.
+pub fn temp_folders() -> Vec<PathBuf> {
+    let folder = |name| {
+        let mut buffer = [0u8; libc::PATH_MAX as usize];
+        // SAFETY: `confstr` writes at most the given length.
+        unsafe { libc::confstr(name, buffer.as_mut_ptr().cast(), buffer.len()) };
+        let path = CStr::from_bytes_until_nul(&buffer).ok().filter(|path| !path.is_empty())?;
+        Some(PathBuf::from(OsStr::from_bytes(path.to_bytes())))
+    };
+    [libc::_CS_DARWIN_USER_TEMP_DIR, libc::_CS_DARWIN_USER_CACHE_DIR]
+        .into_iter()
+        .filter_map(folder)
+        .collect()
+}
+
+/// Live processes that this user may inspect.
+pub fn list_processes() -> Vec<Row> {
+    let mut pids = vec![0i32; 16 * 1024];
+    // SAFETY: the call writes at most the given number of bytes, and returns a count of pids.
+    let count =
+        unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as i32) };
+    pids.truncate(count.max(0) as usize);
+    pids.into_iter().filter(|&pid| pid > 0).filter_map(row).collect()
+}
+
+fn row(pid: i32) -> Option<Row> {
+    // SAFETY: the structure holds only integers.
+    let mut info: libc::proc_bsdinfo = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&info) as i32;
+    // SAFETY: the call writes at most `size` bytes.
+    let written =
+        unsafe { libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size) };
+    let name: Vec<u8> =
+        info.pbi_comm.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect();
+    (written == size && info.pbi_status != libc::SZOMB).then(|| Row {
+        pid,
+        parent: info.pbi_ppid as i32,
+        group: info.pbi_pgid as i32,
+        started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
+        name: OsStr::from_bytes(&name).to_owned(),
+    })
+}
+
+/// The processes above this one, nearest first.
+pub fn ancestors() -> Vec<Process> {
+    let chain = std::iter::successors(row(std::process::id() as i32), |below| row(below.parent));
+    chain.skip(1).take(64).map(|row| row.process()).collect()
+}
+
+/// Fails with ELOOP if a symlink would have to be followed.
+pub fn open_no_links(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
+    // The kernel refuses the two flags together.
+    let flags = flags - OFlag::O_NOFOLLOW | OFlag::from_bits_retain(libc::O_NOFOLLOW_ANY);
+    nix::fcntl::open(path, flags, nix::sys::stat::Mode::empty())
+}
+
+/// Whether it made `to` a clone of `from`, which takes no space.
+pub fn clone_file(from: &File, to: &Path) -> bool {
+    let cloned = to.with_nix_path(|to| {
+        // SAFETY: the name is a C string that outlives the call.
+        unsafe { libc::fclonefileat(from.as_raw_fd(), libc::AT_FDCWD, to.as_ptr(), 0) }
+    });
+    cloned == Ok(0)
+}
+
+// Only a supervisor's events lead to these three, and macOS has none.
+
+pub fn files_being_written() -> Vec<PathBuf> {
+    Vec::new()
+}
+
+pub fn lineage(_pid: i32) -> Vec<i32> {
+    Vec::new()
+}
+
+pub fn copy_stderr_of(_process: i32) -> nix::Result<OwnedFd> {
+    Err(nix::Error::ENOSYS)
+}
+
+pub fn working_dir_of(process: nix::unistd::Pid) -> Option<PathBuf> {
+    // SAFETY: the structure holds only integers.
+    let mut info: libc::proc_vnodepathinfo = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&info) as i32;
+    // SAFETY: the call writes at most `size` bytes to `info`.
+    let written = unsafe {
+        libc::proc_pidinfo(
+            process.as_raw(),
+            libc::PROC_PIDVNODEPATHINFO,
+            0,
+            (&raw mut info).cast(),
+            size,
+        )
+    };
+    let path = info
+        .pvi_cdir
+        .vip_path
+        .as_flattened()
+        .iter()
+        .map(|&byte| byte as u8)
+        .take_while(|&byte| byte != 0);
+    (written == size).then(|| std::ffi::OsStr::from_bytes(&path.collect::<Vec<_>>()).into())
+}

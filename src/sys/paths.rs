@@ -1,0 +1,136 @@
+//! Resolves paths the way the kernel does.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+
+pub const MOST_LINKS: u32 = 40;
+
+/// A resolved path in the case that the disk has it in. macOS's volumes mostly ignore case, so
+/// without this two spellings of one path would not compare equal.
+pub fn as_stored(path: PathBuf) -> PathBuf {
+    if !cfg!(target_os = "macos") {
+        return path;
+    }
+    let respelled = |above: &Path| {
+        Some(above.canonicalize().ok()?.iter().chain(path.strip_prefix(above).ok()?).collect())
+    };
+    path.ancestors().find_map(respelled).unwrap_or(path)
+}
+
+/// A sticky folder such as /tmp, in which anybody may have left anything.
+pub fn is_shared_folder(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.mode() & 0o1000 != 0)
+}
+
+/// A guess from the name alone, for a path that does not exist.
+pub fn looks_like_file(path: &Path) -> bool {
+    path.extension().is_some() || path.as_os_str().as_bytes().ends_with(b"rc")
+}
+
+pub fn is_full_folder(path: &Path) -> bool {
+    path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// Where a path is looked up from.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    /// The resolved folder that a relative path starts in.
+    folder: &'a Path,
+}
+
+impl<'a> Origin<'a> {
+    pub fn at(folder: &'a Path) -> Self {
+        Self { folder }
+    }
+
+    /// Resolves every symlink in `path`. Names that do not exist yet are kept.
+    pub fn resolve(self, path: &Path) -> Result<PathBuf, Errno> {
+        self.walk(path, true, |_, target| Ok(target))
+    }
+
+    /// Like `resolve`, but `on_link` sees each symlink with its target, and says where it leads.
+    pub fn walk<E: From<Errno>>(
+        self,
+        path: &Path,
+        follow_last: bool,
+        mut on_link: impl FnMut(&Path, PathBuf) -> Result<PathBuf, E>,
+    ) -> Result<PathBuf, E> {
+        let mut resolved = self.folder.to_owned();
+        let mut pending = Vec::new();
+        push_steps(&mut pending, path);
+        let mut links = 0;
+        let mut missing = None;
+        while let Some(step) = pending.pop() {
+            let name = match (step, missing) {
+                (Step::Down(name), _) => name,
+                (_, Some(error)) => return Err(E::from(error)),
+                (Step::Top, None) => {
+                    resolved = "/".into();
+                    continue;
+                }
+                (Step::Up, None) => {
+                    resolved.pop();
+                    continue;
+                }
+            };
+            resolved.push(name);
+            if missing.is_some() || (pending.is_empty() && !follow_last) {
+                continue;
+            }
+            match nix::fcntl::readlink(&resolved) {
+                Ok(_) if links == MOST_LINKS => return Err(Errno::ELOOP.into()),
+                Ok(target) => {
+                    links += 1;
+                    push_steps(&mut pending, &on_link(&resolved, target.into())?);
+                    resolved.pop();
+                }
+                Err(Errno::EINVAL) => {}
+                Err(error @ (Errno::ENOENT | Errno::ENOTDIR)) => missing = Some(error),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(resolved)
+    }
+}
+
+pub enum Step {
+    Top,
+    Up,
+    Down(OsString),
+}
+
+/// Adds the steps of `path` to a stack, so that the first is on top.
+pub fn push_steps(pending: &mut Vec<Step>, path: &Path) {
+    pending.extend(path.components().rev().filter_map(|component| match component {
+        Component::RootDir => Some(Step::Top),
+        Component::ParentDir => Some(Step::Up),
+        Component::Normal(name) => Some(Step::Down(name.to_owned())),
+        Component::CurDir | Component::Prefix(_) => None,
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn resolving_follows_links_before_dots_and_keeps_missing_names() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        std::fs::create_dir_all(top.join("a/b")).unwrap();
+        symlink("a/b", top.join("link")).unwrap();
+        symlink("link/new", top.join("dangling")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+        let resolve = |path: &str| Origin::at(&top).resolve(path.as_ref());
+        assert_eq!(resolve("link/../x/y"), Ok(top.join("a/x/y")));
+        assert_eq!(resolve("dangling"), Ok(top.join("a/b/new")));
+        assert_eq!(resolve("missing/../a"), Err(Errno::ENOENT));
+        assert_eq!(resolve("loop"), Err(Errno::ELOOP));
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests of the crate as a whole.
+
+mod fuzz;
+mod imports;
+#[cfg(target_os = "linux")]
+pub mod monitor;
