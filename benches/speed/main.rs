@@ -143,8 +143,8 @@ for _ in range(10000):
 /// The peak of both launcher processes, after 100,000 blocks.
 fn memory(bench: &Bench) {
     let line = r#"seq -f "$HOME/%g" 100000 | xargs mkdir 2>/dev/null
-        front=$(awk '/^PPid/ { print $2 }' /proc/$PPID/status)
-        awk '/^VmHWM/ { sum += $2 } END { print sum / 1024 }' /proc/$PPID/status /proc/$front/status"#;
+        launcher=$(awk '/^PPid/ { print $2 }' /proc/$PPID/status)
+        awk '/^VmHWM/ { sum += $2 } END { print sum / 1024 }' /proc/$PPID/status /proc/$launcher/status"#;
     println!(
         "  {} MB, counting shared pages twice",
         bench.output("fenced", &["sh", "-c", line]).trim()

@@ -190,14 +190,14 @@ fn kept_leftovers_go_on_working_and_stay_fenced() {
 #[cfg(target_os = "linux")]
 #[test]
 fn killing_either_launcher_process_leaves_nothing_running() {
-    for kill_keeper in [false, true] {
+    for kill_monitor in [false, true] {
         let world = World::new();
         let line = "setsid sleep 100 & echo $PPID $$ $! > pids; exec sleep 100";
         let mut run =
             Victim(world.fenced().args(["-c", line]).stderr(Stdio::null()).spawn().unwrap());
         let pids = world.await_line("pids");
-        let keeper = pids.split(' ').next().unwrap();
-        signal(if kill_keeper { keeper.to_owned() } else { run.pid() }, Signal::SIGKILL);
+        let monitor = pids.split(' ').next().unwrap();
+        signal(if kill_monitor { monitor.to_owned() } else { run.pid() }, Signal::SIGKILL);
         assert!(!run.0.wait().unwrap().success());
         eventually("all end", || pids.split(' ').all(|pid| state_of(pid).is_none()));
     }

@@ -94,15 +94,15 @@ fn a_later_command_under_the_same_root_can_end_a_background_job() {
     // It ends by itself once the project is gone.
     let line = "(while [ -e \"$PWD\" ]; do sleep 0.1; done) >/dev/null 2>&1 & echo $! $PPID";
     let pids = shell(&world).line(line).succeeds_silently().stdout;
-    let (job, keeper) = pids.trim().split_once(' ').unwrap();
+    let (job, monitor) = pids.trim().split_once(' ').unwrap();
     shell(&other).line(&format!("kill {job}")).fails().says("fenced: blocked");
     world.fenced().line(&format!("kill {job}")).fails();
-    for outsider in [keeper, &bystander.pid(), "$PPID"] {
+    for outsider in [monitor, &bystander.pid(), "$PPID"] {
         shell(&world).line(&format!("kill {outsider}")).fails();
     }
     assert!(state_of(job).is_some() && !bystander.was_signalled());
     shell(&world).line(&format!("kill {job}")).succeeds_silently();
-    eventually("both end", || state_of(job).is_none() && state_of(keeper).is_none());
+    eventually("both end", || state_of(job).is_none() && state_of(monitor).is_none());
 }
 
 #[cfg(target_os = "linux")]

@@ -81,11 +81,11 @@ fn a_record_and_an_undo_survive_sigkill_at_any_moment() {
         let mut run =
             Victim(world.fenced().args(["-c", line]).stderr(Stdio::null()).spawn().unwrap());
         let pids = world.await_line(world.top.join("tmp/pids").to_str().unwrap());
-        let (keeper, command) = pids.split_once(' ').unwrap();
+        let (monitor, command) = pids.split_once(' ').unwrap();
         std::thread::sleep(Duration::from_micros(random.u64(..30_000)));
-        kill(Pid::from_raw(keeper.parse().unwrap()), Signal::SIGKILL).unwrap();
+        kill(Pid::from_raw(monitor.parse().unwrap()), Signal::SIGKILL).unwrap();
         run.0.wait().unwrap();
-        eventually("all end", || state_of(keeper).is_none() && state_of(command).is_none());
+        eventually("all end", || state_of(monitor).is_none() && state_of(command).is_none());
         let Some(id) = world.ids().pop() else {
             assert_eq!(tree(&world.root), before);
             continue;
@@ -150,9 +150,10 @@ fn a_background_jobs_loss_is_announced_by_the_next_command() {
     let world = World::lived_in();
     let line =
         "(until [ -e $TMPDIR/go ]; do sleep 0.02; done; rm .env) >/dev/null 2>&1 & echo $PPID";
-    let keeper = world.fenced().args(["--leftovers", "keep"]).line(line).succeeds_silently().stdout;
+    let monitor =
+        world.fenced().args(["--leftovers", "keep"]).line(line).succeeds_silently().stdout;
     world.write(world.top.join("tmp/go"), "");
-    eventually("the job ends", || state_of(&keeper).is_none());
+    eventually("the job ends", || state_of(&monitor).is_none());
     world.ask("true").says("a background job deleted 1 ignored file (.env)");
     world.ask("true").succeeds_silently();
 }
