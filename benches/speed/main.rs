@@ -44,6 +44,8 @@ fn main() {
 }
 
 fn start_up(bench: &Bench) {
+    // As on any day but the first, when a broker stands in for the missing state folder.
+    fs::create_dir_all(bench.home.join(".local/state/fenced")).unwrap();
     bench.compare(300, None, &["/bin/true"]);
 }
 

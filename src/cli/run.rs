@@ -102,6 +102,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let reporter = Reporter::new(
         policy.clone(),
         ReportOptions { command: command.clone(), title, quiet, destination, records },
+        backend.change_events(),
     )?;
     #[cfg(all(test, target_os = "linux"))]
     let fault = crate::tests::monitor::fault();

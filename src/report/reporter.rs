@@ -11,7 +11,7 @@ use super::destination::{Destination, Writer};
 use super::{Ledger, Run, card, github, json};
 use crate::config::Policy;
 use crate::error::Result;
-use crate::fence::events::{Denial, Observer, Outcome};
+use crate::fence::events::{Change, ChangeEvents, Denial, Observer, Outcome, Progress};
 use crate::sys::descriptors::can_print_now;
 use crate::sys::thread;
 use crate::text;
@@ -35,17 +35,25 @@ pub struct Reporter {
     writer: Option<Writer>,
     ledger: Mutex<Ledger>,
     audit: Audit,
+    sees_changes: bool,
+    has_change: AtomicBool,
     is_finished: Arc<AtomicBool>,
     /// The file of a GitHub Actions step that the card is added to.
     pub step_summary: Option<PathBuf>,
 }
 
 impl Reporter {
-    pub fn new(policy: Arc<Policy>, mut options: ReportOptions) -> Result<Self> {
+    pub fn new(
+        policy: Arc<Policy>,
+        mut options: ReportOptions,
+        events: ChangeEvents,
+    ) -> Result<Self> {
         Ok(Self {
             writer: options.destination.take().map(|to| to.into_writer(&policy)).transpose()?,
             audit: Audit::take(&policy),
             step_summary: github::step_summary(&policy),
+            sees_changes: matches!(events, ChangeEvents::Sent),
+            has_change: AtomicBool::new(false),
             ledger: Mutex::default(),
             is_finished: Arc::default(),
             policy,
@@ -60,6 +68,7 @@ impl Reporter {
 
 impl Observer for Reporter {
     fn denied(&self, denial: &Denial) {
+        self.has_change.store(true, Ordering::Relaxed);
         let mut ledger = self.ledger();
         ledger.record(denial);
         if !denial.is_noise && ledger.total == 1 && !self.options.quiet {
@@ -74,10 +83,18 @@ impl Observer for Reporter {
         }
     }
 
+    fn before_change(&self, _: &Change) -> Progress {
+        self.has_change.store(true, Ordering::Relaxed);
+        Progress::Done
+    }
+
     fn finished(&self, outcome: &Outcome) {
         self.is_finished.store(true, Ordering::SeqCst);
         let (policy, options) = (&*self.policy, &self.options);
-        let changes = self.audit.changes(policy);
+        // A supervised run that asked for no change has made none.
+        let may_have_changed =
+            outcome.is_blind || !self.sees_changes || self.has_change.load(Ordering::Relaxed);
+        let changes = if may_have_changed { self.audit.changes(policy) } else { Vec::new() };
         if !options.quiet {
             audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
         }

@@ -164,7 +164,7 @@ impl Reader<'_> {
         self.reads += 1;
         let bytes = match saved::read_bytes(&file) {
             Ok(bytes) if depth <= DEEPEST_INCLUDE && self.reads <= MOST_READS => bytes,
-            Err(_) if !file.is_file() => return,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound || !file.is_file() => return,
             _ => return self.config.unusable = Some(file),
         };
         let lower = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
