@@ -60,7 +60,7 @@ impl Passes {
 
     /// Uses up the pass if there is one. If not, notes the refusal so that one can be given.
     pub fn present(&self, refusal: &Refusal) -> bool {
-        self.expire();
+        self.expire(MOST_REFUSALS - 1);
         let file = self.0.join(refusal.id());
         let pass = file.with_extension("pass");
         if Refusal::read(&pass).is_some_and(|passed| passed.digest == refusal.digest) {
@@ -76,6 +76,7 @@ impl Passes {
     pub fn grant(&self, id: &str) -> Result<Refusal> {
         let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let file = self.0.join(id);
+        self.expire(MOST_REFUSALS);
         let refusal = is_id.then(|| Refusal::read(&file)).flatten().ok_or_else(|| {
             Error::new(format!("no refusal {} is waiting", text::quote(id))).hint(format!(
                 "use the id from the guard's message; the last {MOST_REFUSALS} are kept for a day"
@@ -89,8 +90,7 @@ impl Passes {
         granted.context(format_args!("cannot write to {}", self.0.display())).map(|()| refusal)
     }
 
-    /// Leaves room for one more refusal.
-    fn expire(&self) {
+    fn expire(&self, most: usize) {
         let mut refusals = Vec::new();
         for entry in self.0.read_dir().into_iter().flatten().flatten() {
             let modified = entry.metadata().and_then(|found| found.modified());
@@ -103,6 +103,6 @@ impl Passes {
             }
         }
         refusals.sort();
-        refusals.iter().skip(MOST_REFUSALS - 1).for_each(|(_, path)| _ = state::remove_file(path));
+        refusals.iter().skip(most).for_each(|(_, path)| _ = state::remove_file(path));
     }
 }

@@ -10,7 +10,7 @@ use crate::config::Policy;
 use crate::config::held::{self, Restrictions};
 use crate::config::settings::PROJECT_FILE;
 use crate::error::describe;
-use crate::fence::events::{Change, Effect, FsOp, Observer, Outcome, Progress};
+use crate::fence::events::{Change, FsOp, Observer, Outcome, Progress};
 use crate::rules::paths::is_within;
 use crate::text;
 
@@ -66,9 +66,12 @@ impl RemovedRestrictions {
         if removed.is_empty() {
             let _ = held::release(file, &self.policy.host);
         } else if !self.quiet {
+            let folder = file.parent().filter(|folder| !self.policy.root().starts_with(folder));
+            let place = folder.map(|at| format!(" is run in {}", self.policy.show(at)));
             let (file, removed) = (self.policy.show(file), removed.summary());
             text::say(&format!(
-                "{file} no longer has {removed}; that still applies until `fenced trust`"
+                "{file} no longer has {removed}; that still applies until `fenced trust`{}",
+                place.unwrap_or_default()
             ));
         }
     }
@@ -81,7 +84,7 @@ impl RemovedRestrictions {
 impl Observer for RemovedRestrictions {
     fn before_change(&self, change: &Change) -> Progress {
         let paths = match change.op {
-            FsOp::On(_, Effect::Metadata) => return Progress::Done,
+            // Metadata counts too, since it moves the change time that `is_older` goes by.
             FsOp::On(path, _) => [Some(path), None],
             FsOp::Move { from, to, .. } | FsOp::Link { from, to } => [Some(from), Some(to)],
         };

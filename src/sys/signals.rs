@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, setrlimit};
@@ -28,6 +28,9 @@ const LAST_SIGNAL: c_int = if cfg!(target_os = "linux") { 64 } else { 31 };
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
 /// The monitor's own SIGCONT must not come back to it.
 static MONITOR: AtomicI32 = AtomicI32::new(-1);
+
+static LAUNCHER: AtomicI32 = AtomicI32::new(-1);
+static PATIENCE: AtomicU32 = AtomicU32::new(0);
 
 /// A bit for each terminating signal that the caller did not ignore.
 static HEEDED: AtomicU64 = AtomicU64::new(0);
@@ -84,6 +87,26 @@ pub fn wake_on_child(waker: BorrowedFd) {
 
 pub fn unblock_child_signal() {
     let _ = SigSet::from(Signal::SIGCHLD).thread_unblock();
+}
+
+/// For the monitor, once nobody else would end it if it stalled: it exits within this many seconds
+/// of the launcher's death, or from now. Zero takes that back.
+pub fn exit_when_orphaned(launcher: Pid, seconds: u32) {
+    extern "C" fn check(_: c_int) {
+        if nix::unistd::getppid().as_raw() != LAUNCHER.load(Ordering::Relaxed) {
+            super::process::exit(1);
+        }
+        nix::unistd::alarm::set(PATIENCE.load(Ordering::Relaxed));
+    }
+    if seconds == 0 {
+        set_action(libc::SIGALRM, libc::SIG_IGN);
+        return;
+    }
+    LAUNCHER.store(launcher.as_raw(), Ordering::Relaxed);
+    PATIENCE.store(seconds, Ordering::Relaxed);
+    set_action(libc::SIGALRM, check as *const () as libc::sighandler_t);
+    let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
+    nix::unistd::alarm::set(seconds);
 }
 
 /// A container's first process inherits every orphan.
@@ -149,7 +172,7 @@ fn set_action(signal: c_int, action: libc::sighandler_t) -> libc::sighandler_t {
     let [mut new, mut old]: [libc::sigaction; 2] = unsafe { std::mem::zeroed() };
     new.sa_sigaction = action;
     new.sa_flags = libc::SA_RESTART | if action == handler() { libc::SA_SIGINFO } else { 0 };
-    // SAFETY: `action` is SIG_DFL, SIG_IGN or `write_to_socket`, which is async-signal-safe.
+    // SAFETY: `action` is SIG_DFL, SIG_IGN or a handler of this file, and those are async-signal-safe.
     unsafe { libc::sigaction(signal, &raw const new, &raw mut old) };
     old.sa_sigaction
 }

@@ -59,6 +59,9 @@ fn hooks_are_protected_in_the_git_directory_and_under_other_config_files() {
         "GIT_CONFIG_GLOBAL=~/named",
         "GIT_CONFIG_NOSYSTEM=0 GIT_CONFIG_SYSTEM=~/named",
         "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=mine",
+        "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=include.path GIT_CONFIG_VALUE_0=~/named",
+        "GIT_CONFIG_PARAMETERS=\"'core.hooksPath'='mine'\"",
+        "ln -sfn code ~/work; git config --global includeIf.gitdir:~/work/.path named; cd ~/work/web;",
     ] {
         world.sh().line(&format!("{variables} git config core.hooksPath")).prints("mine\n");
         world.sh().line(&format!("{variables} fenced touch mine/pre-commit")).fails();

@@ -61,8 +61,9 @@ fn the_policy_of_a_root_further_down_is_held_and_one_that_the_run_made_is_not() 
     let make = "sleep 0.1; mkdir new; echo 'hide = \"~/x\"' > new/fenced.toml";
     world
         .fenced()
-        .line(&format!("{make}; rm new/fenced.toml sub/fenced.toml"))
+        .line(&format!("{make}; chmod 600 sub/fenced.toml; rm new/fenced.toml sub/fenced.toml"))
         .exits(0)
+        .says("`fenced trust` is run in ~/code/web/sub")
         .never_says("new/");
     world.sh().line("cd sub && fenced rm file").fails();
 }

@@ -63,6 +63,26 @@ fn a_report_that_nobody_reads_does_not_outlast_the_timeout() {
     assert!(!world.has("ran"));
 }
 
+/// Fills stderr's pipe, so that the card cannot be written.
+const STALL: &str = "echo $PPID > monitor; rm ../api/file 2>&-; (cat /dev/zero >&2 &); sleep 0.3";
+
+#[test]
+fn a_card_that_nobody_reads_is_no_success_and_leaves_no_process_behind() {
+    let start = |world: &World, flags: &[&str]| {
+        let mut fenced = world.fenced();
+        fenced.args(flags).args(["-c", STALL]).stderr(std::process::Stdio::piped());
+        crate::support::Victim(fenced.spawn().unwrap())
+    };
+    let [timed, killed] = [World::new(), World::new()];
+    let (mut timed_run, mut killed_run) =
+        (start(&timed, &["--timeout", "4s"]), start(&killed, &[]));
+    let monitor = killed.await_line("monitor");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    killed_run.0.kill().unwrap();
+    crate::support::eventually("the monitor ends", || crate::support::state_of(&monitor).is_none());
+    assert_eq!(timed_run.0.wait().unwrap().code(), Some(124));
+}
+
 #[test]
 fn hiding_anything_hides_the_copies_that_undo_keeps() {
     let world = World::new();

@@ -145,15 +145,12 @@ impl GitConfig {
             // The run may make a repository of its own there.
             reader.read(at_root.join("config"), false, 0);
         }
-        let count =
-            host.variable("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok());
-        for index in 0..count.unwrap_or(0).min(MOST_READS) {
-            let [key, value] =
-                ["KEY", "VALUE"].map(|part| host.variable(&format!("GIT_CONFIG_{part}_{index}")));
-            if key.is_some_and(|key| key.eq_ignore_ascii_case("core.hookspath")) {
-                reader.config.hooks_paths.extend(value.map(|value| expand(value.as_ref(), host)));
-            }
+        // Later runs may lack these variables, so what the files say stays protected too.
+        let from_files = std::mem::take(&mut reader.config.hooks_paths);
+        for (key, value) in in_environment(host) {
+            reader.apply(&key.to_lowercase(), value.as_ref(), Path::new("/"), true, 0);
         }
+        reader.config.hooks_paths.splice(..0, from_files);
         reader.config
     }
 }
@@ -176,17 +173,21 @@ impl Reader<'_> {
         let folder = file.parent().unwrap_or(&file).to_owned();
         self.config.files.insert(file, bytes);
         for (key, value) in entries.unwrap_or_default() {
-            let path = expand(value.as_ref(), self.host);
-            let condition =
-                key.strip_prefix("includeif.").and_then(|rest| rest.strip_suffix(".path"));
-            if key == "include.path" || condition.is_some() {
-                let holds = condition.is_none_or(|condition| self.holds(condition, &folder));
-                self.read(folder.join(path), applies && holds, depth + 1);
-            } else if applies && key == "core.hookspath" {
-                self.config.hooks_paths = vec![path];
-            } else if applies && key == "extensions.worktreeconfig" {
-                self.has_worktree_config = is_true(&path);
-            }
+            self.apply(&key, value.as_ref(), &folder, applies, depth);
+        }
+    }
+
+    /// One entry of a file in `folder`.
+    fn apply(&mut self, key: &str, value: &Path, folder: &Path, applies: bool, depth: usize) {
+        let path = expand(value, self.host);
+        let condition = key.strip_prefix("includeif.").and_then(|rest| rest.strip_suffix(".path"));
+        if key == "include.path" || condition.is_some() {
+            let holds = condition.is_none_or(|condition| self.holds(condition, folder));
+            self.read(folder.join(path), applies && holds, depth + 1);
+        } else if applies && key == "core.hookspath" {
+            self.config.hooks_paths = vec![path];
+        } else if applies && key == "extensions.worktreeconfig" {
+            self.has_worktree_config = is_true(&path);
         }
     }
 
@@ -209,7 +210,14 @@ impl Reader<'_> {
                         (None, pattern) => Path::new("**").join(pattern),
                     };
                 let case = if kind == "gitdir" { Mode::empty() } else { Mode::IGNORE_CASE };
-                fits(&pattern.to_string_lossy(), git.own.as_os_str().as_encoded_bytes(), case)
+                // git also tries the path by which the shell got here, which may have links in it.
+                let by_shell = self.host.variable("PWD").map(Path::new).and_then(|here| {
+                    let mut named = here.ancestors().map(|above| above.join(".git"));
+                    named.find(|at| at.canonicalize().is_ok_and(|real| real == git.own))
+                });
+                [git.own.clone()].into_iter().chain(by_shell).any(|name| {
+                    fits(&pattern.to_string_lossy(), name.as_os_str().as_encoded_bytes(), case)
+                })
             }
             ("onbranch", _) => (read(git.own.join("HEAD")).strip_prefix(b"ref: refs/heads/"))
                 .is_some_and(|branch| fits(pattern, branch.trim_ascii_end(), Mode::empty())),
@@ -223,6 +231,18 @@ impl Reader<'_> {
             _ => false,
         }
     }
+}
+
+/// What `GIT_CONFIG_COUNT` and `git -c` have set.
+fn in_environment(host: &Host) -> Vec<(String, String)> {
+    let text = |name: &str| Some(host.variable(name)?.to_string_lossy().into_owned());
+    let count = text("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+    let numbered = (0..count.min(MOST_READS)).filter_map(|index| {
+        text(&format!("GIT_CONFIG_KEY_{index}")).zip(text(&format!("GIT_CONFIG_VALUE_{index}")))
+    });
+    let words = text("GIT_CONFIG_PARAMETERS").and_then(|line| shlex::split(&line));
+    let pairs = words.iter().flatten().filter_map(|word| word.split_once('='));
+    numbered.chain(pairs.map(|(key, value)| (key.to_owned(), value.to_owned()))).collect()
 }
 
 /// Keeps a trailing slash, which matters in a pattern.

@@ -48,7 +48,6 @@ struct Document {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(expecting = "a table: [undo], then enabled = false")]
 struct UndoTable {
     enabled: One<bool>,
     skip: Many<PathBuf>,
@@ -58,7 +57,6 @@ struct UndoTable {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(expecting = "a table: [guard], then its keys")]
 struct GuardTable {
     off: Many<Choice<GuardRule>>,
     messages: Many<String>,
@@ -71,10 +69,12 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
     file.list_keys(table.get_ref(), &KEYS, &mut keys)?;
     let document = Document::deserialize(toml::de::Deserializer::from(table)).map_err(|error| {
         let span = error.span().unwrap_or_default();
-        let key = keys.iter().filter(|(start, _)| *start <= span.start).max().map_or("", |at| at.1);
+        // The span of a table starts at its bracket, just before its key.
+        let key =
+            keys.iter().filter(|(start, _)| *start <= span.start + 1).max().map_or("", |at| at.1);
         match error.message().split_once('\n') {
             Some((what, hint)) => file.error(&span, &format!("`{key}` {what}")).hint(hint),
-            None => file.error(&span, error.message()),
+            None => file.error(&span, &format!("`{key}`: {}", error.message())),
         }
     })?;
     let Document { undo, guard, .. } = document;
@@ -133,9 +133,16 @@ impl File<'_> {
                 return Err(self.unknown(key.get_ref(), &key.span(), valid));
             };
             keys.push((key.span().start, name));
-            let inner =
-                TABLES.iter().find(|(table, _)| table == name).zip(value.get_ref().as_table());
-            inner.map_or(Ok(()), |((_, valid), table)| self.list_keys(table, valid, keys))?;
+            match (TABLES.iter().find(|(table, _)| table == name), value.get_ref().as_table()) {
+                (Some((_, valid)), Some(table)) => self.list_keys(table, valid, keys)?,
+                (Some((_, valid)), None) => {
+                    let what =
+                        format!("`{name}` has the wrong type: {}", value.get_ref().type_str());
+                    let hint = format!("it takes a table: [{name}], then {}", valid.join(", "));
+                    return Err(self.error(&key.span(), &what).hint(hint));
+                }
+                (None, _) => {}
+            }
         }
         Ok(())
     }

@@ -124,21 +124,32 @@ fn invalid(text: &str, hint: &str) -> String {
 
 /// A bare number is in seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    // The zero lets a number start with its point.
-    seconds
-        .or_else(|| humantime::parse_duration(&format!("0{text}")).ok())
+    let seconds = split_amount(text).and_then(|(number, unit)| match unit {
+        "" => Some(number),
+        // Months to humantime, and minutes to most people.
+        "M" => None,
+        _ => Some(number * humantime::parse_duration(&format!("1{unit}")).ok()?.as_secs_f64()),
+    });
+    (seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected a number above zero with ms, s, m, h or d, such as 90s".to_owned())
 }
 
 /// `MB` counts in thousands; `MiB` and a bare `M` count in 1024s.
 pub fn size(text: &str) -> Result<u64, String> {
-    let is_bare = text.ends_with(|unit: char| "kmgt".contains(unit.to_ascii_lowercase()));
-    let bytes =
-        parse_size::parse_size(format!("0{}{}", text.trim(), if is_bare { "iB" } else { "" }));
-    (bytes.ok().filter(|&bytes| bytes > 0))
+    let bytes = split_amount(text).and_then(|(number, unit)| {
+        let is_bare = unit.len() == 1 && !unit.eq_ignore_ascii_case("b");
+        let one = parse_size::parse_size(format!("1{unit}{}", if is_bare { "iB" } else { "" }));
+        Some(number * one.ok()? as f64)
+    });
+    (bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64))
         .ok_or_else(|| "expected a size above zero, such as \"500MB\" or \"2GiB\"".to_owned())
+}
+
+/// The libraries know the units, but take fewer kinds of number than Rust does.
+fn split_amount(text: &str) -> Option<(f64, &str)> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    Some((number.trim().parse().ok()?, unit))
 }
 
 #[cfg(test)]
@@ -151,14 +162,19 @@ mod tests {
         assert_eq!(duration("1.5m"), Ok(Duration::from_secs(90)));
         assert_eq!(duration(".5d"), Ok(Duration::from_secs(43_200)));
         assert_eq!(duration("7"), Ok(Duration::from_secs(7)));
-        for bad in ["", "0", "-1s", "soon", "5 moments", "inf", "NaN", "1e400"] {
+        for odd in ["+5s", "5.s", "0.5e1s", "5.0000000000001s"] {
+            assert_eq!(duration(odd), Ok(Duration::from_secs(5)), "{odd}");
+        }
+        for bad in ["", "0", "5M", "-1s", "soon", "5 moments", "inf", "NaN", "1e400"] {
             assert!(duration(bad).is_err(), "{bad}");
         }
     }
 
     #[test]
     fn sizes_count_in_thousands_or_in_1024s() {
-        for (text, bytes) in [("7", 7), ("2 kB", 2000), ("1.5KiB", 1536), ("1M", 1 << 20)] {
+        for (text, bytes) in
+            [("7", 7), ("+5.B", 5), ("2 kB", 2000), ("1.5KiB", 1536), ("1M", 1 << 20)]
+        {
             assert_eq!(size(text), Ok(bytes));
         }
         for bad in ["", "0", "-1MB", "MB", "5 bananas", "inf", "NaN", "1é"] {

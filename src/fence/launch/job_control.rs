@@ -24,7 +24,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 
 pub struct Job<'a> {
     launcher: &'a UnixStream,
-    launcher_pid: Pid,
+    pub launcher_pid: Pid,
     callers_group: Pid,
     /// Becomes readable when a child changes state, or a flag of `Dispatch` is set.
     wake_up: UnixStream,

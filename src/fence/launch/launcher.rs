@@ -104,7 +104,11 @@ fn await_message(
         let cause = signals::take_termination().map(Exit::Signal).or(timed_out);
         overdue = overdue.or(cause.map(|cause| (now, cause)));
         match (overdue.filter(|(since, _)| now - *since >= grace), phase) {
-            (Some(_), Phase::Finishing(exit)) | (Some((_, exit)), _) => return Some((exit, line)),
+            // Success would hide that the report is missing.
+            (Some(_), Phase::Finishing(exit)) if exit != Exit::Code(0) => {
+                return Some((exit, line));
+            }
+            (Some((_, cause)), _) => return Some((cause, line)),
             (None, _) => {}
         }
     }

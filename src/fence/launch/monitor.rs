@@ -23,6 +23,7 @@ use crate::sys::signals::{self, CallerSignals};
 
 const BLOCKED: i32 = 123;
 pub const TIMED_OUT: i32 = 124;
+const ORPHAN_SECONDS: u32 = 5;
 
 pub fn run<B: Backend>(
     prepare: impl FnOnce(&Inherited) -> Result<Launch<B>>,
@@ -98,6 +99,7 @@ fn supervise<B: Backend>(
     ToLauncher::Ended(own_exit()).send(launcher);
 
     // From here on the launcher watches the timeout and signals.
+    signals::exit_when_orphaned(job.launcher_pid, ORPHAN_SECONDS);
     let survivors = launch.backend.finish(&dispatch).into_iter().map(|at| (at.pid, at.name));
     if let Some(names) = leftovers::describe(&survivors.collect()).filter(|_| !keeps) {
         lines.push(format!("left running, as they are not certainly the command's, {names}"));
@@ -130,6 +132,7 @@ fn supervise<B: Backend>(
         return Ok(Some(own_exit()));
     }
 
+    signals::exit_when_orphaned(job.launcher_pid, 0);
     descriptors::release_stderr();
     let _ = std::env::set_current_dir("/");
     ToLauncher::Finished { exit: own_exit(), monitor_stays: true }.send(launcher);

@@ -29,7 +29,7 @@ fn it_takes_a_line_a_script_and_a_shells_options() {
     shell(&world).fed(line).exits(1).prints("bash\n");
     // As the user's own shell, it must not start itself.
     shell(&world)
-        .env("SHELL", env!("CARGO_BIN_EXE_fenced-shell"))
+        .env("SHELL", concat!(env!("CARGO_BIN_EXE_fenced"), "-shell"))
         .line("echo $FENCED")
         .prints("1\n");
     shell(&world).env("FENCED_SHELL", "/bin/sh").line("echo $0").prints("/bin/sh\n");
