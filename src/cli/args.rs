@@ -119,6 +119,12 @@ pub enum Task {
     },
     /// List this project's undo records
     History {
+        /// Only the records that changed something at or below this
+        #[arg(value_parser = flag_path())]
+        path: Option<PathBuf>,
+        /// Fold no records into one line
+        #[arg(long)]
+        all: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -143,13 +149,7 @@ pub enum Task {
         output: Output,
     },
     /// List expired undo records and unused durable temp folders and private caches
-    Prune {
-        /// Remove them
-        #[arg(long)]
-        apply: bool,
-        #[command(flatten)]
-        output: Output,
-    },
+    Prune(PruneArgs),
     /// Wire a coding agent so that each of its commands is fenced and guarded
     Setup(SetupArgs),
     /// Answer an agent's hook: JSON on stdin, and exit 2 to refuse
@@ -190,11 +190,17 @@ pub struct HookArgs {
 
 #[derive(Args)]
 pub struct UndoArgs {
-    /// A record from `fenced history` [default: the latest announced loss, else the latest]
+    /// A record from `fenced history`, or the start of its id [default: the latest loss, else the latest]
     pub id: Option<String>,
-    /// Undo only at and below PATH (repeatable)
+    /// Undo everything from then on: 10m, 14:05, or a record's id
+    #[arg(long, value_name = "WHEN", conflicts_with = "id")]
+    pub since: Option<String>,
+    /// Undo only at and below PATH (repeatable); with no id, in the latest record that changed it
     #[arg(long, value_name = "PATH", value_parser = flag_path())]
     pub only: Vec<PathBuf>,
+    /// Put the earlier files in DIR, and leave the tree alone
+    #[arg(long, value_name = "DIR", value_parser = flag_path(), conflicts_with = "force")]
+    pub to: Option<PathBuf>,
     /// Do not ask
     #[arg(short, long)]
     pub yes: bool,
@@ -204,6 +210,21 @@ pub struct UndoArgs {
     /// Also take paths that have changed since
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// These records, whether or not they have expired
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Every record of this project
+    #[arg(long, conflicts_with = "ids")]
+    pub all: bool,
+    /// Remove them
+    #[arg(long)]
+    pub apply: bool,
     #[command(flatten)]
     pub output: Output,
 }

@@ -2,7 +2,8 @@
 //!
 //! Any process inside can ask them, so an answer gives nothing that the fence withholds.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,13 +11,18 @@ use std::sync::Arc;
 use crate::agent::passes::{Passes, Refusal};
 use crate::config::{Explanation, Policy};
 use crate::fence::Backend;
-use crate::fence::events::{Control, Reply};
-use crate::undo::Session;
+use crate::fence::events::{Control, Effect, Reply};
+use crate::undo::restore::Keeper;
+use crate::undo::{Session, View};
 
 // Two versions of fenced can meet here, so a number keeps its meaning. 2 is no longer answered.
 const EXPLAIN: u32 = 0;
 const NEW_RECORD: u32 = 1;
 const PRESENT_PASS: u32 = 3;
+const FLUSH: u32 = 4;
+const BEGIN_UNDO: u32 = 5;
+const KEEP: u32 = 6;
+const END_UNDO: u32 = 7;
 
 const LONGEST_LABEL: usize = 500;
 
@@ -34,8 +40,37 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
             let had_pass = Passes::of(&policy.host)?.present(&Refusal::new(&folder, &line));
             Some(Reply::Number(had_pass.into()))
         }
+        FLUSH => undo.flush().then_some(Reply::Number(0)),
+        BEGIN_UNDO => undo.begin_undo(ids(text)?).then_some(Reply::Number(0)),
+        KEEP => {
+            let (effect, path): (Effect, OsString) = serde_json::from_slice(text).ok()?;
+            // The monitor can read more than the command may.
+            let path = Some(Path::new(&path)).filter(|path| {
+                policy
+                    .host
+                    .resolve(path.parent().unwrap_or(path))
+                    .is_ok_and(|folder| Some(&*folder) == path.parent())
+                    && path.file_name().is_some()
+            })?;
+            Some(Reply::Bytes(undo.keep_for_undo(path, effect)?.err().unwrap_or_default().into()))
+        }
+        END_UNDO => {
+            let (of, whole) = text.split_at(text.iter().position(|&byte| byte == b';')?);
+            Some(Reply::Bytes(
+                undo.end_undo(&ids(of)?, &ids(&whole[1..])?).unwrap_or_default().into(),
+            ))
+        }
         _ => None,
     })
+}
+
+/// Records' ids, separated by spaces.
+fn ids(text: &[u8]) -> Option<Vec<String>> {
+    let ids = str::from_utf8(text).ok()?.split_whitespace();
+    ids.map(|id| {
+        (id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.to_owned())
+    })
+    .collect()
 }
 
 /// A record's label, as it is stored.
@@ -59,4 +94,52 @@ pub fn start_record<B: Backend>(label: Option<&str>) -> bool {
 pub fn present_pass<B: Backend>(folder: &str, line: &str) -> Option<bool> {
     let text = serde_json::to_vec(&(folder, line)).ok()?;
     B::ask_outer(PRESENT_PASS, &text, &mut []).map(|had_pass| had_pass == 1)
+}
+
+/// Has the monitor finalize what it has recorded. Returns whether there is one that records.
+pub fn flush<B: Backend>() -> bool {
+    B::ask_outer(FLUSH, b"", &mut []).is_some()
+}
+
+/// For an undo inside a fence, which cannot write the store. The monitor records it instead.
+pub struct OuterKeeper<B>(PhantomData<B>);
+
+impl<B: Backend> OuterKeeper<B> {
+    pub fn begin(view: &View) -> Self {
+        B::ask_outer(BEGIN_UNDO, Self::ids_of(view).as_bytes(), &mut []);
+        Self(PhantomData)
+    }
+
+    fn ids_of(view: &View) -> String {
+        view.records.iter().map(|record| &*record.id).collect::<Vec<_>>().join(" ")
+    }
+
+    fn ask(question: u32, text: &[u8]) -> Option<String> {
+        let mut answer = [0; 1024];
+        let length = B::ask_outer(question, text, &mut answer)?;
+        Some(String::from_utf8_lossy(answer.get(..length)?).into_owned())
+    }
+}
+
+impl<B: Backend> Keeper for OuterKeeper<B> {
+    fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
+        let is_harmless = matches!(effect, Effect::Create | Effect::Metadata)
+            || path.is_dir() && !path.is_symlink();
+        if is_harmless {
+            return Ok(());
+        }
+        let question = serde_json::to_vec(&(effect, path.as_os_str())).unwrap_or_default();
+        match Self::ask(KEEP, &question) {
+            Some(why) if why.is_empty() => Ok(()),
+            Some(why) => Err(why),
+            None => {
+                Err("this fence cannot keep it, so undo has to run outside the fence".to_owned())
+            }
+        }
+    }
+
+    fn finish(&mut self, view: &View, whole: &[String]) -> Option<String> {
+        let question = format!("{};{}", Self::ids_of(view), whole.join(" "));
+        Self::ask(END_UNDO, question.as_bytes()).filter(|id| !id.is_empty())
+    }
 }

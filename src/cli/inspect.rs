@@ -6,7 +6,6 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::print;
-use super::records::why_off;
 use crate::config::{Policy, name_of};
 use crate::error::Result;
 use crate::fence::events::ChangeEvents;
@@ -131,12 +130,14 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
     let variables = policy.run.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
-    let (limits, off) = (&policy.undo.limits, why_off(policy, events));
+    let (limits, method) = (&policy.undo.limits, crate::undo::method(policy, events));
+    let how = if method == Ok(crate::config::UndoMethod::Scan) { ", by scanning" } else { "" };
+    let off = method.err();
     let state =
         word(if off.is_some() { "off" } else { "on" }.to_owned(), &policy.undo.enabled.source);
     let note = off.filter(|_| policy.undo.enabled.value).or(policy.undo.enabled.value.then(|| {
         let days = limits.max_age.as_secs_f64() / 86_400.0;
-        format!("up to {} for {days:.1} days", text::size(limits.max_size))
+        format!("up to {} for {days:.1} days{how}", text::size(limits.max_size))
     }));
     vec![
         ("writable", writable.collect()),

@@ -2,6 +2,7 @@
 
 mod approve;
 mod args;
+mod changes;
 mod control;
 mod doctor;
 mod generate;
@@ -16,6 +17,8 @@ mod run;
 mod setup;
 mod snapshot;
 mod undo;
+mod undo_output;
+mod when;
 mod why;
 
 use std::ffi::OsString;
@@ -79,17 +82,17 @@ fn dispatch<B: Backend>(cli: Cli, inherited: Inherited) -> Result<i32> {
         Some(Task::Doctor { output, .. }) => {
             doctor::run::<B>(cli.run.request, cli.run.enforcement.options(), output.json)
         }
-        Some(Task::History { output }) => history::history(&records()?, output.json),
-        Some(Task::Changes { id, diff, output }) => {
-            history::changes(&records()?, id.as_deref(), diff, output.json)
+        Some(Task::History { path, all, output }) => {
+            history::history(&records()?, path.as_deref(), all, output.json)
         }
-        Some(Task::Undo(args)) => undo::undo(&records()?, &args),
+        Some(Task::Changes { id, diff, output }) => {
+            changes::changes(&records()?, id.as_deref(), diff, output.json)
+        }
+        Some(Task::Undo(args)) => undo::undo::<B>(&records()?, &args),
         Some(Task::Snapshot { label, output }) => {
             snapshot::run::<B>(policy, label.as_deref(), output.json)
         }
-        Some(Task::Prune { apply, output }) => {
-            prune::run(&cli.run.request, host()?, apply, output.json)
-        }
+        Some(Task::Prune(args)) => prune::run(&cli.run.request, &records()?, &args),
         Some(Task::Setup(args)) => setup::run(&args, &cli.run.request, host()?),
         Some(Task::Hook(args)) => guard::hook::<B>(&args, cli.run.request),
         Some(Task::Guard { line }) => guard::guard::<B>(&line.to_string_lossy(), cli.run.request),

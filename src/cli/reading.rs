@@ -27,7 +27,7 @@ const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
     ("guard", None),
     ("pass", Some(&[])),
 ];
-const FOR_RECORDS: &[&str] = &["root", "policy", "trust", "kernel_only"];
+const FOR_RECORDS: &[&str] = &["root", "policy", "trust", "kernel_only", "undo_method"];
 const FOR_RUNS: [&str; 3] = ["line", "timeout", "report"];
 
 pub fn read(words: Vec<OsString>) -> Result<Cli, clap::Error> {

@@ -7,6 +7,7 @@ use crate::config::Policy;
 use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
+use crate::undo::snapshot::Next;
 use crate::undo::{self, Head, Origin, Snapshots, Store};
 
 pub fn run<B: Backend>(
@@ -40,11 +41,11 @@ pub fn take<B: Backend>(
         return Err(error.hint("run it in a project folder"));
     }
     let (store, head) = (Store::of(&policy.host)?, Head::new(&policy, Origin::Snapshot, &[]));
-    let taken = Snapshots::lock(&store, &policy)
-        .and_then(|snapshots| snapshots.take(Some(Head { label, ..head })))
+    let taken = Snapshots::lock(&store, &policy, &head)
+        .and_then(|snapshots| snapshots.scan(Next::Open(Head { label, ..head }.into())))
         .context(format_args!("cannot write the snapshot to {}", store.folder.display()))?;
-    undo::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
-    let id = taken.opened.map(|record| record.id).unwrap_or_default();
+    undo::space::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
+    let id = taken.id;
     let files = text::count(taken.files as u64, "file", "files");
     Ok((
         Some(id.clone()),

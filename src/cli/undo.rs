@@ -1,178 +1,188 @@
 //! `fenced undo`.
 
-use std::fmt::Write;
 use std::io::{IsTerminal, stderr, stdin};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::args::UndoArgs;
-use super::print;
+use super::control::{self, OuterKeeper};
 use super::records::Records;
+use super::undo_output::{self as output, MOST_LISTED};
+use super::{print, when};
 use crate::error::{Context, Error, Result};
-use crate::sys::paths::Origin as Lookup;
+use crate::fence::Backend;
 use crate::text;
-use crate::undo::restore::{self, Act, Done, Options, Plan};
-use crate::undo::{Opened, Origin, Record};
+use crate::undo::restore::{self, Done, Keeper, Options, OwnKeeper, Plan};
+use crate::undo::{self, History, Record, View};
 
 /// Some paths were left as they are.
 const INCOMPLETE: i32 = 1;
-const MOST_LISTED: usize = 12;
 
-/// Exits 0 if everything asked for is as it was before the record.
-pub fn undo(records: &Records, args: &UndoArgs) -> Result<i32> {
-    records.say_if_off();
-    let opened = records.choose(args.id.as_deref())?;
-    let (record, json) = (&opened.record, args.output.json);
-    let siblings = record.siblings(&records.store);
-    let only = args.only.iter().map(|named| locate(named, records, &opened));
-    let resumes = siblings.iter().any(|other| {
-        matches!(&other.head.origin, Origin::Undo { of, .. } if *of == record.id)
-            && other.summary.as_ref().is_some_and(|summary| summary.was_interrupted)
-    });
-    let options = Options { only: only.collect::<Result<_>>()?, force: args.force, resumes };
-    // Keeps it from expiring meanwhile.
-    let _lock = record.try_lock();
-    let mut plan = Plan::new(&opened, &options);
-    if !json {
-        let most = if args.dry_run { usize::MAX } else { MOST_LISTED };
-        print(&describe(&plan, record, records, most))?;
+/// Exits 0 if everything asked for is as it was.
+pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
+    let is_fenced = !records.store.is_writable();
+    if !(is_fenced && control::flush::<B>()) {
+        records.say_if_off();
     }
-    let is_later = |other: &&Record| {
-        other.head.origin == Origin::Snapshot
-            && other.head.started > record.head.started
-            && Records::undo_of(other, &siblings).is_none()
+    let Some((history, mut view)) = choose(records, args)? else {
+        text::say("nothing to undo: no record has a change since then");
+        return print(&if args.output.json {
+            output::nothing(args.dry_run)
+        } else {
+            String::new()
+        })
+        .map(|()| 0);
     };
-    let later: Vec<_> =
-        siblings.iter().rev().filter(is_later).map(|other| other.id.clone()).collect();
-    if record.head.origin == Origin::Snapshot && !later.is_empty() {
-        let later = text::shorten(&later.join(", "), 200);
-        text::say(&format!(
-            "this covers the changes up to the next snapshot; to go all the way back, undo these first: {later}"
-        ));
+    let only =
+        args.only.iter().map(|named| locate(named, records, &view)).collect::<Result<_>>()?;
+    let resumes = view.records.iter().any(|record| history.was_undo_interrupted(&record.id));
+    let mut options = Options { only, force: args.force, resumes, is_fenced, ..Options::default() };
+    view.incompleteness().inspect(|why| text::say(why));
+    // Keeps them from expiring meanwhile.
+    let _locks: Vec<_> =
+        view.records.iter().take(100).map(|record| undo::try_lock(&record.folder)).collect();
+    if let Some(folder) = &args.to {
+        return export(&view, &options, folder, records, args);
+    }
+    restore::complete(&mut view, &mut options);
+    let mut plan = Plan::new(&view, &options);
+    let most = if args.dry_run { usize::MAX } else { MOST_LISTED };
+    let shown = output::plan(&plan, &view, records, most);
+    if !args.output.json {
+        print(&shown)?;
+    }
+    say_if_snapshots_follow(&view, &history);
+    if plan.steps.is_empty() {
+        let back = history.undone_by(&view.last().id).flatten().map(|undo| {
+            format!(": it is undone already, and `fenced undo {undo}` takes that back")
+        });
+        let verdict =
+            if plan.is_complete(&view) { "nothing to undo" } else { "nothing can be undone" };
+        text::say(&format!("{verdict}{}", back.unwrap_or_default()));
+    } else if !args.dry_run && !args.yes {
+        if !confirm()? {
+            text::say("nothing was changed");
+            return Ok(INCOMPLETE);
+        }
+        // The question may have been on the screen for an hour.
+        plan = Plan::new(&view, &options);
     }
     let mut done = Done::default();
-    if plan.steps.is_empty() {
-        let back = Records::undo_of(record, &siblings).map(|undo| {
-            format!(": it is undone already, and `fenced undo {}` takes that back", undo.id)
-        });
-        text::say(&format!("nothing to undo{}", back.unwrap_or_default()));
-    } else if !args.dry_run {
-        if !records.store.is_writable() {
-            let error = Error::new(
-                "undo has to record what it overwrites, and cannot write its store from here",
-            );
-            return Err(error.hint(format!("outside the fence, run: fenced undo {}", record.id)));
-        } else if !args.yes {
-            if !confirm()? {
-                text::say("nothing was changed");
-                return Ok(INCOMPLETE);
-            }
-            // The question may have been on the screen for an hour.
-            plan = Plan::new(&opened, &options);
-        }
-        done = restore::carry_out(
-            &plan,
-            &opened,
-            &records.store,
-            &options,
-            progress(plan.steps.len()),
-        );
+    // A loss that is back by other means is no longer listed.
+    let is_standing = view.records.iter().any(|record| history.is_standing_loss(record));
+    if !args.dry_run && (!plan.steps.is_empty() || is_standing) {
+        let keeper: &mut dyn Keeper = match is_fenced {
+            true => &mut OuterKeeper::<B>::begin(&view),
+            false => &mut OwnKeeper::new(&records.store, &view),
+        };
+        (plan, done) = restore::carry_out(plan, &view, &options, keeper, progress());
     }
-    print(&if json {
-        as_json(&plan, &done, record, args.dry_run)
+    print(&if args.output.json {
+        output::as_json(&plan, &done, &view, records, args.dry_run)
     } else {
-        conclude(&done, record, records)
+        output::conclusion(&plan, &done, &shown, &view, records)
     })?;
-    Ok(if plan.left.is_empty() && done.failed.is_empty() { 0 } else { INCOMPLETE })
+    Ok(if plan.is_complete(&view) && done.failed.is_empty() { 0 } else { INCOMPLETE })
 }
 
-fn locate(named: &Path, records: &Records, opened: &Opened) -> Result<std::path::PathBuf> {
-    let from =
-        |folder| Lookup::at(folder).walk(named, false, |_, target| nix::Result::Ok(target)).ok();
-    let is_recorded = |path: &std::path::PathBuf| {
-        opened.changes.iter().any(|at| at.intent.path.starts_with(path))
+/// `None` if `--since` names a time after every change.
+fn choose(records: &Records, args: &UndoArgs) -> Result<Option<(History, View)>> {
+    if let Some(since) = &args.since {
+        // Eight hex digits can also be read as a number of days.
+        let moment = when::moment(since, &jiff::Zoned::now());
+        let is_id = since.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let found =
+            (is_id && (moment.is_none() || since.len() > 3)).then(|| records.holding(since));
+        return match (found, moment) {
+            (Some(Ok((history, id))), _) => {
+                let first = history.get(&id)?;
+                let gap = undo::expiry::removed_since(&records.store, &history, first.head.started);
+                let view = View { gap, ..history.starting_with(first)? };
+                Ok(Some((history, view)))
+            }
+            (Some(Err(error)), _) => Err(error.hint("--since takes an id from `fenced history`, an age such as 10m, or a time such as 14:05")),
+            (None, Some(moment)) => {
+                let history = records.history()?;
+                if history.records.is_empty() && history.damaged.is_empty() {
+                    return Err(records.none_yet());
+                }
+                let gap = undo::expiry::removed_since(&records.store, &history, moment);
+                match (history.since(moment)?, gap) {
+                    (None, Some(gap)) => Err(Error { status: INCOMPLETE, ..Error::new(gap) }),
+                    (view, gap) => Ok(view.map(|view| (history, View { gap, ..view }))),
+                }
+            }
+            (None, None) => Err(Error::new(format!("cannot read --since {}", text::quote(since)))
+                .hint("give an age such as 10m, a time such as 14:05, or a record's id")),
+        };
+    } else if args.id.is_some() || args.only.is_empty() {
+        return records.choose(args.id.as_deref()).map(Some);
+    }
+    let history = records.history()?;
+    let mut ids = Vec::new();
+    for named in &args.only {
+        let spellings = records.spellings(named, None).into_iter();
+        let found = spellings.map(|path| history.latest_at(&path)).find_map(Result::transpose);
+        ids.push(found.unwrap_or_else(|| {
+            match history.records.is_empty() {
+                true => Err(records.none_yet()),
+                false => {
+                    Err(Error::new(format!("the records have no change at {}", named.display()))
+                        .hint("`fenced history` lists what they have"))
+                }
+            }
+        })?);
+    }
+    let paths = args.only.iter().map(|named| records.spellings(named, None));
+    let view = history.view_of_parts(ids.into_iter().zip(paths).collect())?;
+    Ok(Some((history, view)))
+}
+
+fn locate(named: &Path, records: &Records, view: &View) -> Result<PathBuf> {
+    let is_recorded =
+        |path: &PathBuf| view.changes.iter().any(|change| change.path.starts_with(path));
+    records.spellings(named, Some(&view.head().root)).into_iter().find(is_recorded).ok_or_else(
+        || {
+            let (id, path) = (&view.last().id, text::quote(named));
+            Error::new(format!("the record {id} has no change at {}", named.display()))
+                .hint(format!("`fenced history {path}` lists the records that have one"))
+        },
+    )
+}
+
+fn export(
+    view: &View,
+    options: &Options,
+    folder: &Path,
+    records: &Records,
+    args: &UndoArgs,
+) -> Result<i32> {
+    let folder =
+        records.host.resolve(folder).context(format_args!("cannot use {}", folder.display()))?;
+    if folder.exists() && !folder.is_dir() {
+        return Err(Error::new(format!("{} is not a folder", records.host.show(&folder)))
+            .hint("name a new one"));
+    }
+    let exported = restore::export(view, options, &folder, args.dry_run);
+    print(&output::exported(&exported, &folder, view, records, args))?;
+    let is_whole = view.incompleteness().is_none();
+    Ok(if is_whole && exported.iter().all(|(.., flaw)| flaw.is_none()) { 0 } else { INCOMPLETE })
+}
+
+fn say_if_snapshots_follow(view: &View, history: &History) {
+    let last = view.last();
+    let is_later = |other: &Record| {
+        other.head.is_scan
+            && other.head.started > last.head.started
+            && other.summary.counts.total() > 0
+            && history.undone_by(&other.id).is_none()
     };
-    // The path may lie below a link that the run put in place of a folder.
-    let as_written = [&records.host.working_dir, &opened.record.head.root].map(|at| at.join(named));
-    let candidates = from(&records.host.working_dir).into_iter().chain(as_written);
-    candidates.into_iter().find(is_recorded).ok_or_else(|| {
-        let id = &opened.record.id;
-        Error::new(format!("the record {id} has no change at {}", named.display()))
-            .hint(format!("`fenced changes {id}` lists what it has"))
-    })
-}
-
-fn describe(plan: &Plan, record: &Record, records: &Records, most: usize) -> String {
-    let mut lines = format!("{}\n", records.title(record));
-    for (act, verb) in [(Act::Restore, "restore"), (Act::Adjust, "reset"), (Act::Remove, "remove")]
-    {
-        let mut steps: Vec<_> = plan.steps.iter().filter(|step| step.act == act).collect();
-        if steps.len() > most {
-            steps.sort_by_cached_key(|step| step.path().iter().count());
-        }
-        for step in steps.iter().take(most) {
-            let _ = writeln!(lines, "  {verb:9}{}", records.name(step.change, record));
-        }
-        if steps.len() > most {
-            let _ = writeln!(lines, "  {verb:9}{} more; --dry-run lists them", steps.len() - most);
-        }
+    if last.head.is_scan && last.head.command.is_empty() && history.records.iter().any(is_later) {
+        let id = &view.records[0].id;
+        text::say(&format!(
+            "this covers the changes up to the next snapshot; `fenced undo --since {id}` goes all the way back"
+        ));
     }
-    for (path, why) in &plan.left {
-        let _ =
-            writeln!(lines, "  {:9}{}: {}", "leave", records.path(path, record), text::inert(why));
-    }
-    for (git, refs) in &plan.cautious {
-        let git = records.path(git, record);
-        let _ = writeln!(
-            lines,
-            "  {git} cannot be rewound as a whole, so it only gets missing files back"
-        );
-        for (name, id) in refs {
-            let _ = writeln!(lines, "    {} was {id}", text::inert(name));
-        }
-    }
-    lines
-}
-
-fn conclude(done: &Done, record: &Record, records: &Records) -> String {
-    let mut lines = String::new();
-    for (path, why) in &done.failed {
-        let _ =
-            writeln!(lines, "  {:9}{}: {}", "failed", records.path(path, record), text::inert(why));
-    }
-    if let Some(Record { id, .. }) = &done.record {
-        let (restored, removed) = (done.restored, done.removed);
-        let _ = writeln!(
-            lines,
-            "Restored {restored}, removed {removed}. To take this back: fenced undo {id}"
-        );
-    }
-    lines
-}
-
-fn as_json(plan: &Plan, done: &Done, record: &Record, dry_run: bool) -> String {
-    let paths = |removes: bool| -> Vec<_> {
-        let steps = plan.steps.iter().filter(|step| (step.act == Act::Remove) == removes);
-        steps.map(|step| step.path().to_string_lossy()).collect()
-    };
-    let reasons = |list: &[(&Path, String)]| -> Vec<_> {
-        list.iter()
-            .map(|(path, why)| json!({"path": path.to_string_lossy(), "reason": why}))
-            .collect()
-    };
-    let git = plan.cautious.iter().map(|(path, refs)| {
-        let refs: serde_json::Map<_, _> =
-            refs.iter().map(|(name, id)| (name.clone(), json!(id))).collect();
-        json!({"path": path.to_string_lossy(), "earlier_refs": refs})
-    });
-    let object = json!({
-        "version": 1, "id": record.id, "dry_run": dry_run, "restore": paths(false), "remove": paths(true),
-        "left": reasons(&plan.left), "failed": reasons(&done.failed), "git": git.collect::<Vec<_>>(),
-        "record": done.record.as_ref().map(|undo| &undo.id),
-    });
-    format!("{object}\n")
 }
 
 fn confirm() -> Result<bool> {
@@ -187,11 +197,11 @@ fn confirm() -> Result<bool> {
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
-fn progress(all: usize) -> impl FnMut(usize) {
+fn progress() -> impl FnMut(usize, usize) {
     let is_terminal = stderr().is_terminal();
     let pause = Duration::from_millis(if is_terminal { 250 } else { 2000 });
     let (mut last, mut has_shown) = (Instant::now(), false);
-    move |done| {
+    move |done, all| {
         let is_last = done == all;
         if last.elapsed() > pause || is_last && has_shown {
             let end = if is_terminal && !is_last { '\r' } else { '\n' };

@@ -38,7 +38,7 @@ pub use root::{Project, fnv, key_of};
 pub use settings::Request;
 pub use temp::{durable_temps, lies_in_temp};
 pub use trust::Widening;
-pub use undo::{Limits, UndoSettings, is_skipped};
+pub use undo::{LARGEST_COPY, Limits, UndoMethod, UndoSettings, is_skipped};
 pub use writable::too_wide;
 
 use crate::rules::{Action, Entry, Operation, Rules, Source, Sourced, Verdict};

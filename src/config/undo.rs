@@ -25,14 +25,23 @@ const HOSTED_CI: [&str; 9] = [
     "TF_BUILD",
     "TRAVIS",
 ];
-const LARGEST_COPY: u64 = 256 << 20;
+pub const LARGEST_COPY: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct UndoSettings {
     pub enabled: Sourced<bool>,
+    pub method: Sourced<UndoMethod>,
     pub places: Vec<PathBuf>,
     pub skips: Skips,
     pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum UndoMethod {
+    /// Just before each change under a supervisor, and by scanning on macOS
+    Auto,
+    /// By scanning the tree, which needs no supervisor
+    Scan,
 }
 
 /// Patterns for a name or, where they are absolute, for a whole path.
@@ -106,7 +115,17 @@ impl UndoSettings {
         let key = Key("undo.max_age", |at| &at.undo.max_age, |age| format!("{age:?}"));
         let max_age = layers.settle(key, default(Limits::default().max_age), trust, notes).value;
         let max_file_size = max_file_size.source.is_users().then_some(max_file_size.value);
-        Ok(Self { enabled, places, skips, limits: Limits { max_file_size, max_size, max_age } })
+        // Neither method keeps less, so the nearest layer decides with no approval.
+        let method =
+            layers.granting().filter_map(|layer| layer.settings.undo.method.clone()).last();
+        let method = method.unwrap_or(default(UndoMethod::Auto));
+        Ok(Self {
+            enabled,
+            method,
+            places,
+            skips,
+            limits: Limits { max_file_size, max_size, max_age },
+        })
     }
 }
 

@@ -14,6 +14,11 @@ pub use crate::sys::process::Exit;
 /// the command lives it is never called on the thread that keeps time and passes signals on.
 /// Afterwards, a timeout or a signal makes the launcher stop waiting for it.
 pub trait Observer: Send + Sync {
+    /// Work for a thread of its own, which starts once the command has.
+    fn background_work(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        None
+    }
+
     /// The fence refused something.
     fn denied(&self, _denial: &Denial) {}
 
@@ -97,7 +102,7 @@ pub enum FsOp {
     Link { from: PathBuf, to: PathBuf },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Effect {
     /// Makes it, and fails if it exists.
     Create,

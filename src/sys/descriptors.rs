@@ -15,6 +15,22 @@ const STDERR: RawFd = 2;
 
 pub struct Inherited(Vec<RawFd>);
 
+/// A file that another process has open for writing.
+#[derive(Clone)]
+#[cfg_attr(target_os = "macos", allow(dead_code))]
+pub struct OpenFile {
+    pub process: i32,
+    pub path: PathBuf,
+    /// Its entry in /proc.
+    pub link: PathBuf,
+}
+
+impl OpenFile {
+    pub fn is_still_open(&self) -> bool {
+        self.link.read_link().is_ok_and(|path| path == self.path)
+    }
+}
+
 impl Inherited {
     /// To be called before anything is opened.
     pub fn find() -> Self {

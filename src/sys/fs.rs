@@ -156,6 +156,24 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
     std::fs::remove_dir_all(top)
 }
 
+/// What an ordinary user can still write to the filesystem of `path`, in bytes.
+pub fn free_space(path: &Path) -> Option<u64> {
+    let found = nix::sys::statvfs::statvfs(path).ok().filter(|found| found.blocks() > 0)?;
+    // The counts have 32 bits on macOS.
+    #[allow(clippy::useless_conversion)]
+    Some(u64::from(found.blocks_available()).saturating_mul(found.fragment_size()))
+}
+
+/// The process that holds a POSIX lock on any part of the file, as SQLite's connections do.
+pub fn lock_holder(file: &File) -> Option<i32> {
+    // SAFETY: the structure holds only integers, and zeroes mean the whole file.
+    let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+    lock.l_type = libc::F_WRLCK as _;
+    let free: libc::c_short = libc::F_UNLCK as _;
+    nix::fcntl::fcntl(file, nix::fcntl::FcntlArg::F_GETLK(&mut lock)).ok()?;
+    (lock.l_type != free).then_some(lock.l_pid)
+}
+
 pub fn mode(bits: u32) -> Mode {
     Mode::from_bits_truncate(bits as libc::mode_t)
 }

@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::NixPath;
+
+use super::descriptors::OpenFile;
 use nix::fcntl::OFlag;
 
 use super::process::{Process, Row};
@@ -63,7 +65,7 @@ pub fn ancestors() -> Vec<Process> {
 /// Fails with ELOOP if a symlink would have to be followed.
 pub fn open_no_links(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
     // The kernel refuses the two flags together.
-    let flags = flags - OFlag::O_NOFOLLOW | OFlag::from_bits_retain(libc::O_NOFOLLOW_ANY);
+    let flags = (flags - OFlag::O_NOFOLLOW) | OFlag::from_bits_retain(libc::O_NOFOLLOW_ANY);
     nix::fcntl::open(path, flags, nix::sys::stat::Mode::empty())
 }
 
@@ -76,9 +78,26 @@ pub fn clone_file(from: &File, to: &Path) -> bool {
     cloned == Ok(0)
 }
 
-// Only a supervisor's events lead to these three, and macOS has none.
+/// macOS lists open files only through calls that the libc crate lacks. Locks are seen elsewhere.
+pub fn files_written_by_others() -> Vec<OpenFile> {
+    Vec::new()
+}
 
-pub fn files_being_written() -> Vec<PathBuf> {
+pub fn is_open_for_writing(_file: &File) -> bool {
+    false
+}
+
+pub fn process_name(_process: i32) -> std::ffi::OsString {
+    "a process".into()
+}
+
+// Only a supervisor's events lead to these four, and macOS has none.
+
+pub fn aliases_of(_folders: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
+    Vec::new()
+}
+
+pub fn files_being_written() -> Vec<OpenFile> {
     Vec::new()
 }
 

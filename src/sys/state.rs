@@ -51,6 +51,11 @@ pub fn link(source: &Path, path: &Path) -> io::Result<()> {
     })
 }
 
+/// Gives a file of the state folder a second name there.
+pub fn share(from: &Path, to: &Path) -> io::Result<()> {
+    change([from, to], |[from, to]| fs::hard_link(from, to))
+}
+
 pub fn remove_file(path: &Path) -> io::Result<()> {
     change([path], |[path]| fs::remove_file(path))
 }

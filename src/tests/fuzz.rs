@@ -98,8 +98,10 @@ fn gits_files() {
     let compressed =
         [b"DIRC\0\0\0\x04\0\0\0\x02", &entry(b"\0a/b\0")[..], &entry(b"\x01c\0"), &[0; 20]]
             .concat();
-    assert_eq!(objects::tracked(&plain), ["a/b".into(), "a/c".into()].into());
-    assert_eq!(objects::tracked(&plain), objects::tracked(&compressed));
+    for index in [&plain, &compressed] {
+        let names: std::collections::BTreeSet<_> = objects::tracked(index).into_keys().collect();
+        assert_eq!(names, ["a/b".into(), "a/c".into()].into());
+    }
     let config = b"[core] # x\n\thooksPath = \"a\\\n b\"\n[filter \"x\\\"y\"]\nclean=z;c";
     fuzz(&[&plain, &compressed, config], |bytes, _, _| {
         objects::tracked(bytes);

@@ -1,201 +1,153 @@
-//! Reconciles a record's intents with the tree: what was meant becomes what changed.
+//! Turns a log into records, in memory or for good.
 
-use std::time::Duration;
-use std::{fs, io};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
-use super::record::snapshot::Snapshots;
+use super::loss::is_output_name;
+use super::records::{self, Record};
+use super::slices::{self, Slice};
 use super::store::{
-    self, After, BlobStore, CHANGES, Change, Content, Intent, JOURNAL, Kind, Origin, Record,
-    SUMMARY, Store, Summary, Time, encoding,
+    self, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, RECORD, Summary, Time,
+    encoding, packs,
 };
-use super::tree::Tree;
-use super::{git, loss};
-use crate::error::{Context, Error, Result};
+use super::{git, versions};
+use crate::config::fnv;
 use crate::sys::state;
 
-/// A run that changes nothing for this long starts a new record.
-pub const IDLE_GAP: Duration = Duration::from_secs(10);
+const MOST_NAMES: usize = 3;
+/// How many of the same command's records are searched for what it makes every time.
+const EARLIER_RECORDS: usize = 8;
 
-/// A record with its changes, parents before their children.
-pub struct Opened {
-    pub record: Record,
-    pub summary: Summary,
-    pub changes: Vec<Change>,
-    pub blobs: BlobStore,
+/// A log's entries, and whether it is damaged. A log that is missing is damaged too.
+pub fn read_log(folder: &Path) -> (Vec<Entry>, bool) {
+    let decoded = std::fs::read(folder.join(LOG)).map(|bytes| encoding::decode(&bytes));
+    decoded.map_or((Vec::new(), true), |decoded| (decoded.values, decoded.is_damaged))
 }
 
-impl Opened {
-    /// A record that is not finalized is compared with the tree as it is now.
-    pub fn read(record: Record) -> Result<Self> {
-        let step = format!("cannot read the record {}", record.id);
-        let blobs = BlobStore::at(&record.folder);
-        if record.is_open_snapshot() {
-            return Snapshots::preview(record).context(step);
-        }
-        let Some(summary) = record.summary.clone() else {
-            return match intents_of(&record) {
-                Ok(intents) => Ok(Self::of(record, intents, blobs)),
-                // Its writer has just finalized it.
-                Err(error) => match Record::at(record.folder)? {
-                    record if record.summary.is_some() => Self::read(record),
-                    _ => Err(error).context(step),
-                },
-            };
-        };
-        let bytes = fs::read(record.folder.join(CHANGES)).context(&step)?;
-        let (changes, length) = encoding::decode(&bytes);
-        if length < bytes.len() {
-            return Err(Error::new(format!("{step}: it is damaged")));
-        }
-        Ok(Self { record, summary, changes, blobs })
-    }
-
-    /// Reconciles in memory. `intents` are in the order of their calls.
-    pub fn of(record: Record, intents: Vec<Intent>, blobs: BlobStore) -> Self {
-        Self::sorting_out(record, intents, blobs, None).0
-    }
-
-    /// Also returns the contents that turned out not to be needed.
-    fn sorting_out(
-        record: Record,
-        intents: Vec<Intent>,
-        blobs: BlobStore,
-        last_alive: Option<Time>,
-    ) -> (Self, Vec<Content>) {
-        let (mut tree, mut changes, mut unneeded) = (Tree::default(), Vec::new(), Vec::new());
-        let mut touched = git::Touched::default();
-        for intent in merged(intents) {
-            touched.add(&intent.path, &record.head);
-            let after = match tree.look(&intent.path) {
-                After::Seen(Some(now))
-                    if last_alive.is_some_and(|at| now.changed.since(at) > IDLE_GAP) =>
-                {
-                    After::Later(now)
-                }
-                after => after,
-            };
-            let change = Change { intent, after };
-            if is_real(&change, &blobs) {
-                changes.push(change);
-            } else if blobs.file_of(&change.intent.content).is_some() {
-                unneeded.push(change.intent.content);
-            }
-        }
-        let mut summary = Summary {
-            repositories: touched.repositories(&changes, &record.head),
-            was_interrupted: last_alive.is_some(),
-            ..count(&changes)
-        };
-        if !matches!(record.head.origin, Origin::Undo { .. }) {
-            summary.loss = loss::describe(&record.head, &changes, &summary.repositories, &blobs);
-        }
-        (Self { record, summary, changes, blobs }, unneeded)
-    }
-
-    /// Rewinding an agent's state would also rewind its conversation and its login.
-    pub fn is_undone_by_default(&self, change: &Change) -> bool {
-        change.intent.content != Content::InTemp
-            && (!self.record.head.is_state(&change.intent.path)
-                || change.is_deleted() && self.summary.loss.is_some())
-    }
-
-    /// The journal goes last, so the record is whole at every moment.
-    pub fn write(&mut self) -> io::Result<()> {
-        let folder = &self.record.folder;
-        state::replace(&folder.join(CHANGES), encoding::encode(&self.changes)?)?;
-        let journal = folder.join(JOURNAL).metadata().map_or(0, |found| found.len());
-        self.summary.bytes = store::bytes_in(folder).saturating_sub(journal);
-        store::write_json(&folder.join(SUMMARY), &self.summary)?;
-        self.record.summary = Some(self.summary.clone());
-        let _ = state::remove_file(&folder.join(JOURNAL));
-        Ok(())
-    }
+pub fn has_missed(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| matches!(entry, Entry::Missed))
 }
 
-/// For the holder of the record's lock. `None` if nothing changed, and then the record is gone.
-pub fn finalize(record: Record, unwritten: Vec<Intent>, was_killed: bool) -> Option<Opened> {
-    let journal = record.folder.join(JOURNAL);
-    let last_alive = was_killed.then(|| {
-        journal
-            .metadata()
-            .and_then(|found| found.modified())
-            .map_or(record.head.started, Time::from)
-    });
-    let mut intents = match intents_of(&record) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        intents => intents.ok()?,
+/// The records that these versions make, oldest first. The first has the log's own folder.
+pub fn records(folder: &Path, head: &Head, versions: Vec<Change>) -> Vec<Record> {
+    let earlier = || {
+        let mut all = records::finalized_on(store::shelf_of(folder));
+        all.retain(|record| record.head.command == head.command && !head.command.is_empty());
+        let recent = all.iter().rev().take(EARLIER_RECORDS);
+        recent.flat_map(|record| record.changes().unwrap_or_default()).collect()
     };
-    intents.extend(unwritten);
-    let blobs = BlobStore::at(&record.folder);
-    let (mut opened, unneeded) = Opened::sorting_out(record, intents, blobs, last_alive);
-    if opened.changes.is_empty() {
-        let _ = opened.record.remove();
-        return None;
-    }
-    // With no room for this, the journal stays and is finalized on its next use.
-    if opened.write().is_ok() {
-        unneeded.iter().for_each(|content| opened.blobs.discard(content));
-    }
-    Some(opened)
+    let slices = slices::of(versions, head, &earlier).into_iter().enumerate();
+    let record = |(index, slice): (usize, Slice)| {
+        let started = slice.changes.iter().map(|at| at.ended).min().filter(|_| index > 0);
+        let folder = started.map_or(folder.to_owned(), |Time(seconds, nanos)| {
+            let first = slice.changes.first().map(|at| &at.path);
+            let key =
+                fnv(format!("{} {seconds} {nanos} {first:?}", store::name_of(folder)).as_bytes());
+            folder.with_file_name(format!("{:08x}", (key ^ key >> 32) as u32))
+        });
+        let head = Head { started: started.unwrap_or(head.started), ..head.clone() };
+        let summary = Summary { loss: slice.loss, ..summarize(&head, &slice.changes) };
+        Record::open(folder, head, summary, Arc::new(slice.changes))
+    };
+    slices.map(record).collect()
 }
 
-/// Finalizes a record whose writer was killed. `None` if it held no change.
-pub fn adopt(record: Record, store: &Store) -> Option<Record> {
-    let is_orphan = record.summary.is_none() && !record.is_open_snapshot() && store.is_writable();
-    let Some(_lock) = is_orphan.then(|| record.try_lock()).flatten() else { return Some(record) };
-    match Record::at(record.folder).ok()? {
-        record if record.summary.is_some() => Some(record),
-        record => Some(finalize(record, Vec::new(), true)?.record),
+/// For the holder of the log's lock. A log that held no change is removed.
+pub fn finalize(
+    folder: &Path,
+    head: &Head,
+    unwritten: Vec<Entry>,
+    was_killed: bool,
+) -> Vec<Record> {
+    let (mut entries, is_damaged) = read_log(folder);
+    entries.extend(unwritten);
+    let is_incomplete = is_damaged || has_missed(&entries);
+    let mut all = records(folder, head, versions::of(entries, folder, head));
+    // A label marks a moment, whether or not anything changed after it.
+    let is_marker = head.is_scan && head.label.is_some();
+    if all.is_empty() && (is_incomplete || is_marker) {
+        all.push(Record::empty(folder.to_owned(), head.clone()));
     }
+    for record in &mut all {
+        (record.summary.was_interrupted, record.summary.is_incomplete) =
+            (was_killed, is_incomplete);
+    }
+    if all.is_empty() {
+        let _ = store::remove_record(folder);
+    } else if !is_damaged {
+        // With no room for this, the log stays and is finalized on its next use.
+        let _ = write(folder, &mut all);
+    }
+    all
 }
 
-fn intents_of(record: &Record) -> io::Result<Vec<Intent>> {
-    Ok(encoding::decode(&fs::read(record.folder.join(JOURNAL))?).0)
-}
-
-/// One intent for each path: the first stamp, with the last content and program.
-fn merged(mut intents: Vec<Intent>) -> Vec<Intent> {
-    intents.sort_by(|one, other| one.path.as_os_str().cmp(other.path.as_os_str()));
-    intents.dedup_by(|later, first| {
-        let is_same = later.path.as_os_str() == first.path.as_os_str();
-        if is_same && later.content != Content::None && first.before.is_some() {
-            first.content = std::mem::replace(&mut later.content, Content::None);
+/// The log's own folder comes last, so that an interruption leaves the log to start again from.
+fn write(log: &Path, all: &mut [Record]) -> io::Result<()> {
+    for record in all.iter_mut().rev() {
+        let changes = record.loaded_changes();
+        state::create_dir(&record.folder)?;
+        let needed = packs::bring_along(changes.iter().map(|at| &at.kept), &record.folder)?;
+        rewrite(record, &changes)?;
+        if record.folder == log {
+            let _ = [HEAD, LOG].map(|name| state::remove_file(&log.join(name)));
+            packs::release_others(log, &needed);
         }
-        if is_same && !later.program.is_empty() {
-            first.program = std::mem::take(&mut later.program);
-        }
-        is_same
-    });
-    intents
-}
-
-fn is_real(change: &Change, blobs: &BlobStore) -> bool {
-    let Intent { path, before, content, .. } = &change.intent;
-    let Some(before) = before else { return !change.is_deleted() };
-    let is_bare = before.has_content() && *content == Content::None;
-    match change.after() {
-        _ if *content == Content::InTemp => change.is_deleted(),
-        // No call put its bytes at risk, so their loss is somebody else's doing.
-        None => !is_bare && before.kind != Kind::Other,
-        Some(after) if is_bare && (before.kind, before.size) != (after.kind, after.size) => false,
-        Some(after) if !before.resembles(after) || before.owner != after.owner => true,
-        Some(_) if is_bare || !before.has_content() => false,
-        Some(after) if before.is_untouched_in(after) => false,
-        Some(after) if matches!(content, Content::Missing(_)) => before.inode != after.inode,
-        Some(after) => !blobs.matches(content, path, after),
     }
+    all.iter_mut().for_each(Record::close);
+    Ok(())
 }
 
-fn count(changes: &[Change]) -> Summary {
-    let mut summary = Summary::default();
+pub fn rewrite(record: &Record, changes: &[Change]) -> io::Result<()> {
+    encoding::write(&record.folder.join(CHANGES), changes)?;
+    encoding::write(&record.folder.join(RECORD), (&record.head, &record.summary))
+}
+
+pub fn summarize(head: &Head, changes: &[Change]) -> Summary {
+    let mut counts = Counts::default();
     for change in changes {
-        summary.not_kept += u64::from(matches!(change.intent.content, Content::Missing(_)));
+        counts.not_kept += u64::from(matches!(change.kept.content, Content::Missing(_)));
         *match change {
-            _ if change.intent.content == Content::InTemp => &mut summary.deleted_in_temp,
-            _ if change.is_created() => &mut summary.created,
-            _ if change.is_deleted() => &mut summary.deleted,
-            _ => &mut summary.changed,
+            _ if change.is_in_temp() => &mut counts.deleted_in_temp,
+            _ if change.is_created() => &mut counts.created,
+            _ if change.after().is_none() => &mut counts.deleted,
+            _ => &mut counts.changed,
         } += 1;
     }
-    summary
+    let repositories = git::repositories(head, changes);
+    let rank = |change: &Change| (interest(change, head, &repositories), !change.is_deleted());
+    let mut notable: Vec<_> = changes.iter().map(|at| (rank(at), &at.path)).collect();
+    notable.retain(|((interest, _), _)| *interest <= Interest::Branch);
+    notable.sort_by_key(|(rank, _)| *rank);
+    Summary {
+        counts,
+        ended: changes.iter().map(|at| at.ended).max().unwrap_or(head.started),
+        finalized: Time::now(),
+        names: notable.iter().take(MOST_NAMES).map(|(_, path)| (*path).clone()).collect(),
+        of_interest: notable.len() as u64,
+        ..Summary::default()
+    }
+}
+
+/// What somebody who has lost work wants to see first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    Lost,
+    Source,
+    Folder,
+    Branch,
+    Output,
+    Bookkeeping,
+}
+
+pub fn interest(change: &Change, head: &Head, repositories: &git::Repositories) -> Interest {
+    match repositories.holding(&change.path) {
+        Some(_) if change.kind() == Kind::File && git::is_own_ref(&change.path) => Interest::Branch,
+        Some(_) => Interest::Bookkeeping,
+        None if change.is_lost => Interest::Lost,
+        None if change.is_in_temp() || head.is_state(&change.path) => Interest::Output,
+        None if is_output_name(change, head) => Interest::Output,
+        None if change.kind() == Kind::Folder => Interest::Folder,
+        None => Interest::Source,
+    }
 }

@@ -161,7 +161,7 @@ impl Walker<'_> {
 
     fn holds_tracked_files(&self, relative: &Path) -> bool {
         let index = self.policy.project.git().map(|git| objects::read(&git.own.join("index")));
-        objects::tracked(&index.unwrap_or_default()).iter().any(|file| file.starts_with(relative))
+        objects::tracked(&index.unwrap_or_default()).keys().any(|file| file.starts_with(relative))
     }
 
     fn is_disposable(&self, path: &Path) -> bool {

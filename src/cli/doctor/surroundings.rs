@@ -9,6 +9,7 @@ use crate::agent::Agent;
 use crate::agent::checks::{self, DanglingHook, SelfTest, Unbacked};
 use crate::config::Policy;
 use crate::text;
+use crate::undo::{History, Record, Store};
 
 const MOST_NAMED: usize = 8;
 
@@ -19,6 +20,14 @@ pub struct Surroundings {
     #[serde(rename = "doomed")]
     dangling: Vec<DanglingHook>,
     only_here: Unbacked,
+    losses: Vec<StandingLoss>,
+}
+
+/// One that has been neither undone nor pruned.
+#[derive(Serialize)]
+struct StandingLoss {
+    id: String,
+    loss: String,
 }
 
 impl Surroundings {
@@ -30,6 +39,7 @@ impl Surroundings {
             wiring: agents.flat_map(|agent| checks::self_test(agent, policy, scratch)).collect(),
             dangling: checks::dangling_hooks(policy),
             only_here: checks::unbacked(policy),
+            losses: standing_losses(policy),
         }
     }
 
@@ -81,6 +91,25 @@ impl Surroundings {
         if !unbacked.is_empty() {
             let _ = writeln!(lines, "In this project and nowhere else: {}.", text::list(&unbacked));
         }
+        for StandingLoss { id, loss } in &self.losses {
+            let loss = text::inert(loss);
+            let _ = writeln!(
+                lines,
+                "Still lost: {loss}. Run `fenced undo {id}`, or give it up with `fenced prune {id} --apply`."
+            );
+        }
         lines
     }
+}
+
+fn standing_losses(policy: &Policy) -> Vec<StandingLoss> {
+    let history =
+        Store::of(&policy.host).map(|store| History::of(&policy.project, &policy.host, &store));
+    let history = history.unwrap_or_default();
+    let standing =
+        history.records.iter().filter(|at| at.was_announced() && history.is_standing_loss(at));
+    let one = |at: &Record| {
+        Some(StandingLoss { id: at.id.clone(), loss: at.summary.loss.clone()?.words })
+    };
+    standing.filter_map(one).collect()
 }

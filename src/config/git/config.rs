@@ -18,7 +18,7 @@ use crate::config::{Host, Project};
 const DEEPEST_INCLUDE: usize = 10;
 const MOST_READS: usize = 200;
 /// Start-up parses only the files that have one of these words.
-const WORDS_OF_INTEREST: [&str; 3] = ["hookspath", "include", "worktreeconfig"];
+const WORDS_OF_INTEREST: [&str; 4] = ["excludesfile", "hookspath", "include", "worktreeconfig"];
 
 /// `*` stands for any subsection or name.
 const RUNS_A_PROGRAM: &[&str] = &[
@@ -105,6 +105,7 @@ pub struct GitConfig {
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// `core.hooksPath` from the files, and from the environment, which later runs may lack.
     pub hooks_paths: Vec<PathBuf>,
+    pub excludes_file: Option<PathBuf>,
     /// A file that is there and cannot be used.
     pub unusable: Option<PathBuf>,
 }
@@ -186,6 +187,8 @@ impl Reader<'_> {
             self.read(folder.join(path), applies && holds, depth + 1);
         } else if applies && key == "core.hookspath" {
             self.config.hooks_paths = vec![path];
+        } else if applies && key == "core.excludesfile" {
+            self.config.excludes_file = Some(path);
         } else if applies && key == "extensions.worktreeconfig" {
             self.has_worktree_config = is_true(&path);
         }

@@ -1,6 +1,6 @@
 //! git's index and packs, through gitoxide's parsers and bounded reads.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::config::fnv;
 use crate::sys::fs;
 
 /// For an index, a pack's index or packed-refs. The largest public repositories stay well below.
-const LARGEST_FILE: u64 = 512 << 20;
+pub const LARGEST_FILE: u64 = 512 << 20;
 
 /// Empty if it is missing, or is no ordinary file of a plausible size.
 pub fn read(path: &Path) -> Vec<u8> {
@@ -21,9 +21,8 @@ pub fn read(path: &Path) -> Vec<u8> {
 
 /// Of what is staged, without the file times that any `git status` may refresh. Undo records store
 /// it, so it has to stay the same for the same index.
-pub fn index_digest(path: &Path) -> u64 {
-    let bytes = read(path);
-    let Some(index) = parse_index(&bytes, Kind::Sha1) else { return fnv(&bytes) };
+pub fn index_digest(bytes: &[u8]) -> u64 {
+    let Some(index) = parse_either_index(bytes) else { return fnv(bytes) };
     let digest = |entry: &gix_index::Entry| {
         let (name, mode) = (entry.path(&index), entry.mode.bits().to_be_bytes());
         let flags = entry.flags.bits() as u16 & 0xf000 | name.len().min(0xfff) as u16;
@@ -32,10 +31,32 @@ pub fn index_digest(path: &Path) -> u64 {
     index.entries().iter().map(digest).fold(0, u64::wrapping_add)
 }
 
-/// The paths in an index, relative to the top of the checkout.
-pub fn tracked(bytes: &[u8]) -> BTreeSet<PathBuf> {
-    let Some(index) = parse_either_index(bytes) else { return BTreeSet::new() };
-    index.entries().iter().map(|entry| OsStr::from_bytes(entry.path(&index)).into()).collect()
+/// A path in an index, as git last saw it.
+pub struct Tracked {
+    pub id: ObjectId,
+    pub size: u32,
+    /// Seconds and nanoseconds.
+    pub modified: (u32, u32),
+    pub is_unmerged: bool,
+}
+
+/// By path, relative to the top of the checkout.
+pub fn tracked(bytes: &[u8]) -> HashMap<PathBuf, Tracked> {
+    let Some(index) = parse_either_index(bytes) else { return HashMap::new() };
+    let entry = |entry: &gix_index::Entry| {
+        let (size, modified) = (entry.stat.size, (entry.stat.mtime.secs, entry.stat.mtime.nsecs));
+        let tracked = Tracked { id: entry.id, size, modified, is_unmerged: entry.stage_raw() != 0 };
+        (OsStr::from_bytes(entry.path(&index)).into(), tracked)
+    };
+    index.entries().iter().map(entry).collect()
+}
+
+/// The id that git would give these bytes.
+pub fn blob_id(bytes: &[u8], hash: Kind) -> Option<ObjectId> {
+    let mut hasher = gix_hash::hasher(hash);
+    hasher.update(format!("blob {}\0", bytes.len()).as_bytes());
+    hasher.update(bytes);
+    hasher.try_finalize().ok()
 }
 
 /// The objects that an index, a ref or a reflog names. `None` if it cannot be read.
@@ -54,21 +75,24 @@ pub fn from_hex(word: &str) -> Option<ObjectId> {
     ObjectId::from_hex(word.as_bytes()).ok()
 }
 
-pub fn has_all(objects: &Path, ids: &[ObjectId]) -> bool {
-    let is_loose = |id: &ObjectId| {
-        let hex = id.to_string();
-        objects.join(&hex[..2]).join(&hex[2..]).exists()
-    };
-    let mut missing: Vec<_> = ids.iter().filter(|id| !is_loose(id)).collect();
+pub fn loose_path(objects: &Path, id: &ObjectId) -> PathBuf {
+    let hex = id.to_string();
+    objects.join(&hex[..2]).join(&hex[2..])
+}
+
+/// Those of `ids` that are not in an objects folder. Borrowed objects count as there.
+pub fn missing(objects: &Path, mut ids: Vec<ObjectId>) -> Vec<ObjectId> {
+    let borrows = objects.join("info/alternates").exists();
+    ids.retain(|id| !borrows && !loose_path(objects, id).exists());
     for entry in objects.join("pack").read_dir().into_iter().flatten().flatten() {
-        let (path, Some(kind)) = (entry.path(), missing.first().map(|id| id.kind())) else { break };
+        let (path, Some(kind)) = (entry.path(), ids.first().map(|id| id.kind())) else { break };
         if path.extension() == Some("idx".as_ref())
             && let Ok(pack) = gix_pack::index::File::from_data(read(&path), path, kind)
         {
-            missing.retain(|id| id.kind() != kind || pack.lookup(id).is_none());
+            ids.retain(|id| id.kind() != kind || pack.lookup(id).is_none());
         }
     }
-    missing.is_empty()
+    ids
 }
 
 fn parse_either_index(bytes: &[u8]) -> Option<State> {

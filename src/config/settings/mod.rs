@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use expand::flag_path;
 pub use parse::{closest, nearest, parse};
 
-use super::{GuardRule, Leftovers, OnBlock, TempMode};
+use super::{GuardRule, Leftovers, OnBlock, TempMode, UndoMethod};
 use crate::rules::{Source, Sourced};
 
 pub const PROJECT_FILE: &str = "fenced.toml";
@@ -41,6 +41,7 @@ pub struct GuardKeys {
 #[derive(Default)]
 pub struct UndoKeys {
     pub enabled: Option<Sourced<bool>>,
+    pub method: Option<Sourced<UndoMethod>>,
     pub skip: Vec<Sourced<PathBuf>>,
     pub max_file_size: Option<Sourced<u64>>,
     pub max_size: Option<Sourced<u64>>,
@@ -90,6 +91,9 @@ pub struct Request {
     /// Keep nothing for `fenced undo`
     #[arg(long, global = true)]
     pub no_undo: bool,
+    /// How undo finds what changes [default: auto]
+    #[arg(long, global = true, value_name = "METHOD")]
+    pub undo_method: Option<UndoMethod>,
     /// Whether `fenced-shell` is asking.
     #[arg(skip)]
     pub is_shell: bool,
@@ -112,7 +116,11 @@ impl Request {
             on_block: self.on_block.as_ref().map(flag),
             best_effort: None,
             guard: GuardKeys::default(),
-            undo: UndoKeys { enabled: self.no_undo.then(|| flag(&false)), ..UndoKeys::default() },
+            undo: UndoKeys {
+                enabled: self.no_undo.then(|| flag(&false)),
+                method: self.undo_method.as_ref().map(flag),
+                ..UndoKeys::default()
+            },
         }
     }
 }

@@ -10,7 +10,7 @@ use toml::de::DeTable;
 
 use super::values::{Checked, Choice, Kind, List};
 use super::{GuardKeys, Settings, UndoKeys};
-use crate::config::{GuardRule, Leftovers, OnBlock, TempMode};
+use crate::config::{GuardRule, Leftovers, OnBlock, TempMode, UndoMethod};
 use crate::error::{Error, Result};
 use crate::rules::{Source, Sourced};
 use crate::text;
@@ -21,7 +21,7 @@ const KEYS: [&str; 12] = [
     "on_block", "best_effort", "undo", "guard",
 ];
 const TABLES: [(&str, &[&str]); 2] = [
-    ("undo", &["enabled", "skip", "max_file_size", "max_size", "max_age"]),
+    ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
     ("guard", &["off", "messages"]),
 ];
 const FLAGS_ONLY: [&str; 6] = ["kernel_only", "quiet", "report", "root", "timeout", "trust"];
@@ -50,6 +50,7 @@ struct Document {
 #[derive(Default, Deserialize)]
 struct UndoTable {
     enabled: One<bool>,
+    method: One<Choice<UndoMethod>>,
     skip: Many<PathBuf>,
     max_file_size: One<u64>,
     max_size: One<u64>,
@@ -91,6 +92,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         best_effort: file.one(document.best_effort),
         undo: UndoKeys {
             enabled: file.one(undo.enabled),
+            method: file.one(undo.method),
             skip: file.many(undo.skip),
             max_file_size: file.one(undo.max_file_size),
             max_size: file.one(undo.max_size),

@@ -75,6 +75,8 @@ fn supervise<B: Backend>(
     }
     launch.backend.confine_monitor(&launch.monitor_writes)?;
 
+    let background: Vec<_> =
+        launch.observers.iter().filter_map(|at| at.background_work()).collect();
     let early = signals_so_far(launcher);
     let started = child::start(launch, caller, &dispatch)?;
     ToLauncher::Started.send(launcher);
@@ -84,6 +86,7 @@ fn supervise<B: Backend>(
     let _ = setsid();
     inherited.close();
     descriptors::raise_limit();
+    background.into_iter().for_each(|work| drop(crate::sys::thread::spawn(work)));
     signals::unblock_child_signal();
     // The command was not there yet to hear the terminal, so these go to it whoever sent them.
     early

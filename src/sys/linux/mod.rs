@@ -13,7 +13,9 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
-pub use proc::{ancestors, files_being_written, lineage, working_dir_of};
+pub use proc::{
+    aliases_of, ancestors, files_being_written, files_written_by_others, lineage, working_dir_of,
+};
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
@@ -31,6 +33,25 @@ pub fn open_no_links(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
 /// Whether it made `to` a clone of `from`. Here an ordinary copy makes a reflink where it can.
 pub fn clone_file(_from: &File, _to: &Path) -> bool {
     false
+}
+
+/// Whether any process has the file open for writing, also one that /proc does not show. The kernel
+/// then refuses a read lease. Only the file's owner can ask.
+pub fn is_open_for_writing(file: &File) -> bool {
+    // An open by somebody else during the lease sends this signal, which would be fatal.
+    let _ = nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGIO).thread_block();
+    let set = |lease: i32| {
+        // SAFETY: F_SETLEASE takes no pointer.
+        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, lease) })
+    };
+    // NFS refuses whenever it holds no delegation.
+    let is_local = nix::sys::statfs::fstatfs(file)
+        .is_ok_and(|at| at.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
+    is_local && set(libc::F_RDLCK).and_then(|_| set(libc::F_UNLCK)) == Err(Errno::EAGAIN)
+}
+
+pub fn process_name(process: i32) -> std::ffi::OsString {
+    proc::program(process)
 }
 
 pub fn landlock_version() -> nix::Result<i64> {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{Pid, getppid};
 
+use crate::sys::descriptors::OpenFile;
 use crate::sys::process::Process;
 
 /// The kernel cuts a process's name at this length.
@@ -157,19 +158,60 @@ pub fn holds_any(pid: i32, targets: &[PathBuf]) -> bool {
 }
 
 /// The files that processes below this one have open for writing.
-pub fn files_being_written() -> Vec<PathBuf> {
-    let folders = descendants()
-        .into_iter()
-        .filter_map(|at| std::fs::read_dir(format!("/proc/{}/fd", at.pid)).ok());
+pub fn files_being_written() -> Vec<OpenFile> {
+    descendants().into_iter().flat_map(|process| written_by(process.pid)).collect()
+}
+
+/// The same for every other process that this one may look into.
+pub fn files_written_by_others() -> Vec<OpenFile> {
+    numbered_entries("/proc")
+        .filter(|&pid| pid != Pid::this().as_raw())
+        .flat_map(written_by)
+        .collect()
+}
+
+fn written_by(process: i32) -> impl Iterator<Item = OpenFile> {
     // A descriptor's link has the permissions that it was opened with.
     let writes =
         |link: &std::fs::DirEntry| link.metadata().is_ok_and(|found| found.mode() & 0o200 != 0);
-    folders
-        .flatten()
-        .flatten()
-        .filter(writes)
-        .filter_map(|link| link.path().read_link().ok())
-        .collect()
+    let links = std::fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    let open = move |link: PathBuf| Some(OpenFile { process, path: link.read_link().ok()?, link });
+    links.filter(writes).map(|link| link.path()).filter_map(open).filter(|at| at.path.is_absolute())
+}
+
+/// Other paths that lead into `folders` through a bind mount, each with the path that it stands for.
+pub fn aliases_of(folders: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
+    let table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let unescape = |path: &str| PathBuf::from(path.replace(r"\040", " ").replace(r"\134", "\\"));
+    let mounts: Vec<_> = (table.lines().map(|line| line.split(' ').skip(2)))
+        .filter_map(|mut fields| {
+            Some((fields.next()?, unescape(fields.next()?), unescape(fields.next()?)))
+        })
+        .collect();
+    let join = |start: &Path, rest: &Path| start.iter().chain(rest).collect::<PathBuf>();
+    let mut aliases = Vec::new();
+    for folder in folders {
+        let holding = mounts.iter().filter(|(.., point)| folder.starts_with(point));
+        let Some((device, source, point)) =
+            holding.max_by_key(|(.., point)| point.as_os_str().len())
+        else {
+            continue;
+        };
+        let on_device = join(source, folder.strip_prefix(point).unwrap_or(folder));
+        for (_, source, point) in mounts.iter().filter(|(other, ..)| other == device) {
+            let above =
+                on_device.strip_prefix(source).map(|rest| (join(point, rest), folder.clone()));
+            let inside =
+                source.strip_prefix(&on_device).map(|rest| (point.clone(), join(folder, rest)));
+            aliases.extend(above.or(inside));
+        }
+    }
+    // A later mount may cover either name.
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    aliases.retain(|(alias, real)| {
+        !folders.iter().any(|at| alias.starts_with(at)) && identity(alias) == identity(real)
+    });
+    aliases
 }
 
 pub fn executable(pid: i32) -> Option<PathBuf> {

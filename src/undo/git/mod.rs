@@ -1,52 +1,41 @@
 //! What undo has to know about git directories, so that it never corrupts one.
 
+pub mod refs;
+mod reftable;
 pub mod restore_rules;
 
-use std::collections::HashSet;
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
-use super::store::{Change, Head, Repository, Stamp};
-use crate::config::fnv;
+use super::store::{Change, Head, Kind, change_at};
 use crate::config::git::{is_git_dir, objects};
+use crate::rules::paths::is_within;
 
-/// The git directories that a record has intents in, and those intents' paths.
-#[derive(Default)]
-pub struct Touched {
-    folders: Vec<PathBuf>,
-    paths: HashSet<PathBuf>,
-}
+const INDEX_START: &[u8] = b"DIRC";
 
-impl Touched {
-    pub fn add(&mut self, path: &Path, head: &Head) {
-        let bytes = path.as_os_str().as_encoded_bytes();
-        let has = |part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
-        if !self.folders.iter().any(|folder| path.starts_with(folder)) {
-            let is_likely = has(b".git") || has(b"/objects/") || has(b"/refs/");
-            let known = head.git.iter().find(|git| path.starts_with(git)).map(PathBuf::as_path);
-            let Some(folder) = known.or_else(|| is_likely.then(|| holder(path)).flatten()) else {
-                return;
-            };
-            self.folders.push(folder.to_owned());
+/// The outermost git directories that some changes lie in.
+pub struct Repositories(pub Vec<PathBuf>);
+
+pub fn repositories(head: &Head, changes: &[Change]) -> Repositories {
+    let mut found = Repositories(Vec::new());
+    for path in changes.iter().map(|change| &change.path) {
+        if found.holding(path).is_none() {
+            let text = path.to_string_lossy();
+            let is_likely = [".git", "/objects/", "/refs/"].iter().any(|part| text.contains(part));
+            let known = head.git.iter().find(|git| is_within(path, git)).map(PathBuf::as_path);
+            found.0.extend(
+                known.or_else(|| is_likely.then(|| holder(path)).flatten()).map(Path::to_owned),
+            );
         }
-        self.paths.insert(path.to_owned());
     }
+    found
+}
 
-    pub fn repositories(self, changes: &[Change], head: &Head) -> Vec<Repository> {
-        let is_changed =
-            |folder: &&PathBuf| changes.iter().any(|at| at.intent.path.starts_with(folder));
-        let repository = |folder: &PathBuf| {
-            let mut is_shared = false;
-            let fingerprint = fingerprint_seeing(folder, |path, found| {
-                is_shared |= Stamp::of(found).changed >= head.started && !self.paths.contains(path);
-            });
-            Repository { path: folder.clone(), fingerprint: (!is_shared).then_some(fingerprint) }
-        };
-        self.folders.iter().filter(is_changed).map(repository).collect()
+impl Repositories {
+    pub fn holding(&self, path: &Path) -> Option<&Path> {
+        self.0.iter().find(|git| is_within(path, git)).map(PathBuf::as_path)
     }
 }
 
-/// The outermost git directory at or above `path`.
 fn holder(path: &Path) -> Option<&Path> {
     let named = path.ancestors().filter(|above| above.ends_with(".git")).last();
     named.or_else(|| {
@@ -57,34 +46,52 @@ fn holder(path: &Path) -> Option<&Path> {
     })
 }
 
-/// Changes with anything that git would notice. Undoing a later record brings the earlier value
-/// back, and `git status`, which only refreshes the index, leaves it alone.
-pub fn fingerprint(folder: &Path) -> u64 {
-    fingerprint_seeing(folder, |_, _| {})
+/// A branch, a tag or the stash, as a file in a git directory.
+pub fn is_own_ref(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    !text.contains("/logs/refs/")
+        && ["/refs/heads/", "/refs/tags/", "/refs/stash"].iter().any(|part| text.contains(part))
 }
 
-fn fingerprint_seeing(top: &Path, mut see: impl FnMut(&Path, &Metadata)) -> u64 {
-    let (mut sum, mut pending) = (0_u64, vec![top.to_owned()]);
-    while let Some(folder) = pending.pop() {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let (path, Ok(found)) = (entry.path(), entry.metadata()) else { continue };
-            if found.is_dir() {
-                pending.push(path);
-                continue;
-            }
-            let state = if entry.file_name() == "index" {
-                objects::index_digest(&path).to_string()
-            } else if folder.parent().is_some_and(|above| above.ends_with("objects")) {
-                see(&path, &found);
-                String::new()
-            } else {
-                see(&path, &found);
-                let stamp = Stamp::of(&found);
-                format!("{} {} {}", stamp.size, stamp.modified.0, stamp.modified.1)
-            };
-            let name = path.strip_prefix(top).unwrap_or(&path).as_os_str().as_encoded_bytes();
-            sum = sum.wrapping_add(fnv(&[name, b"\0", state.as_bytes()].concat()));
-        }
+/// The bytes of one of git's files before these changes. Empty if there was none.
+pub fn as_it_was(file: &Path, changes: &[Change]) -> Vec<u8> {
+    match change_at(changes, file) {
+        Some(change) if change.is_created() => Vec::new(),
+        change => (change.and_then(|change| change.kept.read(objects::LARGEST_FILE)))
+            .unwrap_or_else(|| objects::read(file)),
     }
-    sum
+}
+
+/// For a change to an index: a digest of what it had staged, without the file times.
+pub fn staged_before(change: &Change) -> Option<u64> {
+    is_named_index(change)
+        .then(|| change.kept.read(objects::LARGEST_FILE))
+        .flatten()
+        .and_then(digest)
+}
+
+pub fn staged_after(change: &Change) -> Option<u64> {
+    match &change.successor {
+        _ if !is_named_index(change) || change.after().is_none() => None,
+        Some(next) => next.read(objects::LARGEST_FILE).and_then(digest),
+        None => staged_now(change),
+    }
+}
+
+pub fn staged_now(change: &Change) -> Option<u64> {
+    is_named_index(change).then(|| objects::read(&change.path)).and_then(digest)
+}
+
+/// Format 1 recorded an index that git had only refreshed.
+pub fn is_refresh(change: &Change) -> bool {
+    staged_before(change)
+        .is_some_and(|before| Some(before) == change.staged.or_else(|| staged_now(change)))
+}
+
+fn is_named_index(change: &Change) -> bool {
+    change.name() == b"index" && change.kind() == Kind::File
+}
+
+fn digest(bytes: Vec<u8>) -> Option<u64> {
+    bytes.starts_with(INDEX_START).then(|| objects::index_digest(&bytes))
 }

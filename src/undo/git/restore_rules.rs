@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::git::objects;
-use crate::undo::finalize::Opened;
-use crate::undo::store::{BlobStore, Change, Kind, Stamp};
+use crate::rules::paths::is_within;
+use crate::undo::store::{Change, Kind, Stamp};
 
 /// Back from the past, these would make git think that it is in the middle of something.
 const PASSING: [&str; 4] = ["gc.pid", "rebase-apply", "rebase-merge", "sequencer"];
@@ -16,6 +16,19 @@ const DERIVED: [&str; 4] = [
     "objects/pack/multi-pack-index",
 ];
 
+/// These have no bearing on the history, and are restored like any other file.
+const INDEPENDENT: [&str; 4] = ["config", "description", "hooks", "info/exclude"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Outside the git directory, or of no concern to the rest of it.
+    Independent,
+    Object,
+    /// It names objects.
+    Pointer,
+    Other,
+}
+
 pub struct GitRestoreRules {
     folder: PathBuf,
     /// The whole repository was deleted, and not a part of it that git had done with.
@@ -25,14 +38,13 @@ pub struct GitRestoreRules {
 impl GitRestoreRules {
     pub fn new(folder: &Path, changes: &[Change]) -> Self {
         let head = folder.join("HEAD");
-        let was_wiped =
-            changes.iter().any(|change| change.intent.path == head && change.is_deleted());
+        let was_wiped = changes.iter().any(|change| change.path == head && change.is_deleted());
         Self { folder: folder.to_owned(), was_wiped }
     }
 
     /// Whether a path that is missing now may come back.
     pub fn admits(&self, change: &Change) -> bool {
-        let path = &change.intent.path;
+        let path = &change.path;
         let relative = path.strip_prefix(&self.folder).unwrap_or(path);
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let is_passing = relative.iter().any(|name| PASSING.iter().any(|passing| name == *passing))
@@ -40,6 +52,7 @@ impl GitRestoreRules {
         let is_derived = path.ancestors().any(|above| DERIVED.iter().any(|at| above.ends_with(at)));
         let is_stale = name.ends_with(".lock")
             || (is_derived || is_passing) && !self.was_wiped
+            || is_in(relative, "reftable") && !self.was_wiped
             || name == "shallow" && is_by_git(change);
         change.is_deleted()
             && !is_stale
@@ -48,22 +61,37 @@ impl GitRestoreRules {
 
     /// Whether it is worth a line that it stays away.
     pub fn is_missed(&self, change: &Change) -> bool {
-        let is_known = self.was_wiped || !change.intent.program.is_empty();
+        let is_known = self.was_wiped || !change.program.is_empty();
         change.is_deleted() && change.kind() == Kind::File && is_known && !is_by_git(change)
     }
 
-    /// Whether it names objects, and so must wait for them.
-    pub fn is_pointer(&self, change: &Change) -> bool {
-        let relative = change.intent.path.strip_prefix(&self.folder).unwrap_or(&change.intent.path);
-        change.kind() == Kind::File
-            && (is_in(relative, "refs")
-                || is_in(relative, "logs")
-                || ["HEAD", "index", "packed-refs"].iter().any(|name| relative.ends_with(name)))
+    pub fn role(&self, change: &Change) -> Role {
+        match self.role_of(&change.path) {
+            Role::Pointer if change.kind() != Kind::File => Role::Other,
+            role => role,
+        }
+    }
+
+    pub fn role_of(&self, path: &Path) -> Role {
+        let inside = is_within(path, &self.folder).then(|| path.strip_prefix(&self.folder).ok());
+        let Some(relative) = inside.flatten() else { return Role::Independent };
+        let is_named = |names: &[&str]| names.iter().any(|name| relative.ends_with(name));
+        if INDEPENDENT.iter().any(|name| relative.starts_with(name)) && !self.was_wiped {
+            Role::Independent
+        } else if is_in(relative, "refs") || is_in(relative, "logs") {
+            Role::Pointer
+        } else if is_in(relative, "objects") {
+            Role::Object
+        } else if is_named(&["HEAD", "index", "packed-refs"]) {
+            Role::Pointer
+        } else {
+            Role::Other
+        }
     }
 
     /// A loose ref hides the packed one of its name, so it may come back only if it is the newer.
-    fn is_packed_since(&self, change: &Change) -> bool {
-        let (path, written) = (&change.intent.path, change.intent.before.map(|at| at.modified));
+    pub fn is_packed_since(&self, change: &Change) -> bool {
+        let (path, written) = (&change.path, change.before.map(|at| at.modified));
         let mut above = path.ancestors().take_while(|above| above.starts_with(&self.folder));
         above.any(|git| {
             let name = path.strip_prefix(git).ok().filter(|name| name.starts_with("refs"));
@@ -79,40 +107,15 @@ impl GitRestoreRules {
 }
 
 /// Whether every object that a kept pointer names is in its repository now.
-pub fn has_objects_for(change: &Change, blobs: &BlobStore) -> bool {
-    let mut above = change.intent.path.ancestors().map(|above| above.join("objects"));
+pub fn has_objects_for(change: &Change) -> bool {
+    let mut above = change.path.ancestors().map(|above| above.join("objects"));
     let Some(objects) = above.find(|objects| objects.join("pack").is_dir()) else { return false };
-    let ids = blobs.read(&change.intent.content).ok().and_then(|bytes| objects::named_in(&bytes));
-    // Borrowed objects cannot be looked up from here.
-    objects.join("info/alternates").exists()
-        || ids.is_none_or(|ids| objects::has_all(&objects, &ids))
-}
-
-/// Each ref that the record changed in `folder`, with the commit that it named before.
-pub fn earlier_refs(folder: &Path, opened: &Opened) -> Vec<(String, String)> {
-    let (mut loose, mut packed) = (Vec::new(), Vec::new());
-    for change in opened.changes.iter().filter(|change| change.kind() == Kind::File) {
-        let Ok(name) = change.intent.path.strip_prefix(folder) else { continue };
-        let is_ref = name.ends_with("HEAD") || is_in(name, "refs") || name.ends_with("packed-refs");
-        let Some(Ok(bytes)) =
-            (is_ref && !is_in(name, "logs")).then(|| opened.blobs.read(&change.intent.content))
-        else {
-            continue;
-        };
-        for line in String::from_utf8_lossy(&bytes).lines() {
-            let (list, id, name) = match line.split_once(' ') {
-                Some((id, name)) => (&mut packed, id, name.into()),
-                None => (&mut loose, line, name.to_string_lossy()),
-            };
-            list.extend(objects::from_hex(id).map(|_| (name.into_owned(), id.to_owned())));
-        }
-    }
-    packed.retain(|(name, _)| loose.iter().all(|(other, _)| other != name));
-    [loose, packed].concat()
+    let ids = change.kept.read(objects::LARGEST_FILE).and_then(|bytes| objects::named_in(&bytes));
+    ids.is_none_or(|ids| objects::missing(&objects, ids).is_empty())
 }
 
 fn is_by_git(change: &Change) -> bool {
-    change.intent.program.starts_with("git ")
+    change.program.starts_with("git ")
 }
 
 fn is_in(relative: &Path, folder: &str) -> bool {

@@ -1,4 +1,4 @@
-//! A record that is being written: each path's earlier state, once, before it changes.
+//! A log that is being written: each version of each path, before a call can destroy it.
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
@@ -7,49 +7,66 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Program;
+use super::{Program, STOOD};
 use crate::error::describe;
 use crate::fence::events::Effect;
+use crate::rules::paths::is_within;
 use crate::sys::state;
-use crate::undo::finalize::{self, Opened};
+use crate::undo::finalize;
+use crate::undo::records::Record;
+use crate::undo::store::content::BLOCK;
 use crate::undo::store::encoding::Log;
-use crate::undo::store::{
-    BlobStore, Content, Head, Intent, JOURNAL, Kind, LARGEST_PACKED, Record, Stamp, Store, Time,
-};
+use crate::undo::store::packs::PackWriter;
+use crate::undo::store::{self, Content, Entry, Event, Head, Kind, LOG, Stamp, Store, Time};
 use crate::undo::tree::parent;
 
-/// With the disk full, this many intents wait in memory for the room that the command frees.
+/// With the disk full, this many entries wait in memory for the room that the command frees.
 const MOST_UNWRITTEN: usize = 100_000;
 const MOST_WASTE: usize = 25_000;
+/// A path that keeps changing is noted this often, which tells the run's changes from later ones.
+const MARK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Journal {
     store: Store,
     head: Head,
-    /// Made for the first intent, so that a run that changes nothing leaves nothing.
+    /// Made for the first entry, so that a run that changes nothing leaves nothing.
     files: Option<Files>,
     /// By the path's hash, which keeps a run of millions of files small.
     known: HashMap<u64, Known>,
     hasher: RandomState,
     /// How many of those it made and removed again.
     came_and_went: usize,
-    /// Files that are kept as hard links, by device and inode.
-    linked: HashMap<(u64, u64), (PathBuf, Content)>,
-    unwritten: Vec<Intent>,
+    unwritten: Vec<Entry>,
     /// What could not be kept and why, until somebody takes it to tell the user.
     pub failures: Vec<(PathBuf, String)>,
+    /// The size of the largest file that was kept, until somebody takes it.
+    pub largest: u64,
 }
 
 struct Files {
-    record: Record,
+    folder: PathBuf,
     _lock: File,
     log: Log,
-    blobs: BlobStore,
+    packs: PackWriter,
 }
 
-/// How much is written down about a path.
+/// A path's current version.
+#[derive(Clone, Copy)]
+struct Known {
+    level: Level,
+    since: Time,
+    marked: Time,
+    /// The inode of a file that was renamed and not copied, and may be here.
+    uncopied: Option<u64>,
+}
+
+/// How much is written down about it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Known {
+enum Level {
+    /// Nothing. An only copy is being moved here from outside, and must stay.
+    MovedIn,
     Stamp,
     Content,
     /// Also who removed it.
@@ -58,18 +75,40 @@ enum Known {
     New,
 }
 
+/// What the new name of a renamed file has to know.
+#[derive(Clone, Copy, Default)]
+pub struct Carried {
+    /// Its content has been there since then, with no copy.
+    since: Option<Time>,
+    uncopied: Option<u64>,
+}
+
 impl Journal {
     pub fn new(store: Store, head: Head) -> Self {
-        let (known, hasher, came_and_went, linked, unwritten, failures) = Default::default();
-        Self { store, head, files: None, known, hasher, came_and_went, linked, unwritten, failures }
+        let (known, hasher, came_and_went, unwritten, failures, largest) = Default::default();
+        Self {
+            store,
+            head,
+            files: None,
+            known,
+            hasher,
+            came_and_went,
+            unwritten,
+            failures,
+            largest,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.known.is_empty()
     }
 
+    pub fn age(&self) -> Duration {
+        self.head.started.age()
+    }
+
     pub fn has(&self, path: &Path) -> bool {
-        self.known.contains_key(&self.key(path))
+        self.known(path).is_some_and(|known| known.level > Level::MovedIn)
     }
 
     pub fn count(&mut self, path: &Path, effect: Effect) {
@@ -82,19 +121,24 @@ impl Journal {
     }
 
     pub fn is_new(&self, path: &Path) -> bool {
-        self.known.get(&self.key(path)) == Some(&Known::New)
+        self.known(path).is_some_and(|known| known.level == Level::New)
     }
 
-    /// Whether there is nothing more to keep, whatever is at `path`.
+    /// Whether there is nothing more to write down, whatever is at `path`.
     pub fn is_done_with(&self, path: &Path, effect: Effect) -> bool {
-        let known = self.known.get(&self.key(path));
-        known >= Some(&needed_for(effect)) && (self.linked.is_empty() || !alters(effect))
+        self.known(path).is_some_and(|known| {
+            let (now, cancels) =
+                (Time::now(), known.level == Level::New && effect == Effect::Remove);
+            known.level >= needed_for(effect)
+                && known.uncopied.is_none()
+                && now.since(known.since) < STOOD
+                && (cancels || now.since(known.marked) < MARK_EVERY)
+        })
     }
 
     /// Whether `note` may take longer than a few system calls.
-    pub fn is_slow(&self, found: &Metadata, effect: Effect) -> bool {
-        found.is_file() && found.len() > LARGEST_PACKED && needed_for(effect) > Known::Stamp
-            || self.linked.contains_key(&(found.dev(), found.ino()))
+    pub fn is_slow(found: &Metadata) -> bool {
+        found.is_file() && found.len() > BLOCK as u64
     }
 
     /// Keeps what `effect` would destroy of `found`, which is at `path`.
@@ -105,55 +149,165 @@ impl Journal {
         effect: Effect,
         program: Program,
     ) {
-        let Some(found) = found else {
-            if !matches!(effect, Effect::Remove | Effect::Metadata) && !self.has(path) {
-                self.write(path, None, Content::None, program, Known::New);
-            }
-            return;
-        };
-        if alters(effect) {
-            self.copy_if_linked(path, found);
+        self.note_as(path, found, effect, None, program);
+    }
+
+    /// For a file that is about to be renamed. A large one, or one that `is_skipped`, is not copied.
+    pub fn note_renamed(
+        &mut self,
+        from: &Path,
+        found: &Metadata,
+        to: &Path,
+        is_skipped: bool,
+        program: Program,
+    ) -> Carried {
+        let limit = self.head.limits.largest_copy().min(BLOCK as u64);
+        let moves = is_skipped || found.is_file() && found.len() > limit;
+        let earlier = self.known(from).map(|known| known.since);
+        let is_kept = self.note_as(from, Some(found), Effect::Remove, moves.then_some(to), program);
+        Carried {
+            since: earlier.filter(|_| !is_kept),
+            uncopied: (moves && is_kept).then(|| found.ino()),
         }
-        let (known, needed) = (self.known.get(&self.key(path)).copied(), needed_for(effect));
-        if effect == Effect::Create || known >= Some(needed) {
-            return;
+    }
+
+    /// To be called for both names, since the rename may fail.
+    pub fn note_carried(&mut self, path: &Path, carried: Carried) {
+        if let Some(known) = self.known.get_mut(&self.hasher.hash_one(path.as_os_str())) {
+            known.since = carried.since.map_or(known.since, |since| since.min(known.since));
+            known.uncopied = carried.uncopied.or(known.uncopied);
         }
-        if needed == Known::All {
-            self.note_folder_of(path);
+    }
+
+    pub fn note_moved_in(&mut self, path: &Path) {
+        if !self.has(path) {
+            self.set(path, Level::MovedIn, None);
         }
-        let stamp = Stamp::of(found);
-        let mut content = Content::None;
-        if stamp.has_content() && needed > Known::Stamp && known < Some(Known::Content) {
-            content = self.keep(path, &stamp, (needed == Known::All).then_some(found.nlink() > 1));
-        }
-        if matches!(content, Content::Linked { .. }) {
-            self.linked.insert((found.dev(), found.ino()), (path.to_owned(), content.clone()));
-        }
-        // A call that fails on a folder's name leaves a file that comes later its due.
-        let known =
-            if stamp.kind == Kind::Folder && needed < Known::All { Known::Stamp } else { needed };
-        self.write(path, Some(stamp), content, program, known);
     }
 
     pub fn note_deleted_in_temp(&mut self, path: &Path, found: &Metadata, program: Program) {
         if !self.has(path) {
-            self.write(path, Some(Stamp::of(found)), Content::InTemp, program, Known::All);
+            let event =
+                event(path, Some(Stamp::of(found)), Content::InTemp, Effect::Remove, program);
+            self.write(Entry::Event(event));
+            self.set(path, Level::All, None);
         }
     }
 
-    /// Reconciles the intents with the tree. `None` if nothing changed.
-    pub fn finalize(mut self) -> Option<Opened> {
+    /// For a file that the run has open, and so can write with no call.
+    pub fn note_open(&mut self, path: &Path) {
+        let Some(known) = self.known(path).filter(|known| known.level > Level::MovedIn) else {
+            return;
+        };
+        // File times lag the clock by up to a tick.
+        let has_changed =
+            |found: Metadata| known.marked.since(Stamp::of(&found).changed).as_millis() < 20;
+        if path.symlink_metadata().is_ok_and(has_changed) {
+            self.write(Entry::Event(event(
+                path,
+                None,
+                Content::None,
+                Effect::Metadata,
+                &Arc::default,
+            )));
+            self.set(path, known.level, Some(known));
+        }
+    }
+
+    pub fn note_gap(&mut self, from: Time) {
+        if self.files.is_some() {
+            self.write(Entry::Gap(from, Time::now()));
+        }
+    }
+
+    /// Lets the next log share the blocks of this one.
+    pub fn share_blocks(&mut self) {
+        self.files.iter_mut().for_each(|files| files.packs.write_index());
+    }
+
+    /// Compares the log with the tree. Empty if nothing changed.
+    pub fn finalize(mut self, was_interrupted: bool) -> Vec<Record> {
         if !self.unwritten.is_empty() {
             let _ = self.files();
         }
-        let files = self.files?;
-        finalize::finalize(files.record, self.unwritten, false)
+        let Some(mut files) = self.files else { return Vec::new() };
+        let records =
+            finalize::finalize(&files.folder, &self.head, self.unwritten, was_interrupted);
+        files.packs.write_index();
+        if records.is_empty() {
+            store::remove_if_empty(store::shelf_of(&files.folder));
+        }
+        records
+    }
+
+    /// Returns whether it took care of the content.
+    fn note_as(
+        &mut self,
+        path: &Path,
+        found: Option<&Metadata>,
+        effect: Effect,
+        renamed_to: Option<&Path>,
+        program: Program,
+    ) -> bool {
+        let fails = match found {
+            None => matches!(effect, Effect::Remove | Effect::Metadata),
+            Some(_) => effect == Effect::Create,
+        };
+        let mut known = self.known(path);
+        let is_moved_in = known.take_if(|known| known.level == Level::MovedIn).is_some();
+        if fails || is_moved_in && (found.is_none() || effect == Effect::Metadata) {
+            return false;
+        }
+        let (stamp, now, mut needed) = (found.map(Stamp::of), Time::now(), needed_for(effect));
+        // A new time would hide that it is still the file that was renamed, so that needs a copy too.
+        let is_uncopied = stamp.is_some_and(|stamp| {
+            let is_copied =
+                stamp.kind == Kind::File && stamp.size <= self.head.limits.largest_copy();
+            known.is_some_and(|known| known.uncopied == Some(stamp.id.inode))
+                && (effect != Effect::Metadata || is_copied)
+        });
+        if is_uncopied {
+            needed = needed.max(Level::Content);
+        }
+        let has_stood = |stamp: Stamp| now.since(stamp.modified.min(stamp.changed)) >= STOOD;
+        known.take_if(|known| {
+            is_uncopied
+                || now.since(known.since) >= STOOD
+                    && (needed == Level::All || stamp.is_none_or(has_stood))
+        });
+        let level = known.map_or(Level::MovedIn, |known| known.level);
+        if level >= needed && known.is_some_and(|known| now.since(known.marked) < MARK_EVERY) {
+            return false;
+        } else if needed == Level::All && level < needed && stamp.is_some() {
+            self.note_folder_of(path);
+        }
+        let keeps = needed > Level::Stamp && level < Level::Content;
+        let content = match (stamp.filter(|_| keeps), renamed_to) {
+            (Some(_), Some(to)) => Content::Moved(to.to_owned()),
+            (Some(stamp), None) if stamp.has_content() => {
+                self.keep(path, &stamp, needed == Level::All)
+            }
+            _ => Content::None,
+        };
+        let event = event(path, stamp, content, effect, program);
+        self.write(Entry::Event(Event { is_new_version: known.is_none(), ..event }));
+        let reached = match stamp {
+            None if known.is_none() => Level::New,
+            // A call that fails on a folder's name leaves a file that comes later its due.
+            Some(Stamp { kind: Kind::Folder, .. }) if needed < Level::All => Level::Stamp,
+            _ => needed,
+        };
+        self.set(path, reached.max(level), known);
+        keeps
     }
 
     /// Removing an entry changes its folder's time, and the folder may be next.
     fn note_folder_of(&mut self, path: &Path) {
-        if let Some(folder) = parent(path).filter(|folder| !self.has(folder))
-            && self.head.places.iter().any(|place| folder.starts_with(place))
+        let is_recent = |folder: &&Path| {
+            self.known(folder).is_some_and(|known| known.marked.age() < MARK_EVERY)
+        };
+        if let Some(folder) = parent(path).filter(|folder| !is_recent(folder))
+            && self.head.places.iter().any(|place| is_within(folder, place))
         {
             self.note(
                 folder,
@@ -164,47 +318,28 @@ impl Journal {
         }
     }
 
-    /// A file that was only renamed is about to change under our link to it.
-    fn copy_if_linked(&mut self, now_at: &Path, found: &Metadata) {
-        let Some((path, link)) = self.linked.remove(&(found.dev(), found.ino())) else { return };
-        let stamp = Stamp::of(found);
-        let copy = self.keep(now_at, &stamp, None);
-        if !matches!(copy, Content::Missing(_)) {
-            self.write(&path, Some(stamp), copy, &Arc::default, Known::All);
-            self.files.iter().for_each(|files| files.blobs.discard(&link));
-        }
-    }
-
-    fn keep(&mut self, path: &Path, stamp: &Stamp, other_names: Option<bool>) -> Content {
+    fn keep(&mut self, path: &Path, stamp: &Stamp, is_leaving: bool) -> Content {
         let limits = self.head.limits;
         let content = match self.files() {
-            Ok(files) => files.blobs.keep(path, stamp, other_names, &limits),
+            Ok(files) => files.packs.keep(path, stamp, is_leaving, &limits),
             Err(error) => Content::Missing(describe(&error)),
         };
-        if let Content::Missing(why) = &content {
-            self.failures.push((path.to_owned(), why.clone()));
+        match &content {
+            Content::Missing(why) => self.failures.push((path.to_owned(), why.clone())),
+            _ => self.largest = self.largest.max(stamp.size),
         }
         content
     }
 
-    fn write(
-        &mut self,
-        path: &Path,
-        before: Option<Stamp>,
-        content: Content,
-        by: Program,
-        known: Known,
-    ) {
-        self.known.insert(self.key(path), known);
-        let intent = Intent { path: path.to_owned(), before, content, program: by().to_string() };
-        // Later intents must not overtake those that wait.
+    fn write(&mut self, entry: Entry) {
+        // Later entries must not overtake those that wait.
         let is_written = self.unwritten.is_empty()
-            && self.files().and_then(|files| files.log.append([&intent])).is_ok();
+            && self.files().and_then(|files| files.log.append([&entry])).is_ok();
         if is_written {
         } else if self.unwritten.len() < MOST_UNWRITTEN {
-            self.unwritten.push(intent);
-        } else if before.is_some() {
-            self.failures.push((intent.path, "the record cannot be written".to_owned()));
+            self.unwritten.push(entry);
+        } else if let Entry::Event(Event { path, before: Some(_), .. }) = entry {
+            self.failures.push((path, "the record cannot be written".to_owned()));
         }
     }
 
@@ -212,29 +347,52 @@ impl Journal {
         Ok(match &mut self.files {
             Some(files) => files,
             none => {
-                let head = Head { started: Time::now(), ..self.head.clone() };
-                let (record, _lock) = self.store.create(head)?;
-                let journal = state::open(&record.folder.join(JOURNAL), |how| how.create_new(true));
-                let log = Log::after(journal.inspect_err(|_| drop(record.remove()))?, 0);
-                none.insert(Files { blobs: BlobStore::at(&record.folder), record, _lock, log })
+                self.head.started = Time::now();
+                let (folder, _lock) = self.store.create(&self.head)?;
+                let log = Log::after(state::open(&folder.join(LOG), |how| how)?, 0);
+                none.insert(Files { packs: PackWriter::new(&folder), folder, _lock, log })
             }
         })
     }
 
-    fn key(&self, path: &Path) -> u64 {
-        self.hasher.hash_one(path.as_os_str())
+    fn known(&self, path: &Path) -> Option<Known> {
+        self.known.get(&self.hasher.hash_one(path.as_os_str())).copied()
+    }
+
+    /// `same` is the version that goes on, if one does.
+    fn set(&mut self, path: &Path, level: Level, same: Option<Known>) {
+        let marked = Time::now();
+        let (since, uncopied) = same.map_or((marked, None), |same| (same.since, same.uncopied));
+        self.known.insert(
+            self.hasher.hash_one(path.as_os_str()),
+            Known { level, since, marked, uncopied },
+        );
     }
 }
 
-fn needed_for(effect: Effect) -> Known {
+fn event(
+    path: &Path,
+    before: Option<Stamp>,
+    content: Content,
+    effect: Effect,
+    by: Program,
+) -> Event {
+    Event {
+        path: path.to_owned(),
+        time: Time::now(),
+        is_new_version: false,
+        before,
+        content,
+        removes: needed_for(effect) == Level::All,
+        writes: effect == Effect::Write,
+        program: by().to_string(),
+    }
+}
+
+fn needed_for(effect: Effect) -> Level {
     match effect {
-        Effect::Create | Effect::Metadata => Known::Stamp,
-        Effect::Write => Known::Content,
-        Effect::Remove | Effect::Replace => Known::All,
+        Effect::Create | Effect::Metadata => Level::Stamp,
+        Effect::Write => Level::Content,
+        Effect::Remove | Effect::Replace => Level::All,
     }
-}
-
-/// Whether it changes the file itself, under every name.
-fn alters(effect: Effect) -> bool {
-    matches!(effect, Effect::Write | Effect::Metadata)
 }

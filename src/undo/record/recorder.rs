@@ -9,12 +9,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::journal::Carried;
 use super::scope::{Keeping, Scope};
 use super::{Journal, Program};
 use crate::config::{CACHE_TAG, Policy};
 use crate::fence::events::{Effect, FsOp};
 use crate::undo::store::Time;
-use crate::undo::tree::split;
+use crate::undo::tree::{folded, split};
 
 /// It would take long, and nothing slow has been done.
 pub struct TooSlow;
@@ -63,8 +64,8 @@ impl Recorder {
         match op {
             FsOp::On(path, effect) => self.touch(path, *effect, caller),
             FsOp::Link { from, to } => {
-                if !self.journal.is_done_with(from, Effect::Write)
-                    && self.scope.of(from) == Keeping::Kept
+                if self.scope.of(from) == Keeping::Kept
+                    && !self.journal.is_new(from)
                     && let Ok(found) = from.symlink_metadata()
                 {
                     self.first_names.entry((found.dev(), found.ino())).or_insert(from.clone());
@@ -72,49 +73,100 @@ impl Recorder {
                 self.touch(to, Effect::Create, caller)
             }
             FsOp::Move { from, to, is_exchange } => {
-                self.carry(from, to, caller)?;
+                let mut carried = self.carry(from, to, *is_exchange, caller)?;
                 if *is_exchange {
-                    self.carry(to, from, caller)?;
+                    carried.extend(self.carry(to, from, true, caller)?);
                 }
+                carried
+                    .into_iter()
+                    .for_each(|(path, carried)| self.journal.note_carried(&path, carried));
                 [from, to].into_iter().for_each(|top| self.scope.forget(top));
                 Ok(())
             }
         }
     }
 
+    /// Keeps one path for an undo inside the fence, or says why it cannot.
+    pub fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
+        if self.scope.of(path) != Keeping::Kept {
+            return Err(super::NOT_COVERED.to_owned());
+        }
+        let earlier = self.journal.failures.len();
+        self.journal
+            .note(path, path.symlink_metadata().ok().as_ref(), effect, &|| "fenced undo".into());
+        self.journal.failures.drain(earlier..).next().map_or(Ok(()), |(_, why)| Err(why))
+    }
+
     /// A rename is kept as the removal of each path and its arrival elsewhere. Then it does not
     /// matter whether the call fails, or what becomes of the folder in its new place.
-    fn carry(&mut self, from: &Path, to: &Path, caller: Caller) -> Result<(), TooSlow> {
-        let mut pending = vec![(from.to_owned(), to.to_owned(), true)];
-        while let Some((from, to, may_exist)) = pending.pop() {
-            let (leaves, arrives) = (self.scope.of(&from), self.scope.of(&to));
-            if leaves != Keeping::Kept && arrives != Keeping::Kept {
+    fn carry(
+        &mut self,
+        top: &Path,
+        to: &Path,
+        is_exchange: bool,
+        caller: Caller,
+    ) -> Result<Vec<(PathBuf, Carried)>, TooSlow> {
+        let (mut pending, mut all) =
+            (vec![(top.to_owned(), to.to_owned(), true, false)], Vec::new());
+        while let Some((from, to, may_exist, has_kept_folders)) = pending.pop() {
+            let [leaves, arrives] = [&from, &to].map(|path| self.scope.of(path) == Keeping::Kept);
+            // What is skipped in a folder that is kept has to be renamed back with it.
+            let is_skipped = !leaves && !arrives;
+            let Some(found) =
+                (!is_skipped || has_kept_folders).then(|| from.symlink_metadata().ok()).flatten()
+            else {
                 continue;
-            }
-            let Ok(found) = from.symlink_metadata() else { continue };
-            if found.is_dir() && !caller.may_be_slow {
-                return Err(TooSlow);
-            } else if leaves == Keeping::Kept {
-                self.note(&from, Some(&found), Effect::Remove, caller)?;
-            }
+            };
+            let is_cache = found.is_dir() && from.join(CACHE_TAG).is_file();
             // Below a link there is nothing, whatever it points at.
-            let replaced = may_exist.then(|| to.symlink_metadata().ok()).flatten();
+            let mut replaced = may_exist.then(|| to.symlink_metadata().ok()).flatten();
             let identity = (found.dev(), found.ino());
-            if arrives != Keeping::Kept {
+            // A case-insensitive volume finds the file itself under its new spelling.
+            replaced.take_if(|at| {
+                (at.dev(), at.ino()) == identity && folded(from.as_ref()) == folded(to.as_ref())
+            });
+            let is_slow = found.is_dir()
+                || replaced.as_ref().is_some_and(Journal::is_slow)
+                || !arrives && Journal::is_slow(&found);
+            if is_slow && !caller.may_be_slow {
+                return Err(TooSlow);
+            }
+            if leaves == arrives {
+                let carried = self.journal.note_renamed(
+                    &from,
+                    &found,
+                    &to,
+                    is_skipped || is_cache,
+                    caller.program,
+                );
+                all.extend([(from.clone(), carried), (to.clone(), carried)]);
+            } else if leaves {
+                self.journal.note(&from, Some(&found), Effect::Remove, caller.program);
                 self.moved_out.insert(identity);
             }
-            // The run did not make it, and nothing is kept to put back where it came from.
-            let is_only_copy = leaves != Keeping::Kept && self.is_older(&found);
-            if arrives == Keeping::Kept && (replaced.is_some() || !is_only_copy) {
-                self.note(&to, replaced.as_ref(), Effect::Replace, caller)?;
+            match &replaced {
+                // The other half of the exchange notes it.
+                Some(_) if is_exchange && leaves => {}
+                // The run did not make it, and nothing is kept to put back where it came from.
+                None if arrives && !leaves && self.is_older(&found) => {
+                    self.journal.note_moved_in(&to)
+                }
+                _ if arrives || is_skipped => {
+                    self.journal.note(&to, replaced.as_ref(), Effect::Replace, caller.program)
+                }
+                _ => {}
             }
-            if found.is_dir() && !from.join(CACHE_TAG).is_file() {
+            if found.is_dir() && !is_cache && !is_skipped {
                 let is_folder = replaced.is_some_and(|replaced| replaced.is_dir());
                 let entries = from.read_dir().into_iter().flatten().flatten();
-                pending.extend(entries.map(|at| (at.path(), to.join(at.file_name()), is_folder)));
+                pending.extend(
+                    entries.map(|at| {
+                        (at.path(), to.join(at.file_name()), is_folder, leaves && arrives)
+                    }),
+                );
             }
         }
-        Ok(())
+        Ok(all)
     }
 
     fn touch(&mut self, path: &Path, effect: Effect, caller: Caller) -> Result<(), TooSlow> {
@@ -171,7 +223,7 @@ impl Recorder {
         effect: Effect,
         caller: Caller,
     ) -> Result<(), TooSlow> {
-        if !caller.may_be_slow && found.is_some_and(|found| self.journal.is_slow(found, effect)) {
+        if !caller.may_be_slow && found.is_some_and(Journal::is_slow) {
             return Err(TooSlow);
         }
         self.journal.note(path, found, effect, caller.program);

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,10 +13,15 @@ use nix::sys::stat::{
     FchmodatFlags, Mode, UtimensatFlags, fchmod, fchmodat, fstatat, futimens, mkdirat, utimensat,
 };
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, fchown, fchownat, getegid, geteuid, linkat, symlinkat, unlinkat};
+use nix::unistd::{
+    AccessFlags, UnlinkatFlags, faccessat, fchown, fchownat, getegid, geteuid, linkat, symlinkat,
+    unlinkat,
+};
 
-use crate::sys::fs::{SEARCH, mode};
-use crate::undo::store::{BlobStore, Content, Kind, Stamp, Time};
+use crate::sys::fs::{Dir, SEARCH, mode};
+use crate::sys::state;
+use crate::undo::store::content::{BLOCK, Sink};
+use crate::undo::store::{FileId, Kept, Kind, Stamp, Time};
 use crate::undo::tree::split;
 
 const OWNERS: u32 = 0o700;
@@ -29,16 +34,22 @@ pub struct TreeWriter {
     /// Folders get their modes and times last, when nothing more is put in them.
     folders: Vec<(PathBuf, u32, Option<Time>)>,
     user: (u32, u32),
+    /// Whether the store has to stay as it is, so that a file which is kept whole is copied out.
+    only_copies: bool,
 }
 
+/// Hands a content to a sink.
+type Source<'a> = &'a dyn Fn(Sink) -> io::Result<()>;
+
 impl TreeWriter {
-    pub fn new(id: &str) -> Self {
+    pub fn new(id: &str, only_copies: bool) -> Self {
         let user = (geteuid().as_raw(), getegid().as_raw());
         Self {
             draft: format!(".fenced-undo-{id}").into(),
             open: Vec::new(),
             folders: Vec::new(),
             user,
+            only_copies,
         }
     }
 
@@ -47,6 +58,7 @@ impl TreeWriter {
         self.unlocking(path, |_, folder, name| Ok(unlinkat(folder, name, flag)?))?;
         if is_folder {
             self.folders.retain(|(folder, ..)| folder != path);
+            self.open.retain(|(open, _)| !open.starts_with(path));
         }
         Ok(())
     }
@@ -55,21 +67,58 @@ impl TreeWriter {
         &mut self,
         path: &Path,
         stamp: &Stamp,
-        kept: (&BlobStore, &Content),
+        kept: &Kept,
         replaces: bool,
     ) -> io::Result<()> {
+        let original = kept.original().filter(|_| !self.only_copies);
         self.unlocking(path, |writer, folder, name| {
-            let made = if replaces { &writer.draft } else { name };
-            if replaces {
-                let _ = unlinkat(folder, made, UnlinkatFlags::NoRemoveDir);
-            }
-            writer.make(folder, made, stamp, kept)?;
-            if replaces { Ok(renameat(folder, made, folder, name)?) } else { Ok(()) }
+            writer.drafting(folder, name, replaces, |made| {
+                writer.make(folder, made, stamp, kept, original.as_deref())
+            })
         })?;
         if stamp.kind == Kind::Folder {
             self.folders.push((path.to_owned(), stamp.mode, Some(stamp.modified)));
         }
-        Ok(())
+        // It is back in the tree, where it must not have one link more than it had.
+        let is_moved = |blob: &&Path| FileId::at(blob) == FileId::at(path);
+        original.as_deref().filter(is_moved).map_or(Ok(()), state::remove_file)
+    }
+
+    pub fn put_file(&mut self, path: &Path, stamp: &Stamp, source: Source) -> io::Result<()> {
+        self.unlocking(path, |writer, folder, name| writer.make_file(folder, name, stamp, source))
+    }
+
+    pub fn overwrite(&mut self, path: &Path, stamp: &Stamp, kept: &Kept) -> io::Result<()> {
+        self.unlocking(path, |writer, folder, name| {
+            let _ = set_mode(folder, name, 0o200);
+            let flags = OFlag::O_WRONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+            let file = File::from(openat(folder, name, flags, Mode::empty())?);
+            let _ = fchmod(&file, Mode::empty());
+            file.set_len(0)?;
+            writer.fill(&file, stamp, &|sink| kept.stream(sink))
+        })
+    }
+
+    pub fn link(&mut self, first: &Path, path: &Path) -> io::Result<()> {
+        let (from, first) = Dir::holding(first)?;
+        self.unlocking(path, |writer, folder, name| {
+            writer.drafting(folder, name, true, |made| {
+                Ok(linkat(&from, first, folder, made, AtFlags::empty())?)
+            })?;
+            // Renaming one name of a file onto another leaves both.
+            let _ = unlinkat(folder, &*writer.draft, UnlinkatFlags::NoRemoveDir);
+            Ok(())
+        })
+    }
+
+    /// Replaces a file at `to`.
+    pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let (source, old) = Dir::holding(from)?;
+        // The folder that it leaves has to be writable too.
+        self.unlocking(from, |_, folder, _| {
+            Ok(faccessat(folder, ".", AccessFlags::W_OK, AtFlags::empty())?)
+        })?;
+        self.unlocking(to, |_, folder, name| Ok(renameat(&source, old, folder, name)?))
     }
 
     pub fn adjust(&mut self, path: &Path, stamp: &Stamp) -> io::Result<()> {
@@ -92,35 +141,78 @@ impl TreeWriter {
         }
     }
 
+    /// What `replaces` a file is made under another name first.
+    fn drafting(
+        &self,
+        folder: &OwnedFd,
+        name: &OsStr,
+        replaces: bool,
+        make: impl Fn(&OsStr) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if !replaces {
+            return make(name);
+        }
+        let remove_draft = || unlinkat(folder, &*self.draft, UnlinkatFlags::NoRemoveDir);
+        let _ = remove_draft();
+        make(&self.draft)?;
+        Ok(renameat(folder, &*self.draft, folder, name).inspect_err(|_| _ = remove_draft())?)
+    }
+
     fn make(
         &self,
         folder: &OwnedFd,
         name: &OsStr,
         stamp: &Stamp,
-        (blobs, content): (&BlobStore, &Content),
+        kept: &Kept,
+        original: Option<&Path>,
     ) -> io::Result<()> {
-        let linked = blobs.file_of(content).filter(|_| matches!(content, Content::Linked { .. }));
         match stamp.kind {
             Kind::Folder => mkdirat(folder, name, mode(OWNERS))?,
-            Kind::Link => symlinkat(OsStr::from_bytes(&blobs.read(content)?), folder, name)?,
-            _ if linked.is_some_and(|at| {
-                linkat(AT_FDCWD, &at, folder, name, AtFlags::empty()).is_ok()
-            }) => {}
-            _ => {
-                // Having no mode marks it as half made.
-                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-                let mut file = File::from(openat(folder, name, flags, Mode::empty())?);
-                blobs.write_to(content, &mut file).inspect_err(|_| {
-                    let _ = unlinkat(folder, name, UnlinkatFlags::NoRemoveDir);
-                })?;
-                if stamp.owner != self.user {
-                    let _ = fchown(&file, Some(stamp.owner.0.into()), Some(stamp.owner.1.into()));
-                }
-                futimens(&file, &TimeSpec::UTIME_OMIT, &spec(stamp.modified))?;
-                return Ok(fchmod(&file, mode(stamp.mode))?);
+            Kind::Link => {
+                let target = kept.read(BLOCK as u64).ok_or(io::ErrorKind::InvalidData)?;
+                symlinkat(OsStr::from_bytes(&target), folder, name)?;
             }
+            _ if original
+                .is_some_and(|at| linkat(AT_FDCWD, at, folder, name, AtFlags::empty()).is_ok()) => {
+            }
+            _ => return self.make_file(folder, name, stamp, &|sink| kept.stream(sink)),
         }
         self.stamp(folder, name, stamp)
+    }
+
+    fn make_file(
+        &self,
+        folder: &OwnedFd,
+        name: &OsStr,
+        stamp: &Stamp,
+        source: Source,
+    ) -> io::Result<()> {
+        // Having no mode marks it as half made.
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let file = File::from(openat(folder, name, flags, Mode::empty())?);
+        self.fill(&file, stamp, source)
+            .inspect_err(|_| _ = unlinkat(folder, name, UnlinkatFlags::NoRemoveDir))
+    }
+
+    fn fill(&self, mut file: &File, stamp: &Stamp, source: Source) -> io::Result<()> {
+        let mut has_holes = false;
+        source(&mut |block| {
+            // A sparse file stays one.
+            if block.len() < BLOCK || block.iter().any(|&byte| byte != 0) {
+                return file.write_all(block);
+            }
+            has_holes = true;
+            file.seek_relative(BLOCK as i64)
+        })?;
+        if has_holes {
+            let length = file.stream_position()?;
+            file.set_len(length)?;
+        }
+        if stamp.owner != self.user {
+            let _ = fchown(file, Some(stamp.owner.0.into()), Some(stamp.owner.1.into()));
+        }
+        futimens(file, &TimeSpec::UTIME_OMIT, &spec(stamp.modified))?;
+        Ok(fchmod(file, mode(stamp.mode))?)
     }
 
     fn stamp(&self, folder: &OwnedFd, name: &OsStr, stamp: &Stamp) -> io::Result<()> {

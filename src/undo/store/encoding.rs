@@ -1,16 +1,31 @@
-//! How lists and paths are laid down in the store's files.
+//! How values and paths are laid down in the store's files.
+//!
+//! A file is a list of frames. Each is a length and a checksum, of 32 little-endian bits each, and
+//! then a value in postcard's encoding.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use twox_hash::XxHash3_128;
 
-/// A list that grows at its end: each entry is a 32-bit length and then its postcard encoding.
+const PREFIX: usize = 8;
+
+/// A file that grows at its end.
 pub struct Log {
     file: File,
     end: u64,
+}
+
+pub struct Decoded<T> {
+    pub values: Vec<T>,
+    /// How many bytes they take.
+    pub length: usize,
+    /// What follows is more than the half frame that a killed writer leaves.
+    pub is_damaged: bool,
 }
 
 impl Log {
@@ -18,9 +33,9 @@ impl Log {
         Self { file, end }
     }
 
-    /// Adds all of the entries or none.
-    pub fn append<T: Serialize>(&mut self, entries: impl IntoIterator<Item = T>) -> io::Result<()> {
-        let bytes = encode(entries)?;
+    /// Adds all of the values or none.
+    pub fn append<T: Serialize>(&mut self, values: impl IntoIterator<Item = T>) -> io::Result<()> {
+        let bytes = encode(values)?;
         self.file.write_all_at(&bytes, self.end).inspect_err(|_| {
             let _ = self.file.set_len(self.end);
         })?;
@@ -29,29 +44,56 @@ impl Log {
     }
 }
 
-pub fn encode<T: Serialize>(entries: impl IntoIterator<Item = T>) -> io::Result<Vec<u8>> {
+pub fn encode<T: Serialize>(values: impl IntoIterator<Item = T>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(256);
-    for entry in entries {
-        let start = bytes.len();
-        bytes.extend([0; 4]);
-        bytes = postcard::to_extend(&entry, bytes).map_err(io::Error::other)?;
-        let length = (bytes.len() - start - 4) as u32;
-        bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    for value in values {
+        let start = bytes.len() + PREFIX;
+        bytes.extend([0; PREFIX]);
+        bytes = postcard::to_extend(&value, bytes).map_err(io::Error::other)?;
+        let length = u32::try_from(bytes.len() - start).map_err(io::Error::other)?;
+        let prefix = u64::from(length) | u64::from(checksum(&bytes[start..])) << 32;
+        bytes[start - PREFIX..start].copy_from_slice(&prefix.to_le_bytes());
     }
     Ok(bytes)
 }
 
-/// The whole entries, and how many bytes they take. A killed writer may have left half of one.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> (Vec<T>, usize) {
-    let (mut entries, mut rest) = (Vec::new(), bytes);
-    while let Some((length, after)) = rest.split_first_chunk()
-        && let Some((entry, after)) = after.split_at_checked(u32::from_le_bytes(*length) as usize)
-        && let Ok(entry) = postcard::from_bytes(entry)
-    {
-        entries.push(entry);
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
+    let (mut values, mut rest, mut is_damaged) = (Vec::new(), bytes, false);
+    while let Some((prefix, after)) = rest.split_first_chunk::<PREFIX>() {
+        let prefix = u64::from_le_bytes(*prefix);
+        let Some((frame, after)) = after.split_at_checked(prefix as u32 as usize) else {
+            // A whole value here shows that the length is wrong, and the frame was not cut short.
+            is_damaged = postcard::take_from_bytes::<T>(after).is_ok();
+            break;
+        };
+        match postcard::from_bytes(frame).ok().filter(|_| checksum(frame) == (prefix >> 32) as u32)
+        {
+            Some(value) => values.push(value),
+            None => {
+                is_damaged = true;
+                break;
+            }
+        }
         rest = after;
     }
-    (entries, bytes.len() - rest.len())
+    Decoded { values, length: bytes.len() - rest.len(), is_damaged }
+}
+
+/// Reads a file of one frame.
+pub fn read<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
+    decode(&std::fs::read(file)?).values.pop().ok_or_else(damaged)
+}
+
+pub fn write(file: &Path, value: impl Serialize) -> io::Result<()> {
+    crate::sys::state::replace(file, encode([value])?)
+}
+
+pub fn damaged() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it is damaged")
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    XxHash3_128::oneshot(bytes) as u32
 }
 
 /// A path is its bytes. JSON has it as a string where they are UTF-8.

@@ -1,0 +1,122 @@
+//! Which refs some changes moved, and the git commands that would move them back.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::{as_it_was, reftable};
+use crate::config::git::objects;
+use crate::text;
+use crate::undo::store::{Change, Kind};
+
+const SYMBOLIC: &str = "ref: ";
+/// These rewrite the files that hold refs, and move none.
+const PACKING: [&str; 3] = ["git gc", "git maintenance", "git pack-refs"];
+
+pub struct Ref {
+    /// The git directory that it belongs to, which may be a submodule's or a worktree's.
+    pub git: PathBuf,
+    pub name: String,
+    /// An id in hex, or "ref: NAME".
+    pub was: Option<String>,
+    pub is: Option<String>,
+}
+
+/// The refs whose files `changes` touch below `top`.
+pub fn touched(top: &Path, changes: &[Change]) -> Vec<Ref> {
+    let mut loose: BTreeMap<&Path, Vec<String>> = BTreeMap::new();
+    let files = changes.iter().filter(|at| at.kind() == Kind::File && at.path.starts_with(top));
+    for change in files.filter(|change| !PACKING.contains(&&*change.program)) {
+        let path = &change.path;
+        let inner = path.ancestors().take_while(|above| *above != top);
+        let refs = inner.filter(|above| above.ends_with("refs")).last().and_then(Path::parent);
+        let git = match (refs, change.name()) {
+            (Some(git), _) if !git.ends_with("logs") => Some(git),
+            (None, b"HEAD" | b"packed-refs") => path.parent().filter(|git| !git.ends_with("logs")),
+            (None, b"tables.list") => path.ancestors().nth(2),
+            _ => None,
+        };
+        if let Some((git, Ok(name))) = git.map(|git| (git, path.strip_prefix(git))) {
+            let is_ref = refs.is_some() || change.name() == b"HEAD";
+            loose
+                .entry(git)
+                .or_default()
+                .extend(is_ref.then(|| name.to_string_lossy().into_owned()));
+        }
+    }
+    let of_one = |(git, mut names): (&Path, Vec<String>)| {
+        let (before, now) =
+            (|file: &Path| as_it_was(file, changes), |file: &Path| objects::read(file));
+        let (packed_before, packed_now) = (packed(git, &before), packed(git, &now));
+        // Packed refs that differ for no reason in these changes were moved by later work.
+        let was_repacked = ["packed-refs", "reftable/tables.list"]
+            .iter()
+            .any(|name| changes.iter().any(|at| at.path == git.join(name)));
+        let all = packed_before.keys().chain(packed_now.keys()).filter(|_| was_repacked);
+        names.extend(all.filter(|name| packed_before.get(*name) != packed_now.get(*name)).cloned());
+        names.sort();
+        names.dedup();
+        let value = |name: &str, read: &dyn Fn(&Path) -> Vec<u8>, packed: &BTreeMap<_, String>| {
+            let line = String::from_utf8_lossy(&read(&git.join(name))).trim().to_owned();
+            let is_valid = objects::from_hex(&line).is_some() || line.starts_with(SYMBOLIC);
+            // A repository with reftable has a HEAD file only to keep older gits out.
+            (is_valid && !line.ends_with("/.invalid")).then_some(line).or(packed.get(name).cloned())
+        };
+        let one = |name: String| {
+            let (was, is) =
+                (value(&name, &before, &packed_before), value(&name, &now, &packed_now));
+            Ref { git: git.to_owned(), name, was, is }
+        };
+        names.into_iter().map(one).collect::<Vec<_>>()
+    };
+    loose.into_iter().flat_map(of_one).filter(|at| at.was.is_some() || at.is.is_some()).collect()
+}
+
+fn packed(git: &Path, read: &dyn Fn(&Path) -> Vec<u8>) -> BTreeMap<String, String> {
+    let mut refs = BTreeMap::new();
+    for line in String::from_utf8_lossy(&read(&git.join("packed-refs"))).lines() {
+        let entry = line.split_once(' ').filter(|(id, _)| objects::from_hex(id).is_some());
+        refs.extend(entry.map(|(id, name)| (name.to_owned(), id.to_owned())));
+    }
+    let folder = git.join("reftable");
+    for table in String::from_utf8_lossy(&read(&folder.join("tables.list"))).lines() {
+        if !table.contains('/') {
+            reftable::read_into(&read(&folder.join(table)), &mut refs);
+        }
+    }
+    refs
+}
+
+impl Ref {
+    pub fn objects(&self) -> PathBuf {
+        let is_worktree = self.git.parent().is_some_and(|above| above.ends_with("worktrees"));
+        self.git.join(if is_worktree { "../../objects" } else { "objects" })
+    }
+
+    /// Whether the commit that it named is no longer in the repository.
+    pub fn has_lost_its_commit(&self) -> bool {
+        let id = self.was.as_deref().and_then(objects::from_hex);
+        !objects::missing(&self.objects(), id.into_iter().collect()).is_empty()
+    }
+
+    /// The command that gives it its earlier value, for a shell in `here`.
+    pub fn command(&self, here: &Path) -> String {
+        let checkout = self.git.parent().filter(|_| self.git.ends_with(".git"));
+        let git = match checkout {
+            Some(top) if here == top => "git".to_owned(),
+            Some(top) => format!("git -C {}", text::quote(top)),
+            None => format!("git --git-dir {}", text::quote(&self.git)),
+        };
+        let name = text::quote(&self.name);
+        let head =
+            String::from_utf8_lossy(&objects::read(&self.git.join("HEAD"))).trim().to_owned();
+        let head = packed(&self.git, &objects::read).remove("HEAD").unwrap_or(head);
+        let is_checked_out = checkout.is_some() && head.strip_prefix(SYMBOLIC) == Some(&self.name);
+        match self.was.as_deref().map(|was| (was, was.strip_prefix(SYMBOLIC))) {
+            None => format!("{git} update-ref -d {name}"),
+            Some((_, Some(target))) => format!("{git} symbolic-ref {name} {}", text::quote(target)),
+            // This also sets the index, and leaves the files as undo has restored them.
+            Some((id, None)) if is_checked_out => format!("{git} reset -q {id}"),
+            Some((id, None)) => format!("{git} update-ref --no-deref {name} {id}"),
+        }
+    }
+}

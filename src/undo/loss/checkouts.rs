@@ -1,0 +1,171 @@
+//! Tells whether git has a file's earlier content, by the index as it was before the changes.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gix_hash::ObjectId;
+
+use crate::config::git::objects::{self, Tracked};
+use crate::undo::git::as_it_was;
+use crate::undo::store::{Change, Kind, Stamp, Time, change_at};
+use crate::undo::tree::parent;
+
+/// A larger file that differs from the index counts as uncommitted without being hashed.
+const LARGEST_HASHED: u64 = 64 << 20;
+
+pub struct Checkouts<'a> {
+    changes: &'a [Change],
+    /// Whether git stored anything new, as a commit or a stash does.
+    pub has_new_objects: bool,
+    all: Vec<Checkout<'a>>,
+    by_folder: HashMap<OsString, Option<usize>>,
+}
+
+struct Checkout<'a> {
+    top: PathBuf,
+    git: PathBuf,
+    objects: PathBuf,
+    before: HashMap<PathBuf, Tracked>,
+    now: Option<HashMap<PathBuf, Tracked>>,
+    /// Contents that differ from the index, with the ids that git might have them under.
+    doubtful: Vec<(&'a Change, Vec<ObjectId>)>,
+}
+
+impl<'a> Checkouts<'a> {
+    pub fn new(changes: &'a [Change], has_new_objects: bool) -> Self {
+        Self { changes, has_new_objects, all: Vec::new(), by_folder: HashMap::new() }
+    }
+
+    pub fn is_tracked(&mut self, path: &Path) -> bool {
+        self.holding(path).is_some_and(|(checkout, name)| checkout.before.contains_key(name))
+    }
+
+    /// Whether git has just written or staged the file that is there now.
+    pub fn is_in_index_now(&mut self, path: &Path, now: &Stamp) -> bool {
+        let Some((Checkout { git, now: index, .. }, name)) = self.holding(path) else {
+            return false;
+        };
+        let index =
+            index.get_or_insert_with(|| objects::tracked(&objects::read(&git.join("index"))));
+        index.get(name).is_some_and(|entry| is_seen_as(entry, now))
+    }
+
+    /// `backed_after_all` has the last word. `by_git` says that git also resets what was staged.
+    pub fn may_be_uncommitted(&mut self, change: &'a Change, by_git: bool) -> bool {
+        let (changes, counts_staged) = (self.changes, by_git && !self.has_new_objects);
+        let Some(before) = change.before.filter(|before| before.size > 0) else { return false };
+        let Some((checkout, name)) = self.holding(&change.path) else { return false };
+        let entry = checkout.before.get(name);
+        let is_staged =
+            |entry: &Tracked| counts_staged && checkout.is_newer_than_head(&entry.id, changes);
+        match entry {
+            // It held conflict markers, or a choice that can be made again.
+            Some(entry) if entry.is_unmerged => return false,
+            Some(entry) if is_seen_as(entry, &before) => return is_staged(entry),
+            _ => {}
+        }
+        let Some(bytes) = change.kept.read(LARGEST_HASHED) else { return true };
+        let hash = checkout.before.values().next().map_or(gix_hash::Kind::Sha1, |at| at.id.kind());
+        let has_crlf = bytes.windows(2).any(|pair| pair == b"\r\n");
+        let with_lf =
+            has_crlf.then(|| String::from_utf8_lossy(&bytes).replace("\r\n", "\n").into_bytes());
+        let ids: Vec<_> = [bytes]
+            .into_iter()
+            .chain(with_lf)
+            .filter_map(|at| objects::blob_id(&at, hash))
+            .collect();
+        if let Some(entry) = entry.filter(|entry| ids.contains(&entry.id)) {
+            return is_staged(entry);
+        }
+        checkout.doubtful.push((change, ids));
+        true
+    }
+
+    /// The positions of the changes whose content is in a repository, though not in its index.
+    pub fn backed_after_all(&self) -> Vec<usize> {
+        let backed = self.all.iter().filter(|at| !at.doubtful.is_empty()).flat_map(|checkout| {
+            let ids = checkout.doubtful.iter().flat_map(|(_, ids)| ids).copied().collect();
+            let missing: std::collections::HashSet<_> =
+                objects::missing(&checkout.objects, ids).into_iter().collect();
+            checkout
+                .doubtful
+                .iter()
+                .filter(move |(_, ids)| ids.iter().any(|id| !missing.contains(id)))
+        });
+        let position = |(change, _): &(&Change, _)| {
+            self.changes
+                .binary_search_by(|at| at.path.as_os_str().cmp(change.path.as_os_str()))
+                .ok()
+        };
+        backed.filter_map(position).collect()
+    }
+
+    fn holding<'p>(&mut self, path: &'p Path) -> Option<(&mut Checkout<'a>, &'p Path)> {
+        let index = self.index_for(parent(path)?)?;
+        let checkout = self.all.get_mut(index)?;
+        let name = path.strip_prefix(&checkout.top).ok()?;
+        Some((checkout, name))
+    }
+
+    fn index_for(&mut self, folder: &Path) -> Option<usize> {
+        if let Some(&known) = self.by_folder.get(folder.as_os_str()) {
+            return known;
+        }
+        let index = match self.git_directory_of(folder) {
+            Some(git) => {
+                let common = git
+                    .ancestors()
+                    .nth(2)
+                    .filter(|_| git.parent().is_some_and(|at| at.ends_with("worktrees")));
+                self.all.push(Checkout {
+                    top: folder.to_owned(),
+                    objects: common.unwrap_or(&git).join("objects"),
+                    before: objects::tracked(&as_it_was(&git.join("index"), self.changes)),
+                    git,
+                    now: None,
+                    doubtful: Vec::new(),
+                });
+                Some(self.all.len() - 1)
+            }
+            None => parent(folder).and_then(|above| self.index_for(above)),
+        };
+        self.by_folder.insert(folder.into(), index);
+        index
+    }
+
+    fn git_directory_of(&self, folder: &Path) -> Option<PathBuf> {
+        let entry = folder.join(".git");
+        let kind = match change_at(self.changes, &entry) {
+            Some(change) => change.before?.kind,
+            None => Stamp::of(&entry.metadata().ok()?).kind,
+        };
+        if kind == Kind::Folder {
+            return Some(entry);
+        }
+        let line = as_it_was(&entry, self.changes);
+        let named =
+            folder.join(OsStr::from_bytes(line.strip_prefix(b"gitdir: ")?.trim_ascii_end()));
+        Some(named.canonicalize().unwrap_or(named))
+    }
+}
+
+impl Checkout<'_> {
+    /// Whether an object was stored after HEAD last moved, so that no commit here has it.
+    fn is_newer_than_head(&self, id: &ObjectId, changes: &[Change]) -> bool {
+        let stamp = |path: &Path| path.metadata().ok().as_ref().map(Stamp::of);
+        let reflog = self.git.join("logs/HEAD");
+        let moved =
+            change_at(changes, &reflog).map_or_else(|| stamp(&reflog), |change| change.before);
+        let stored = stamp(&objects::loose_path(&self.objects, id))
+            .map(|at| at.id.born.unwrap_or(at.modified));
+        moved.zip(stored).is_some_and(|(moved, stored)| stored > moved.modified)
+    }
+}
+
+/// git keeps the low 32 bits of each.
+fn is_seen_as(entry: &Tracked, stamp: &Stamp) -> bool {
+    let Time(seconds, nanos) = stamp.modified;
+    (entry.size, entry.modified) == (stamp.size as u32, (seconds as u32, nanos))
+}

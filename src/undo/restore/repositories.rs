@@ -1,0 +1,208 @@
+//! A git directory is rewound as a whole, or else only gets missing files back.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::plan::{Act, Options, Plan, Step, Verdict, is_as_left, is_draft};
+use crate::undo::git::refs::{self, Ref};
+use crate::undo::git::restore_rules::{GitRestoreRules, Role};
+use crate::undo::store::{Change, Kind, Time, change_at};
+use crate::undo::tree::files_below;
+use crate::undo::versions::SLACK;
+use crate::undo::view::View;
+
+/// A git directory that cannot be rewound.
+pub struct GitNote {
+    pub path: PathBuf,
+    pub why: &'static str,
+    /// Those that the view moved, and of them those that are still to be moved back.
+    pub refs: Vec<Ref>,
+    pub pending: Vec<usize>,
+    /// Whether anything that matters stays as it is.
+    pub is_incomplete: bool,
+}
+
+pub struct Planner<'a> {
+    view: &'a View,
+    resumes: bool,
+    repositories: Vec<Repository>,
+}
+
+struct Repository {
+    path: PathBuf,
+    rules: GitRestoreRules,
+    /// Whether git has done anything else since the view began.
+    has_later_work: bool,
+    obstacle: Option<&'static str>,
+    /// Whether an index or a ref stays as it is.
+    has_skipped: bool,
+    kept_objects: usize,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(view: &'a View, options: &Options) -> Self {
+        let all = crate::undo::git::repositories(view.head(), &view.changes).0.into_iter();
+        let is_wanted = |path: &PathBuf| {
+            view.changes.iter().any(|at| at.path.starts_with(path) && options.covers(at, view))
+        };
+        let repositories =
+            all.filter(is_wanted).map(|path| Repository::new(path, view, options)).collect();
+        Self { view, resumes: options.resumes, repositories }
+    }
+
+    pub fn decide(&mut self, steps: &mut [Step<'a>]) {
+        for repository in &mut self.repositories {
+            let rules = &repository.rules;
+            let mut inside: Vec<_> = steps
+                .iter_mut()
+                .filter(|step| rules.role(step.change) != Role::Independent)
+                .collect();
+            let is_intact = |step: &Step| match step.verdict {
+                Verdict::Leave(_) => false,
+                // Not even `--force` rewinds what git has moved on from.
+                Verdict::Take => {
+                    self.resumes
+                        || is_as_left(step.change, step.now)
+                        || step.now.is_none() && step.change.is_deleted()
+                }
+                Verdict::Nothing => true,
+            };
+            // Objects that are there are sound whatever their times, and new ones harm nobody.
+            let matters =
+                |step: &&&mut Step| rules.role(step.change) != Role::Object || step.now.is_none();
+            if !inside.iter().filter(matters).all(|step| is_intact(step)) {
+                repository.obstacle.get_or_insert("it has changed since");
+            }
+            let group = self
+                .view
+                .changes
+                .iter()
+                .find_map(|at| at.path.ancestors().find(|above| *above == repository.path));
+            for step in &mut inside {
+                let role = rules.role(step.change);
+                (step.group, step.is_pointer) = (
+                    group.filter(|_| repository.obstacle.is_none()),
+                    role != Role::Object && step.change.kind() != Kind::Folder,
+                );
+                let is_missing =
+                    step.now.is_none_or(|now| self.resumes && is_draft(step.change, &now));
+                let is_spare_object = role == Role::Object && !is_missing;
+                if step.verdict == Verdict::Nothing {
+                } else if is_spare_object
+                    && (repository.has_later_work
+                        || repository.obstacle.is_some()
+                        || step.is_left())
+                {
+                    repository.kept_objects +=
+                        usize::from(step.act == Act::Remove && step.change.kind() == Kind::File);
+                    step.verdict = Verdict::Nothing;
+                } else if repository.obstacle.is_none() {
+                } else if is_missing && rules.admits(step.change) {
+                    step.awaits_objects = role == Role::Pointer;
+                } else if rules.is_missed(step.change) {
+                    step.leave("the repository has moved on without it");
+                } else {
+                    repository.has_skipped |= step.change.name() == b"index";
+                    step.verdict = Verdict::Nothing;
+                }
+            }
+        }
+    }
+
+    pub fn conclude(self, steps: &[Step<'a>], plan: &mut Plan<'a>) {
+        let restored: HashSet<_> =
+            steps.iter().filter(|step| step.is_taken()).map(Step::path).collect();
+        for Repository { path, obstacle, has_skipped, kept_objects, .. } in self.repositories {
+            let own = self
+                .view
+                .changes
+                .iter()
+                .find_map(|at| at.path.ancestors().find(|above| *above == path));
+            let Some(why) = obstacle else {
+                let note = format!(
+                    "it keeps {}, which later work may need",
+                    crate::text::count(kept_objects as u64, "new object", "new objects")
+                );
+                plan.notes.extend(own.filter(|_| kept_objects > 0).map(|own| (own, note)));
+                continue;
+            };
+            let refs = refs::touched(&path, &self.view.changes);
+            let is_covered = |at: &Ref| {
+                steps.iter().any(|step| {
+                    !step.path().starts_with(at.git.join("objects"))
+                        && step.path().starts_with(&at.git)
+                        && step.change.kind() == Kind::File
+                })
+            };
+            let is_pending = |at: &Ref| {
+                at.was != at.is && !restored.contains(&*at.git.join(&at.name)) && is_covered(at)
+            };
+            let pending: Vec<_> =
+                (0..refs.len()).filter(|&index| is_pending(&refs[index])).collect();
+            let is_incomplete = has_skipped || !pending.is_empty();
+            plan.git.push(GitNote { path, why, refs, pending, is_incomplete });
+        }
+    }
+}
+
+impl Repository {
+    fn new(path: PathBuf, view: &View, options: &Options) -> Self {
+        let rules = GitRestoreRules::new(&path, &view.changes);
+        let inside =
+            || view.changes.iter().filter(|change| rules.role(change) != Role::Independent);
+        let started = inside()
+            .map(|at| at.started)
+            .min()
+            .unwrap_or_default()
+            .min(view.records[0].head.started);
+        let (first, last) =
+            (inside().map(|at| at.started).min(), inside().map(|at| at.ended).max());
+        let looked = view.records.iter().map(|record| record.summary.finalized).max();
+        let is_meanwhile = |time: Time| {
+            !view.head().is_scan
+                && first <= Some(time)
+                && Some(time) <= looked
+                && last.is_some_and(|last| time.since(last) <= SLACK)
+        };
+        let (mut has_later_work, mut obstacle) = (false, None);
+        for (file, stamp) in
+            files_below(&path, |_| true).filter(|(_, stamp)| stamp.modified >= started)
+        {
+            if change_at(&view.changes, &file).is_some() {
+                continue;
+            }
+            has_later_work = true;
+            // Which refs and commits the view's own paths got from it cannot be told.
+            if is_meanwhile(stamp.modified)
+                && (file.ends_with("COMMIT_EDITMSG") || rules.role_of(&file) == Role::Object)
+            {
+                obstacle = Some("something else changed it at the same time");
+            } else if (file.ends_with("HEAD") || file.ends_with("packed-refs"))
+                && inside().any(|at| rules.role(at) == Role::Pointer && !at.is_deleted())
+            {
+                obstacle = obstacle.or((!file
+                    .parent()
+                    .is_some_and(|at| at.ends_with("logs") || at.ends_with("origin")))
+                .then_some("it has changed since"));
+            }
+        }
+        let restores_objects = inside().any(|at: &Change| {
+            rules.role(at) == Role::Object && at.is_deleted() && at.kind() == Kind::File
+        });
+        if !inside().all(|change| options.covers(change, view)) {
+            obstacle = Some("--only names a part of it");
+        } else if !restores_objects
+            && refs::touched(&path, &view.changes).iter().any(Ref::has_lost_its_commit)
+        {
+            obstacle = Some("commits that it had are gone");
+        } else if inside().any(|at| {
+            rules.role(at) == Role::Pointer
+                && at.is_deleted()
+                && rules.is_packed_since(at)
+                && change_at(&view.changes, &path.join("packed-refs")).is_none()
+        }) {
+            obstacle = Some("it has changed since");
+        }
+        Self { path, rules, has_later_work, obstacle, has_skipped: false, kept_objects: 0 }
+    }
+}

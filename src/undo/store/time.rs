@@ -1,0 +1,62 @@
+//! Points in time as records hold them, and the clock that tests can put forward.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+const NANOS: i128 = 1_000_000_000;
+
+/// Seconds since 1970, and nanoseconds.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+pub struct Time(pub i64, pub u32);
+
+impl Time {
+    pub fn now() -> Self {
+        SystemTime::now().into()
+    }
+
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Self) -> Duration {
+        let nanos = self.nanos() - earlier.nanos() + skipped(earlier, self);
+        Duration::from_nanos(nanos.clamp(0, u64::MAX.into()) as u64)
+    }
+
+    pub fn age(self) -> Duration {
+        Self::now().since(self)
+    }
+
+    fn nanos(self) -> i128 {
+        i128::from(self.0) * NANOS + i128::from(self.1)
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self(since.as_secs() as i64, since.subsec_nanos())
+    }
+}
+
+#[cfg(not(debug_assertions))]
+fn skipped(_: Time, _: Time) -> i128 {
+    0
+}
+
+/// The time that a test has skipped between two moments, in nanoseconds.
+///
+/// Each line of the file that `FENCED_TEST_CLOCK` names has a real time and the seconds to skip at
+/// that moment. The kernel's file times cannot be faked, so only distances between times change.
+#[cfg(debug_assertions)]
+fn skipped(earlier: Time, later: Time) -> i128 {
+    static FILE: std::sync::LazyLock<Option<std::ffi::OsString>> =
+        std::sync::LazyLock::new(|| std::env::var_os("FENCED_TEST_CLOCK"));
+    let lines = FILE.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
+    let skips = lines.iter().flat_map(|lines| lines.lines()).filter_map(|line| {
+        let (at, seconds) = line.split_once(' ')?;
+        let is_between = (earlier.nanos()..later.nanos()).contains(&at.parse().ok()?);
+        seconds.parse::<i128>().ok().filter(|_| is_between)
+    });
+    skips.sum::<i128>() * NANOS
+}

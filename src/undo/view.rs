@@ -1,0 +1,334 @@
+//! A view of the log: some records, merged into one change for each path. This is what is undone.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::history::History;
+use super::records::Record;
+use super::restore::is_back;
+use super::store::{After, Change, Content, Head, Kind, Origin, Time};
+use super::tree::Tree;
+use super::{git, versions};
+use crate::error::{Error, Result};
+
+/// Deletions of one run that follow each other this closely are one loss.
+const ONE_LOSS: Duration = Duration::from_secs(60);
+
+pub struct View {
+    /// Oldest first, and never empty.
+    pub records: Vec<Record>,
+    /// Sorted by path.
+    pub changes: Vec<Change>,
+    /// The ids of records whose earlier changes lie before the view.
+    pub partial: Vec<String>,
+    /// Why changes are missing from it, if some are.
+    pub gap: Option<String>,
+}
+
+impl View {
+    pub fn of(record: &Record) -> Result<Self> {
+        Ok(Self {
+            changes: record.changes()?,
+            records: vec![record.clone()],
+            partial: Vec::new(),
+            gap: None,
+        })
+    }
+
+    fn merged(records: &[&Record], from: Time) -> Result<Self> {
+        let (mut changes, mut partial) = (Vec::new(), Vec::new());
+        for record in records {
+            let all = record.changes()?;
+            partial.extend(all.iter().any(|change| change.ended < from).then(|| record.id.clone()));
+            changes.extend(all.into_iter().filter(|change| change.ended >= from));
+        }
+        versions::follow_renames(&mut changes);
+        Ok(Self {
+            changes: versions::merge(changes),
+            records: records.iter().copied().cloned().collect(),
+            partial,
+            gap: None,
+        })
+    }
+
+    /// The record that names the view, and its head.
+    pub fn last(&self) -> &Record {
+        &self.records[self.records.len() - 1]
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.last().head
+    }
+
+    /// Why not all that changed is known, if it is not.
+    pub fn incompleteness(&self) -> Option<String> {
+        let damaged = self.records.iter().find(|record| record.summary.is_incomplete);
+        self.gap.clone().or(damaged.map(|at| {
+            format!("the record {} is damaged, so some of its changes are not known", at.id)
+        }))
+    }
+
+    /// Rewinding an agent's state would also rewind its conversation and its login.
+    pub fn is_undone_by_default(&self, change: &Change) -> bool {
+        !change.is_in_temp()
+            && (!self.head().is_state(&change.path)
+                || change.is_deleted() && self.records.iter().any(|at| at.summary.loss.is_some()))
+    }
+
+    /// Whether an undo without `--force` would bring back something that `counts`.
+    pub fn has_recoverable(&self, counts: impl Fn(&Change) -> bool) -> bool {
+        let mut tree = Tree::telling_apart(self.changes.iter().map(|at| &*at.path));
+        let candidates =
+            self.changes.iter().filter(|at| counts(at) && self.is_undone_by_default(at));
+        let is_kept =
+            |at: &&Change| at.kept.is_stored() || matches!(at.kept.content, Content::Moved(_));
+        candidates.filter(is_kept).any(|change| match (tree.stamp(&change.path), change.after) {
+            (None, _) => true,
+            (Some(now), After::Seen(Some(after))) => {
+                after.resembles(&now) && !is_back(change, &now)
+            }
+            (Some(now), _) => now.size == 0 && change.before.is_some_and(|before| before.size > 0),
+        })
+    }
+
+    /// Whether every lost file that was kept has its content again.
+    pub fn is_recovered(&self) -> bool {
+        let mut tree = Tree::default();
+        let mut lost =
+            self.changes.iter().filter(|at| at.is_lost && at.kept.is_stored()).peekable();
+        lost.peek().is_some()
+            && lost.all(|at| tree.stamp(&at.path).is_some_and(|now| is_back(at, &now)))
+    }
+
+    fn only_deletes(&self) -> bool {
+        self.changes.iter().all(|at| at.is_deleted())
+            && self.changes.iter().any(|at| !at.is_in_temp())
+    }
+}
+
+impl History {
+    /// Everything from `time` on. `None` if nothing has changed since.
+    pub fn since(&self, time: Time) -> Result<Option<View>> {
+        let is_later = |record: &&Record| {
+            record.summary.ended >= time || record.is_open() || record.summary.finalized >= time
+        };
+        self.refuse_damage_since(time)?;
+        let mut records = Vec::new();
+        for record in self.records.iter().filter(is_later) {
+            if record.summary.is_incomplete || record.changes()?.iter().any(|at| at.ended >= time) {
+                records.push(record);
+            }
+        }
+        (!records.is_empty()).then(|| View::merged(&records, time)).transpose()
+    }
+
+    /// A record, and all after it.
+    pub fn starting_with(&self, first: &Record) -> Result<View> {
+        self.refuse_damage_since(first.head.started)?;
+        let is_later = |at: &&Record| at.id == first.id || at.head.started > first.head.started;
+        View::merged(&self.records.iter().filter(is_later).collect::<Vec<_>>(), Time::default())
+    }
+
+    /// The latest record that changed something at or below `path`.
+    pub fn latest_at(&self, path: &Path) -> Result<Option<&Record>> {
+        let mut undo = None;
+        for record in self.records.iter().rev() {
+            if record.changes()?.iter().any(|change| change.path.starts_with(path)) {
+                self.refuse_damage_since(record.head.started)?;
+                // Asking twice must not destroy it again.
+                if !record.head.is_undo() {
+                    return Ok(Some(record));
+                }
+                undo.get_or_insert(record);
+            }
+        }
+        Ok(undo)
+    }
+
+    /// Each record's changes at its own paths. Not empty.
+    pub fn view_of_parts(&self, mut parts: Vec<(&Record, Vec<PathBuf>)>) -> Result<View> {
+        parts.sort_by_key(|(record, _)| record.head.started);
+        let (mut records, mut changes) = (Vec::<Record>::new(), Vec::new());
+        for (record, _) in &parts {
+            if records.last().is_some_and(|last| last.id == record.id) {
+                continue;
+            }
+            let names = |is_own: bool, change: &Change| {
+                let mut paths = parts
+                    .iter()
+                    .filter(|(other, _)| (other.id == record.id) == is_own)
+                    .flat_map(|at| &at.1);
+                paths.any(|path| change.path.starts_with(path))
+            };
+            changes.extend(
+                record.changes()?.into_iter().filter(|at| names(true, at) || !names(false, at)),
+            );
+            records.push((*record).clone());
+        }
+        Ok(View { records, changes: versions::merge(changes), partial: Vec::new(), gap: None })
+    }
+
+    /// What a bare `undo` takes: the latest loss that is still lost, and else the latest change.
+    pub fn latest(&self) -> Result<Option<View>> {
+        let chosen = match self.interrupted_undo() {
+            Some(records) => Some(View::merged(&records, Time::default())?),
+            None => {
+                self.latest_loss()?.map_or_else(|| self.latest_change(), |loss| Ok(Some(loss)))?
+            }
+        };
+        self.refuse_damage_since(chosen.as_ref().map_or(Time::default(), |at| at.head().started))?;
+        Ok(chosen)
+    }
+
+    /// Whether an undo of this record was killed half way.
+    pub fn was_undo_interrupted(&self, id: &str) -> bool {
+        self.records.iter().any(|record| {
+            let is_undo =
+                matches!(&record.head.origin, Origin::Undo(of) if of.iter().any(|at| at == id));
+            is_undo && record.summary.was_interrupted
+        })
+    }
+
+    fn interrupted_undo(&self) -> Option<Vec<&Record>> {
+        let last = self.records.last().filter(|last| last.summary.was_interrupted)?;
+        let Origin::Undo(of) = &last.head.origin else { return None };
+        let records: Vec<_> =
+            self.records.iter().filter(|record| of.contains(&record.id)).collect();
+        (!records.is_empty()).then_some(records)
+    }
+
+    fn latest_loss(&self) -> Result<Option<View>> {
+        let newest = self.records.iter().rposition(|at| !at.head.is_undo() && !is_blank(at));
+        for (index, record) in self.records.iter().enumerate().rev() {
+            // Between the user's own snapshots, an older loss is likely to be meant.
+            if !self.is_standing_loss(record) || !record.was_announced() && Some(index) != newest {
+                continue;
+            }
+            // One whose changes are damaged is reported when it is the latest, or is named.
+            let Ok(view) = View::of(record) else { continue };
+            let is_latest = index + 1 == self.records.len();
+            if is_latest || view.has_recoverable(|change| change.is_lost) {
+                return self.whole_loss(index, view).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn latest_change(&self) -> Result<Option<View>> {
+        for (index, record) in self.records.iter().enumerate().rev().filter(|(_, at)| !is_blank(at))
+        {
+            if let Origin::Undo(of) = &record.head.origin {
+                let undone: Vec<_> = self.records.iter().filter(|at| of.contains(&at.id)).collect();
+                if let Some(rest) = self.more_deletions_of(&undone)? {
+                    return Ok(Some(rest));
+                } else if undone
+                    .iter()
+                    .any(|at| at.summary.loss.is_some() || at.summary.counts.only_deleted())
+                {
+                    // Running `undo` twice must not delete everything again.
+                    continue;
+                }
+            }
+            let view = View::of(record)?;
+            let matters = |at: &Change| view.is_undone_by_default(at) && !git::is_refresh(at);
+            if record.summary.is_incomplete || view.changes.iter().any(matters) {
+                return if view.only_deletes() { self.whole_loss(index, view) } else { Ok(view) }
+                    .map(Some);
+            }
+        }
+        self.records.last().map(View::of).transpose()
+    }
+
+    /// What the same run deleted earlier than these records, and is still gone.
+    fn more_deletions_of(&self, undone: &[&Record]) -> Result<Option<View>> {
+        let Some(first) = undone.first() else { return Ok(None) };
+        for (index, record) in self.records.iter().enumerate().rev() {
+            let is_earlier =
+                record.head.run == first.head.run && record.head.started < first.head.started;
+            if is_earlier
+                && !record.head.is_undo()
+                && record.summary.counts.deleted > 0
+                && self.undone_by(&record.id).is_none()
+            {
+                let view = View::of(record)?;
+                if view.has_recoverable(Change::is_deleted) {
+                    return self.whole_loss(index, view).map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds the records of the same run that carry on the same loss.
+    fn whole_loss(&self, index: usize, view: View) -> Result<View> {
+        let anchor = &self.records[index];
+        if anchor.head.is_undo() {
+            return Ok(view);
+        } else if anchor.summary.loss.as_ref().is_some_and(|loss| loss.is_rewritten_history) {
+            let of_run = self.records[index..].iter().filter(|at| at.head.run == anchor.head.run);
+            return View::merged(
+                &of_run.filter(|at| !at.head.is_undo()).collect::<Vec<_>>(),
+                Time::default(),
+            );
+        }
+        let files = |view: &View| -> Vec<PathBuf> {
+            view.changes
+                .iter()
+                .filter(|at| at.kind() != Kind::Folder)
+                .map(|at| at.path.clone())
+                .collect()
+        };
+        let (mut chain, mut paths): (_, HashSet<_>) =
+            (vec![anchor], files(&view).into_iter().collect());
+        let (earlier, later) =
+            (self.records[..index].iter().rev(), self.records[index + 1..].iter());
+        for side in [&mut { earlier } as &mut dyn Iterator<Item = &Record>, &mut { later }] {
+            let mut edge = anchor;
+            for record in side.filter(|at| at.head.run == anchor.head.run && !at.head.is_undo()) {
+                let gap = edge
+                    .head
+                    .started
+                    .since(record.summary.ended)
+                    .max(record.head.started.since(edge.summary.ended));
+                if gap > ONE_LOSS {
+                    break;
+                }
+                let is_lost = self.is_standing_loss(record)
+                    || record.summary.counts.only_deleted() && self.undone_by(&record.id).is_none();
+                let Some(other) = is_lost.then(|| View::of(record)).transpose()? else { continue };
+                // A file that was lost twice has two contents, and the later one is wanted.
+                if !files(&other).into_iter().all(|path| paths.insert(path)) {
+                    break;
+                } else if other.has_recoverable(|at| at.is_lost || at.is_deleted()) {
+                    chain.push(record);
+                    edge = record;
+                }
+            }
+        }
+        chain.sort_by_key(|record| record.head.started);
+        if chain.len() == 1 { Ok(view) } else { View::merged(&chain, Time::default()) }
+    }
+
+    /// A damaged record may be the very one that is meant.
+    fn refuse_damage_since(&self, time: Time) -> Result<()> {
+        let written =
+            |folder: &Path| folder.metadata().and_then(|found| found.modified()).map(Time::from);
+        let newer = self
+            .damaged
+            .iter()
+            .find(|at| written(&at.folder).is_ok_and(|at| time.since(at).as_millis() < 20));
+        newer.map_or(Ok(()), |damaged| {
+            let Error { message, .. } = damaged.error();
+            let id = damaged.id();
+            Err(Error::new(message).hint(format!(
+                "name another record from `fenced history`, or give this one up: fenced prune {id} --apply"
+            )))
+        })
+    }
+}
+
+/// A snapshot after which nothing has changed.
+fn is_blank(record: &Record) -> bool {
+    record.summary.counts.total() == 0 && !record.summary.is_incomplete
+}
