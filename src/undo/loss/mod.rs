@@ -135,7 +135,8 @@ pub fn judge(head: &Head, changes: &mut [Change], evidence: &Evidence) -> Option
             .filter(|_| !judge.is_by_git(&changes[index]));
     }
     for (class, change) in classes.iter_mut().zip(&*changes) {
-        let is_object = || change.path.iter().any(|name| name == "objects");
+        let is_object =
+            || change.kind() == Kind::File && change.path.iter().any(|name| name == "objects");
         if change.is_deleted()
             && rewritten.iter().any(|git| change.path.starts_with(git))
             && is_object()
@@ -294,7 +295,10 @@ impl<'a> Judge<'a> {
             Class::Backwards
         } else if self.ignored.has(&change.path) && sides.is_something_else() {
             Class::Ignored
-        } else if before.size >= LARGE && sides.is_by_copier() && sides.is_something_else() {
+        } else if before.size >= LARGE
+            && (sides.is_by_copier() || after.size < before.size / 2)
+            && sides.is_something_else()
+        {
             Class::Large
         } else {
             return None;

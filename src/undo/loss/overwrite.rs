@@ -11,8 +11,7 @@ use crate::undo::store::{Change, Stamp};
 const EDITORS: [&str; 11] =
     ["ed", "emacs", "hx", "nano", "nvim", "patch", "perl", "sed", "vi", "vim", "vim.basic"];
 /// These put another file's content in its place, whatever it held.
-const COPIERS: [&str; 10] =
-    ["cp", "curl", "dd", "install", "ln", "rsync", "scp", "tar", "unzip", "wget"];
+const COPIERS: [&str; 9] = ["cp", "curl", "install", "ln", "rsync", "scp", "tar", "unzip", "wget"];
 #[rustfmt::skip]
 const DATA_ENDINGS: [&str; 13] = [
     "csv", "db", "duckdb", "h5", "jsonl", "mdb", "ndjson", "parquet", "rdb", "sqlite", "sqlite3",

@@ -72,8 +72,8 @@ fn other_names(view: &View) -> Vec<Change> {
         let after = if is_untouched || now.modified <= ended { After::Seen } else { After::Later }(
             Some(now),
         );
-        // If the run never wrote to the file, a difference is somebody's work under that name.
-        (is_untouched || known.was_written).then(|| Change {
+        // If the run never wrote to the file, a later difference is somebody's work under that name.
+        (now.modified <= ended || is_untouched || known.was_written).then(|| Change {
             path,
             after,
             is_lost: false,

@@ -46,17 +46,19 @@ fn skipped(_: Time, _: Time) -> i128 {
 
 /// The time that a test has skipped between two moments, in nanoseconds.
 ///
-/// Each line of the file that `FENCED_TEST_CLOCK` names has a real time and the seconds to skip at
-/// that moment. The kernel's file times cannot be faked, so only distances between times change.
+/// Each file in the folder that `FENCED_TEST_CLOCK` names skips as many seconds as its name starts
+/// with, at the moment when it was made. The kernel's file times cannot be faked, so only the
+/// distances between times change.
 #[cfg(debug_assertions)]
 fn skipped(earlier: Time, later: Time) -> i128 {
-    static FILE: std::sync::LazyLock<Option<std::ffi::OsString>> =
+    static FOLDER: std::sync::LazyLock<Option<std::ffi::OsString>> =
         std::sync::LazyLock::new(|| std::env::var_os("FENCED_TEST_CLOCK"));
-    let lines = FILE.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
-    let skips = lines.iter().flat_map(|lines| lines.lines()).filter_map(|line| {
-        let (at, seconds) = line.split_once(' ')?;
-        let is_between = (earlier.nanos()..later.nanos()).contains(&at.parse().ok()?);
-        seconds.parse::<i128>().ok().filter(|_| is_between)
+    let files =
+        FOLDER.iter().filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
+    let skips = files.filter_map(|file| {
+        let made = Time::from(file.metadata().ok()?.modified().ok()?);
+        let seconds: i128 = file.file_name().to_str()?.split('.').next()?.parse().ok()?;
+        (earlier..later).contains(&made).then_some(seconds)
     });
     skips.sum::<i128>() * NANOS
 }

@@ -32,6 +32,8 @@ pub struct World {
     pub home: PathBuf,
     pub root: PathBuf,
     pub sibling: PathBuf,
+    /// Set for every command.
+    pub variables: Vec<(&'static str, PathBuf)>,
     _scratch: tempfile::TempDir,
 }
 
@@ -49,7 +51,7 @@ impl World {
             fs::create_dir_all(folder).unwrap();
         }
         fs::write(sibling.join("file"), "intact").unwrap();
-        Self { top, home, root, sibling, _scratch: scratch }
+        Self { top, home, root, sibling, variables: Vec::new(), _scratch: scratch }
     }
 
     /// A program in the project, with the throwaway environment.
@@ -64,6 +66,7 @@ impl World {
         command
             .env("FENCED_SYSTEM_CONFIG", self.top.join("system.toml"))
             .env("GIT_CONFIG_NOSYSTEM", "1");
+        command.envs(self.variables.iter().cloned());
         for role in ["AUTHOR", "COMMITTER"] {
             command
                 .env(format!("GIT_{role}_NAME"), "test")

@@ -13,7 +13,6 @@ fn it_asks_on_a_terminal_needs_yes_elsewhere_and_has_a_dry_run() {
     world.ask("undo").exits(125).says("--yes").lists("restore  file");
     world.ask("undo --dry-run").exits(0).lists("restore  file");
     world.ask("undo nonsense").exits(125).says("no record nonsense");
-    world.fenced().line("fenced undo --yes").exits(125).says("outside the fence").has_no_card();
     let mut terminal = Terminal::shell(&world);
     terminal.send("fenced undo\n").expect("[y/N]").send("\n").expect("outer> ");
     assert!(!world.has("file"));

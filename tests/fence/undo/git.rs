@@ -1,6 +1,6 @@
 //! Undo never corrupts a repository.
 
-use super::tree;
+use super::{tree, with_each_recorder};
 use crate::support::{Run, World};
 
 fn head(world: &World) -> String {
@@ -31,10 +31,10 @@ fn after_later_commits_no_ref_is_rewound_and_no_object_removed() {
     let id = world.record(COMMIT);
     world.prepare("touch later; git add later; git commit -qm later");
     let git = tree(&world.root.join(".git"));
-    for flags in ["", "--force", "--only .git/objects"] {
+    for (flags, status) in [("", 1), ("--force", 1), ("--only .git/objects", 0)] {
         world
             .undo(&format!("{id} {flags}"))
-            .exits(0)
+            .exits(status)
             .lists(&format!("refs/heads/main was {first}"));
         assert_eq!(tree(&world.root.join(".git")), git);
     }
@@ -92,16 +92,15 @@ fn an_interrupted_undo_of_a_deleted_repository_is_finished_by_the_next() {
         "git gc -q; for i in $(seq 300); do echo $i > sub/$i; done; git add -A; {COMMIT}"
     ));
     let before = tree(&world.root);
-    for pause in [10, 25, 45, 80] {
+    let mut interrupted = 0;
+    for sign in ["hooks", "objects/10", "objects/80", "objects/pack", "objects/c0"] {
         let id = world.record("rm -rf .git");
-        let mut undo = world.fenced();
-        undo.args(["undo", "--yes", &id]).stdout(std::process::Stdio::null());
-        let interrupted = crate::support::Victim(undo.spawn().unwrap());
-        std::thread::sleep(std::time::Duration::from_millis(pause));
-        drop(interrupted);
+        world.kill_undo_at(&id, &format!(".git/{sign}"));
+        interrupted += usize::from(!world.has(".git/refs/heads/main"));
         world.undo(&id).exits(0);
         assert_eq!(tree(&world.root), before);
     }
+    assert!(interrupted > 0);
 }
 
 #[test]
@@ -124,7 +123,74 @@ fn a_commit_made_by_somebody_else_during_the_run_is_not_lost() {
     world.prepare("sleep 0.05; touch other; git add other; git commit -qm other; touch go");
     run.0.wait().unwrap();
     let latest = head(&world);
-    world.undo("").exits(0);
+    world.undo("").exits(1).lists("git reset");
     assert_eq!(head(&world), latest);
     world.assert_fsck_clean();
+}
+
+fn with_commits(world: World, init: &str) -> World {
+    world.prepare(&format!("git init -q -b main {init}; mkdir sub; for i in 1 2 3 4; do echo $i > sub/file; git add -A; git commit -qm $i; done"));
+    world
+}
+
+/// git 2.45 was the first to have reftable.
+fn ref_formats() -> Vec<&'static str> {
+    let has_reftable = World::new().sh().line("git init -q --ref-format=reftable").status.success();
+    [""].into_iter().chain(has_reftable.then_some("--ref-format=reftable")).collect()
+}
+
+#[test]
+fn a_reset_is_rewound_whatever_only_looked_at_the_repository_since() {
+    for init in ref_formats() {
+        with_each_recorder(|world| {
+            let world = with_commits(world, init);
+            let latest = head(&world);
+            let id = world.record("git reset -q --hard HEAD~3");
+            world.prepare("cp -p sub/file x; mv x sub/file; git status; git diff; git log -1");
+            world.ask("git status").exits(0);
+            assert_eq!(world.ids(), [id]);
+            world.undo("").exits(0);
+            assert_eq!(head(&world), latest);
+            world.sh().line("git status --porcelain").prints("");
+            world.assert_fsck_clean();
+        });
+    }
+}
+
+#[test]
+fn work_on_another_branch_does_not_stop_a_rewind_and_keeps_its_objects() {
+    with_each_recorder(|world| {
+        let world = with_commits(world, "");
+        let before = head(&world);
+        let id = world.record(COMMIT);
+        world.prepare("sleep 0.02; git tag -a -m kept kept");
+        world.undo(&id).exits(0).lists("new objects");
+        assert_eq!(head(&world), before);
+        world.assert_fsck_clean();
+    });
+}
+
+#[test]
+fn the_printed_commands_finish_what_cannot_be_rewound() {
+    for init in ref_formats() {
+        with_each_recorder(|world| {
+            let world = with_commits(world, init);
+            world.prepare("git branch 'odd$(name)'");
+            let refs = || world.sh().line("git for-each-ref; git symbolic-ref HEAD").stdout;
+            let before = refs();
+            let id = world
+                .record("git reset -q --hard HEAD~2; git branch -qf 'odd$(name)'; git tag new");
+            world.prepare("git commit -q --allow-empty -m later");
+            let ran = world.undo(&format!("{id} --json")).exits(1);
+            let answer: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+            answer["git"][0]["commands"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .for_each(|at| world.prepare(at.as_str().unwrap()));
+            assert_eq!(refs(), before);
+            world.undo(&id).exits(0);
+            world.sh().line("git status --porcelain").prints("");
+        });
+    }
 }

@@ -2,21 +2,88 @@
 
 mod accidents;
 mod choices;
+mod damage;
 mod git;
-mod property;
+mod going_back;
+mod losses;
+mod model;
+mod renames;
+mod round_trip;
 mod snapshots;
 mod store;
+mod together;
+mod versions;
 
 #[cfg(target_os = "linux")]
 mod recording;
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::{ChildStdout, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::{Ran, Run, World};
+use crate::support::{Ran, Run, Victim, World, eventually};
+
+/// The values of `undo.method` that differ on this system.
+const METHODS: &[&str] = if cfg!(target_os = "linux") { &["auto", "scan"] } else { &["scan"] };
+
+/// Runs a test once with each recorder.
+fn with_each_recorder(test: impl Fn(World)) {
+    for method in METHODS {
+        println!("method {method}");
+        test(World::recording(method));
+    }
+}
+
+/// A fenced shell that the test gives one line after another.
+struct Shell<'a> {
+    world: &'a World,
+    process: Victim,
+    output: BufReader<ChildStdout>,
+}
+
+impl Shell<'_> {
+    /// Returns the line's output and exit status.
+    fn run(&mut self, line: &str) -> (String, i32) {
+        let input = self.process.0.stdin.as_mut().unwrap();
+        writeln!(input, "{{ {line}\n}} 2>&1 </dev/null; printf '\\n=%s\\n' $?").unwrap();
+        let mut output = String::new();
+        loop {
+            let start = output.len();
+            assert!(self.output.read_line(&mut output).unwrap() > 0, "the shell ended: {output}");
+            if let Some(status) = output[start..].strip_prefix('=') {
+                return (output[..start - 1].to_owned(), status.trim().parse().unwrap());
+            }
+        }
+    }
+
+    /// Puts the clock forward, and lets a scanning recorder catch up.
+    fn skip(&mut self, seconds: u64) {
+        let scanned = || {
+            let shelves = self.world.store().read_dir().into_iter().flatten().flatten();
+            shelves
+                .filter_map(|shelf| {
+                    shelf.path().join("mirror/open").metadata().ok()?.modified().ok()
+                })
+                .max()
+        };
+        self.world.skip(seconds);
+        let now = std::time::SystemTime::now() - Duration::from_millis(10);
+        if self.world.is_scanning() && seconds >= 4 {
+            eventually("another scan", || scanned() > Some(now));
+        }
+    }
+
+    fn finish(mut self) -> Ran {
+        drop(self.process.0.stdin.take());
+        let stderr = std::io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap();
+        Ran { status: self.process.0.wait().unwrap(), stdout: String::new(), stderr }
+    }
+}
 
 /// Each path's type, mode and content or target; and each file's time.
 fn tree(top: &Path) -> BTreeMap<PathBuf, String> {
@@ -40,6 +107,83 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, String> {
 }
 
 impl World {
+    /// One with a clock that can be put forward. `tests/volumes` names other places for it.
+    fn recording(method: &str) -> Self {
+        let mut world = std::env::var_os("FENCED_TEST_VOLUME").map_or_else(Self::new, Self::under);
+        std::fs::create_dir(world.top.join("clock")).unwrap();
+        world.variables.push(("FENCED_TEST_CLOCK", world.top.join("clock")));
+        if let Some(state) = std::env::var_os("FENCED_TEST_STATE") {
+            world
+                .variables
+                .push(("XDG_STATE_HOME", Path::new(&state).join(world.top.file_name().unwrap())));
+        }
+        world.write(world.top.join("system.toml"), format!("undo.method = '{method}'"));
+        world
+    }
+
+    fn is_scanning(&self) -> bool {
+        self.read(self.top.join("system.toml")).contains("scan")
+    }
+
+    fn skip(&self, seconds: u64) {
+        // File times lag the clock by up to a tick.
+        let pause = || std::thread::sleep(Duration::from_millis(15));
+        let clock = self.top.join("clock");
+        pause();
+        self.write(clock.join(format!("{seconds}.{}", clock.read_dir().unwrap().count())), "");
+        pause();
+    }
+
+    fn shell(&self) -> Shell<'_> {
+        let mut command = self.supervised();
+        command.arg("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = Victim(command.spawn().unwrap());
+        let mut shell = Shell {
+            world: self,
+            output: BufReader::new(process.0.stdout.take().unwrap()),
+            process,
+        };
+        shell.run("true");
+        shell
+    }
+
+    /// Kills an undo as soon as it has made `sign`.
+    fn kill_undo_at(&self, id: &str, sign: &str) {
+        let mut undo = Victim(
+            self.fenced().args(["undo", "--yes", id]).stdout(Stdio::null()).spawn().unwrap(),
+        );
+        while !self.has(sign) && undo.0.try_wait().unwrap().is_none() {}
+    }
+
+    /// As the disk charges for it, each file once.
+    fn stored_bytes(&self) -> u64 {
+        let kilobytes = self.command("du").arg("-sk").arg(self.store()).run().stdout;
+        kilobytes
+            .split_whitespace()
+            .next()
+            .map_or(0, |number| number.parse::<u64>().unwrap() * 1024)
+    }
+
+    fn folder_of(&self, id: &str) -> PathBuf {
+        let mut folders =
+            self.store().read_dir().unwrap().map(|shelf| shelf.unwrap().path().join(id));
+        folders.find(|folder| folder.exists()).unwrap()
+    }
+
+    fn write_random(&self, path: &str, size: usize) -> Vec<u8> {
+        let mut bytes = vec![0; size];
+        fastrand::Rng::with_seed(
+            path.bytes().fold(size as u64, |seed, byte| seed.rotate_left(7) ^ u64::from(byte)),
+        )
+        .fill(&mut bytes);
+        self.write(path, &bytes);
+        bytes
+    }
+
+    fn bytes(&self, path: &str) -> Vec<u8> {
+        std::fs::read(self.root.join(path)).unwrap()
+    }
+
     fn json(&self, words: &str) -> Value {
         serde_json::from_str(&self.ask(&format!("{words} --json")).exits(0).stdout).unwrap()
     }
@@ -88,12 +232,17 @@ impl World {
     }
 
     fn store(&self) -> PathBuf {
-        self.home.join(".local/state/fenced/undo")
+        let named = self.variables.iter().find(|(name, _)| *name == "XDG_STATE_HOME");
+        named.map_or(self.home.join(".local/state"), |(_, state)| state.clone()).join("fenced/undo")
     }
 
     /// A repository with what exists nowhere else: ignored files, links, modes, an empty folder.
     fn lived_in() -> Self {
-        let world = Self::new();
+        Self::new().after_some_work()
+    }
+
+    fn after_some_work(self) -> Self {
+        let world = self;
         world.write(".gitignore", ".env\nvenv/\nbackups/\nhooks/\ndist/\nnode_modules/\n*.o\n");
         let world = world.with_git();
         world.prepare(

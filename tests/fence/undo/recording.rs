@@ -2,13 +2,12 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
-use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::tree;
-use crate::support::{Run, Victim, World, eventually, lacks, probe, state_of};
+use crate::support::{Ran, Run, Victim, World, eventually, lacks, probe, state_of};
 
 #[test]
 fn changes_name_the_program_and_cover_writable_paths_and_older_files_in_temp() {
@@ -37,31 +36,27 @@ fn an_exchange_of_a_folder_and_a_file_is_undone() {
 }
 
 #[test]
-fn a_large_file_is_linked_not_copied_and_a_write_through_the_link_is_noticed() {
+fn a_huge_file_is_linked_not_copied_and_a_write_through_the_link_is_noticed() {
     let world = World::new();
-    world.prepare("for name in gone held; do head -c 2000000 /dev/urandom > $name; done");
-    let inode = || world.root.join("gone").metadata().unwrap().ino();
-    let before = inode();
+    world.prepare("truncate -s 300M gone held");
+    let identity = || world.root.join("gone").metadata().map(|at| (at.ino(), at.nlink())).unwrap();
+    let before = identity();
     world.sh().line("exec 3>> held; fenced rm gone held; echo more >&3").exits(0);
     world.undo("").exits(1).lists("held: it was not kept: it was kept as a hard link");
-    assert_eq!(inode(), before);
+    assert_eq!(identity(), before);
+    world.undo("--force").exits(1).lists("with what was written to it since");
+    assert!(world.has("held"));
 }
 
 #[test]
 fn a_file_made_and_later_deleted_in_one_run_comes_back() {
-    let world = World::new();
-    let line = "echo one > early; exec 3> open; echo 1 >&3; fenced snapshot --label later; echo 2 >&3; exec 3>&-; rm early
-        echo two > idle; echo > ready; read _; rm idle";
-    let mut command = world.fenced();
-    command.args(["-c", line]).stdin(Stdio::piped()).stdout(Stdio::null());
-    let mut run = Victim(command.spawn().unwrap());
-    world.await_line("ready");
-    eventually("the idle gap ends a record", || {
-        std::thread::sleep(Duration::from_millis(500));
-        world.records().iter().all(|record| record["open"] == false)
-    });
-    drop(run.0.stdin.take());
-    run.0.wait().unwrap();
+    let world = World::recording("auto");
+    let mut shell = world.shell();
+    shell.run("echo one > early; exec 3> open; echo 1 >&3; fenced snapshot --label later; echo 2 >&3; exec 3>&-; rm early");
+    shell.run("echo two > idle");
+    shell.skip(11);
+    shell.run("rm idle");
+    shell.finish();
     let ids = world.ids();
     assert_eq!(world.records()[1]["label"], "later");
     world.undo(&ids[2]).exits(0);
@@ -72,32 +67,32 @@ fn a_file_made_and_later_deleted_in_one_run_comes_back() {
 
 #[test]
 fn a_record_and_an_undo_survive_sigkill_at_any_moment() {
-    let mut random = fastrand::Rng::with_seed(5);
-    for _ in 0..8 {
+    let (mut cut_runs, mut cut_undos) = (0, 0);
+    for round in 0..6 {
         let world = World::new();
         (0..600).for_each(|file| world.write(format!("all/{}/{file}", file % 9), file.to_string()));
         let before = tree(&world.root);
-        let line = "echo $PPID $$ > $TMPDIR/pids; rm -r all; exec sleep 100";
-        let mut run =
-            Victim(world.fenced().args(["-c", line]).stderr(Stdio::null()).spawn().unwrap());
+        let line = "echo $PPID $$ > $TMPDIR/pids; read _; rm -r all/*; exec sleep 100";
+        let mut run = world.fenced();
+        let mut run = Victim(
+            run.args(["-c", line]).stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(),
+        );
         let pids = world.await_line(world.top.join("tmp/pids").to_str().unwrap());
         let (monitor, command) = pids.split_once(' ').unwrap();
-        std::thread::sleep(Duration::from_micros(random.u64(..30_000)));
+        drop(run.0.stdin.take());
+        while world.has(format!("all/{}", round + 1)) {}
         kill(Pid::from_raw(monitor.parse().unwrap()), Signal::SIGKILL).unwrap();
         run.0.wait().unwrap();
         eventually("all end", || state_of(monitor).is_none() && state_of(command).is_none());
-        let Some(id) = world.ids().pop() else {
-            assert_eq!(tree(&world.root), before);
-            continue;
-        };
-        let mut undo = world.fenced();
-        let interrupted =
-            Victim(undo.args(["undo", "--yes"]).stdout(Stdio::null()).spawn().unwrap());
-        std::thread::sleep(Duration::from_micros(random.u64(..60_000)));
-        drop(interrupted);
-        world.undo(&id).exits(0);
+        cut_runs += usize::from(world.has("all/8"));
+        let id = world.ids().pop().unwrap();
+        assert_eq!(world.records()[0]["interrupted"], true);
+        world.kill_undo_at(&id, "all/0/0");
+        cut_undos += usize::from(world.records().last().unwrap()["interrupted"] == true);
+        world.undo("").exits(0);
         assert_eq!(tree(&world.root), before);
     }
+    assert!(cut_runs > 0 && cut_undos > 0, "{cut_runs} {cut_undos}");
 }
 
 #[test]
@@ -117,23 +112,78 @@ fn twenty_runs_at_once_keep_their_records_apart() {
 fn a_full_disk_is_said_and_the_command_goes_on() {
     let world = World::new();
     world.prepare("mkdir -p ~/.local/state; echo x > a; head -c 100000 /dev/urandom > b; cp b c");
-    let on_small_disk = |line: &str| {
-        let mount = "mount -t tmpfs -o size=64k none ~/.local/state || exit 99";
-        world
-            .command("unshare")
-            .args(["--map-root-user", "--mount", "sh"])
-            .line(&format!("{mount}\n{line}"))
-    };
-    if lacks("mount namespaces", on_small_disk("true").status.success()) {
+    let mount = "mount -t tmpfs -o size=64k none ~/.local/state";
+    let Some(ran) = after_mounting(&world, mount, "fenced rm a b && fenced undo --yes") else {
         return;
-    }
-    let ran = on_small_disk("fenced rm a b && fenced undo --yes").exits(1);
+    };
+    let ran = ran.exits(1);
     ran.says("undo cannot keep ~/code/web/b: No space left").lists("b: it was not kept");
     assert_eq!(world.read("a"), "x\n");
-    on_small_disk("cat /dev/zero > ~/.local/state/fill; fenced rm c")
+    after_mounting(&world, mount, "cat /dev/zero > ~/.local/state/fill; fenced rm c")
+        .unwrap()
         .exits(0)
         .says("undo cannot keep");
     assert!(!world.has("c"));
+}
+
+/// Runs a line in a mount namespace of its own, after `mount`.
+fn after_mounting(world: &World, mount: &str, line: &str) -> Option<Ran> {
+    let run = |line: &str| {
+        let mut unshare = world.command("unshare");
+        unshare
+            .args(["--map-root-user", "--mount", "sh"])
+            .line(&format!("{mount} || exit 99\n{line}"))
+    };
+    (!lacks("mount namespaces", run("true").status.success())).then(|| run(line))
+}
+
+#[test]
+fn a_command_that_runs_out_of_room_is_told_why_and_prune_frees_it() {
+    let world = World::new();
+    let line = "mkdir ~/code ~/code/web; cd ~/code/web; new() { head -c 30000000 /dev/urandom > $1; }; new old.iso
+        fenced -c 'rm old.iso; head -c 30000000 /dev/urandom > new.iso' && exit 1
+        fenced prune --all --apply && new new.iso";
+    if let Some(ran) = after_mounting(&world, "mount -t tmpfs -o size=50m none ~", line) {
+        ran.exits(0)
+            .says("undo is holding 28.6 MiB")
+            .says("fenced prune --all")
+            .lists("only copy of");
+    }
+}
+
+#[test]
+fn what_is_moved_in_from_another_filesystem_stays() {
+    let world = World::new();
+    let line = "mkdir $TMPDIR/dl; echo a > $TMPDIR/dl/a; echo b > $TMPDIR/dl/b; seq 999 > $TMPDIR/c; sleep 0.05
+        fenced -c 'mv $TMPDIR/dl/a got; mv $TMPDIR/dl .; touch made' && fenced undo --yes || exit 1
+        fenced -c 'cp $TMPDIR/c copied; rm $TMPDIR/c'; fenced undo --yes";
+    if let Some(ran) = after_mounting(&world, "mount -t tmpfs none $TMPDIR", line) {
+        ran.exits(1).lists("copied: it may be the only copy");
+        world.sh().line("cat got dl/b; ls").prints("a\nb\ncopied\ndl\ngot\n");
+    }
+}
+
+#[test]
+fn a_change_through_a_bind_mount_is_recorded() {
+    let world = World::new();
+    world.prepare("mkdir sub ~/alias $TMPDIR/part; echo 1 > .env; echo 2 > sub/file");
+    let before = tree(&world.root);
+    let mount = "mount --bind . ~/alias && mount --bind sub $TMPDIR/part";
+    if let Some(ran) = after_mounting(&world, mount, "fenced rm ~/alias/.env $TMPDIR/part/file") {
+        ran.exits(0);
+        world.undo("").exits(0);
+        assert_eq!(tree(&world.root), before);
+    }
+}
+
+#[test]
+fn scanning_needs_no_supervisor() {
+    let world = World::lived_in();
+    let before = tree(&world.root);
+    world.ask("policy --kernel-only --undo-method scan").lists("by scanning");
+    world.ask("--kernel-only --undo-method scan rm .env").exits(0).says("1 ignored file (.env)");
+    world.undo("").exits(0);
+    assert_eq!(tree(&world.root), before);
 }
 
 #[test]

@@ -3,22 +3,17 @@
 use super::tree;
 use crate::support::{Run, World};
 
-fn stored_bytes(world: &World) -> u64 {
-    let files = tree(&world.store()).into_keys();
-    files.map(|file| world.store().join(file).metadata().unwrap().len()).sum()
-}
-
 #[test]
 fn each_snapshot_covers_the_edits_up_to_the_next_and_shares_the_rest() {
     let world = World::lived_in();
     let before = tree(&world.root);
     world.ask("snapshot --label first").exits(0).lists("fenced undo");
-    let size = stored_bytes(&world);
+    let size = world.stored_bytes();
     world.prepare("rm .env");
     world.ask("snapshot --label second").exits(0);
     world.ask("history").lists("snapshot: first").lists("lost 1 ignored file (.env)");
     world.prepare("rm -rf .git; touch new");
-    assert!(stored_bytes(&world) < size + 100_000);
+    assert!(world.stored_bytes() < size + 100_000);
     let ids = world.ids();
     assert_eq!(world.changes(&ids[0]), ["deleted .env"]);
     world.undo("").exits(0);
@@ -49,10 +44,10 @@ fn a_file_that_is_rewritten_often_does_not_grow_the_store_for_ever() {
     let world = World::new();
     world.configure_undo("max_size = \"1MB\"");
     for round in 0..12_u8 {
-        (0..10).for_each(|file| world.write(file.to_string(), [round; 100_000]));
+        (0..10).for_each(|file| world.write(file.to_string(), [round * 10 + file; 100_000]));
         world.ask("snapshot").exits(0);
     }
-    assert!(stored_bytes(&world) < 9_000_000, "{}", stored_bytes(&world));
+    assert!(world.stored_bytes() < 9_000_000, "{}", world.stored_bytes());
     let before = tree(&world.root);
     world.prepare("rm 3");
     world.undo("").exits(0);
@@ -68,4 +63,19 @@ fn home_and_the_systems_folders_are_refused() {
         world.ask(&format!("snapshot --root {root}")).exits(125).says("refusing");
     }
     assert!(!world.store().exists());
+}
+
+#[test]
+fn a_run_that_outlasts_a_later_one_is_still_recorded() {
+    let world = World::recording("scan");
+    world.prepare("echo 1 > early; echo 2 > late");
+    let before = tree(&world.root);
+    let mut shell = world.shell();
+    shell.run("rm early");
+    world.ask("touch other").exits(0);
+    shell.run("rm late");
+    shell.finish().exits(0);
+    assert_eq!(world.report()["records"].as_array().unwrap().len(), 2);
+    world.undo(&format!("--since {}", world.ids()[0])).exits(0);
+    assert_eq!(tree(&world.root), before);
 }

@@ -1,0 +1,144 @@
+//! Destroying what exists nowhere else is announced. Routine work is not.
+
+use super::{tree, with_each_recorder};
+use crate::support::{Run, World};
+
+/// What to do bare, what to do fenced, and what that says.
+fn check(cases: &[(&str, &str, &str)]) {
+    for (prepare, line, says) in cases {
+        with_each_recorder(|world| {
+            let world = world.after_some_work();
+            world.prepare(&format!("sleep 0.02; {prepare}"));
+            let before = tree(&world.root);
+            println!("{line}");
+            let ran = world.fenced().line(&format!("exec 2>/dev/null; {line}"));
+            if says.is_empty() {
+                ran.succeeds_silently();
+                return;
+            }
+            ran.exits(0).says(says).says("brings that back");
+            world.ask("git status").exits(0);
+            world.ask("touch later").exits(0);
+            world.undo("").exits(0);
+            let mut now = tree(&world.root);
+            now.remove(std::path::Path::new("later"));
+            let is_file = |(path, _): &(std::path::PathBuf, String)| !path.starts_with(".git");
+            assert!(
+                now.into_iter().filter(is_file).eq(before.into_iter().filter(is_file)),
+                "{line}"
+            );
+            world.assert_fsck_clean();
+        });
+    }
+}
+
+const EDIT: &str = "echo uncommitted >> sub/file";
+const TWO_COMMITS: &str =
+    "for i in 2 3; do echo $i > sub/file; git commit -qam $i; done; sleep 0.02";
+
+#[test]
+fn work_that_is_lost_to_git() {
+    let rewrite = "git reset -q --hard HEAD~2; git reflog expire --expire=now --all; rm .git/ORIG_HEAD; git gc -q --prune=now";
+    check(&[
+        (EDIT, "git checkout -q -- sub", "uncommitted work in 1 file (sub/file)"),
+        (EDIT, "git reset -q --hard", "uncommitted work in 1 file"),
+        (EDIT, "rm sub/file", "uncommitted work in 1 file"),
+        ("echo staged > sub/file; git add -A", "git reset -q --hard", "uncommitted work in"),
+        (TWO_COMMITS, rewrite, "git history"),
+        (
+            "mkdir -p .git/lfs/objects/ab; echo x > .git/lfs/objects/ab/cd",
+            "rm -rf .git/lfs",
+            "git history",
+        ),
+        (
+            "echo '*.notes' > ~/list; git config --global core.excludesFile '~/list'; echo x > a.notes; git add untracked",
+            "git clean -fxq -e .env -e hooks",
+            "ignored file (a.notes)",
+        ),
+    ]);
+}
+
+#[test]
+fn files_that_are_overwritten_deleted_or_set_back() {
+    check(&[
+        (
+            "printf 'A=secret\\nB=2\\n' > .env; printf 'A=\\nB=2\\n' > sample",
+            "cp sample .env",
+            "destroyed 1 ignored file (.env)",
+        ),
+        ("true", "echo something else entirely > hooks/guard", "1 ignored file (hooks/guard)"),
+        (
+            "head -c 2000000 /dev/urandom > talk.mp4",
+            "rm talk.mp4",
+            "1 large untracked file (talk.mp4)",
+        ),
+        (
+            "seq 100 > rows.csv",
+            "head -n 10 rows.csv > x; mv x rows.csv",
+            "newer data in 1 file (rows.csv)",
+        ),
+        (
+            "seq 100 > old.jsonl; sleep 0.02; seq 2 101 > rows.jsonl",
+            "cp -p old.jsonl rows.jsonl",
+            "newer data in 1 file",
+        ),
+    ]);
+}
+
+#[test]
+fn routine_work() {
+    let rebase = "git checkout -qb side HEAD~1; echo x > other; git add other; git commit -qm other; git rebase -q main";
+    check(&[
+        (EDIT, "echo again > sub/file; git commit -qam more", ""),
+        (EDIT, "git stash -q", ""),
+        (EDIT, "git commit -qam more; git checkout -q HEAD~1", ""),
+        (TWO_COMMITS, "git reset -q --hard HEAD~2", ""),
+        (TWO_COMMITS, &format!("{rebase}; git commit -q --amend -m x; git gc -q"), ""),
+        ("true", "echo MORE=2 >> .env; sed -i.tmp s/1/2/ .env; rm .env.tmp", ""),
+        ("seq 100 > rows.csv", "echo 101 >> rows.csv", ""),
+        ("seq 500000 > dump.sql", "gzip dump.sql", ""),
+        ("true", "cp -R backups saved; rm -r backups; touch .env", ""),
+        ("echo '*.db' >> .gitignore; echo rows > test.db", "rm test.db", ""),
+    ]);
+}
+
+#[test]
+fn what_a_command_makes_anew_each_time_is_its_own() {
+    with_each_recorder(|world| {
+        world.write(".gitignore", "results");
+        for _ in 0..3 {
+            world
+                .fenced()
+                .line("rm -f results; head -c 999 /dev/urandom > results")
+                .succeeds_silently();
+        }
+        world.fenced().line("rm results").says("1 ignored file (results)");
+    });
+}
+
+#[test]
+fn no_line_promises_what_was_not_kept() {
+    with_each_recorder(|world| {
+        world.configure_undo("max_file_size = '1kB'");
+        world.write(".gitignore", "*.bin");
+        for (names, says) in [
+            ("big.bin", "cannot be brought back"),
+            ("big.bin small.bin", "could not keep 1 of those"),
+        ] {
+            world.write_random("big.bin", 2000);
+            world.write("small.bin", "x");
+            world.fenced().line(&format!("rm {names}")).says(says).never_says("brings that back");
+        }
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_a_later_part_of_the_run_puts_back_is_no_loss() {
+    let world = World::recording("auto").after_some_work();
+    let mut shell = world.shell();
+    shell.run("cp .env $TMPDIR/saved; rm .env hooks/guard");
+    shell.skip(11);
+    shell.run("cp $TMPDIR/saved .env; echo another thing altogether > hooks/guard");
+    shell.finish().says("1 ignored file (hooks/guard)").says("--force");
+}

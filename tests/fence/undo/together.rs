@@ -1,0 +1,112 @@
+//! Files that belong together come back together or not at all.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
+
+use super::{tree, with_each_recorder};
+use crate::support::{Run, Victim, World, lacks_program};
+
+#[test]
+fn hard_links_come_back_as_one_file() {
+    for line in [
+        "echo new > b",
+        "rm b",
+        "rm b sub/twin",
+        "echo new > b; rm b",
+        "echo new > b; rm sub/twin",
+        "echo new > x; mv x b",
+        "mv b c; echo new >> c",
+    ] {
+        with_each_recorder(|world| {
+            world.prepare("echo old > b; mkdir sub; ln b sub/twin");
+            let before = tree(&world.root);
+            let id = world.record(line);
+            world.undo(&format!("{id} --only .")).exits(0);
+            assert_eq!(tree(&world.root), before, "{line}");
+            let [one, other] = ["b", "sub/twin"].map(|at| world.root.join(at).metadata().unwrap());
+            assert_eq!((one.ino(), one.nlink()), (other.ino(), 2), "{line}");
+        });
+    }
+}
+
+/// Runs statements in WAL mode, and with `hold` stays connected until its stdin closes.
+const SQLITE: &str = "import sqlite3, sys
+db = sqlite3.connect('app.db', isolation_level=None)
+db.execute('pragma journal_mode=wal')
+for row in db.execute(sys.argv[1]): print(*row)
+if sys.argv[2:]: print(flush=True); sys.stdin.read()
+db.close()";
+
+fn server(world: &World, statement: &str) -> Victim {
+    let mut command = world.command("python3");
+    command.args(["sql.py", statement, "hold"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut server = Victim(command.spawn().unwrap());
+    BufReader::new(server.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    server
+}
+
+fn with_database(world: &World) {
+    world.write("sql.py", SQLITE);
+    world.prepare(
+        "python3 sql.py 'create table t(n)'; python3 sql.py 'insert into t values (1), (2), (3)'",
+    );
+}
+
+fn rows(world: &World) -> String {
+    world
+        .sh()
+        .line("python3 sql.py 'pragma integrity_check'; python3 sql.py 'select count(*) from t'")
+        .stdout
+}
+
+#[test]
+fn a_database_is_not_rewound_under_a_server_or_its_journal() {
+    if lacks_program("python3") {
+        return;
+    }
+    with_each_recorder(|world| {
+        with_database(&world);
+        let id = world.record("python3 sql.py 'delete from t'");
+        let server = server(&world, "insert into t values (4)");
+        let before = tree(&world.root);
+        world
+            .undo(&format!("{id} --force"))
+            .exits(1)
+            .lists(&format!("(pid {}) has it open", server.pid()));
+        // Killed, it leaves its journal behind.
+        drop(server);
+        world.undo(&id).exits(1).lists("app.db: it belongs with app.db-wal");
+        assert_eq!(tree(&world.root), before);
+        world.undo(&format!("{id} --only app.db --force")).exits(0);
+        assert_eq!(rows(&world), "ok\n3\n");
+    });
+}
+
+#[test]
+fn a_journal_does_not_come_back_beside_a_newer_database() {
+    if lacks_program("python3") {
+        return;
+    }
+    with_each_recorder(|world| {
+        with_database(&world);
+        drop(server(&world, "insert into t values (4)"));
+        let id = world.record("rm app.db-wal app.db-shm");
+        world.prepare("sleep 0.02; python3 sql.py 'create table other(n)'");
+        world.undo(&format!("{id} --force")).exits(1).lists("no longer fits app.db");
+        assert_eq!(rows(&world), "ok\n3\n");
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_that_is_open_for_writing_is_left_also_from_inside_a_fence() {
+    let world = World::new();
+    world.write("log", "old");
+    let id = world.record("echo new > log");
+    let open = std::fs::File::options().append(true).open(world.root.join("log")).unwrap();
+    world.undo(&id).exits(1).lists(&format!("(pid {}) has it open", std::process::id()));
+    world.fenced().line("fenced undo --yes").exits(1).lists("another process has it open");
+    drop(open);
+    world.undo(&id).exits(0);
+}
