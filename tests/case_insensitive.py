@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from fusepy import FUSE, Operations
 
@@ -40,12 +41,7 @@ class Volume(Operations):
         os.rename(real(new), as_spelled(new))
 
     def utimens(self, path, times=None):
-        omitted, now = (1 << 30) - 2, (1 << 30) - 1
-        found = os.lstat(real(path))
-        if times is None or times[1] == now:
-            os.utime(real(path), follow_symlinks=False)
-        elif times[1] != omitted:
-            os.utime(real(path), ns=(found.st_atime_ns, times[1]), follow_symlinks=False)
+        os.utime(real(path), ns=times or (time.time_ns(),) * 2, follow_symlinks=False)
 
     def readdir(self, path, handle):
         return [".", "..", *os.listdir(real(path))]

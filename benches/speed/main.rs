@@ -27,6 +27,9 @@ const JOBS: &[(&str, Job)] = &[
     ("huge-file", undo::huge_file),
     ("mass-delete", undo::mass_delete),
     ("snapshot", undo::snapshot),
+    ("undo-storm", undo::storm),
+    ("history", undo::history),
+    ("day", undo::day),
 ];
 
 /// nono refuses npm by its name, and sandbox-runtime names a temp folder that does not exist.
@@ -116,14 +119,14 @@ fn writers(bench: &Bench) {
 
 /// Unpacks and removes 20,000 small files.
 fn storm(bench: &Bench) {
+    bench.compare(15, None, &["sh", "-c", prepare_storm(bench)]);
+}
+
+fn prepare_storm(bench: &Bench) -> &'static str {
     bench.fill("tree", 20_000, 200);
     bench.prepare("tar cf tree.tar tree; rm -r tree");
     // The two options make root's tar do what any other user's does.
-    bench.compare(
-        15,
-        None,
-        &["sh", "-c", "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"],
-    );
+    "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"
 }
 
 /// 10,000 TCP connections on loopback, each of which the supervisor sees.

@@ -28,7 +28,7 @@ pub fn mass_delete(bench: &Bench) {
     bench.fill("../model", 100_000, 200);
     let line = "rm -rf tree ~/.local/state; cp -a ../model tree";
     let delete = |way| Entrant::new(way, bench.command(way, &["rm", "-r", "tree"])).after(line);
-    bench.race(3, vec![delete("bare"), delete("fenced")]);
+    bench.race(5, vec![delete("bare"), delete("fenced")]);
     let line = format!("{line}; {} rm -r tree 2>&-", bench.fenced);
     let copy = Entrant::new("cp -a", bench.command("bare", &["cp", "-a", "../model", "tree"]));
     let undo = Entrant::new("undo", bench.command("fenced", &["undo", "--yes"]));
@@ -45,4 +45,58 @@ pub fn snapshot(bench: &Bench) {
     ));
     let status = Entrant::new("git status", bench.command("bare", &["git", "status"]));
     bench.race(21, vec![status, Entrant::new("snapshot", bench.command("fenced", &["snapshot"]))]);
+}
+
+/// The storm, with undo and without.
+pub fn storm(bench: &Bench) {
+    let line = crate::prepare_storm(bench);
+    let without = Entrant::new("--no-undo", bench.command("fenced", &["--no-undo", "-c", line]));
+    bench.race(21, vec![without, Entrant::new("undo", bench.command("fenced", &["-c", line]))]);
+}
+
+/// `fenced history` over 10,000 records, and `git log` over as many commits.
+pub fn history(bench: &Bench) {
+    let commit = r"commit refs/heads/main\ncommitter x <x> $i +0000\ndata 7\nchange\nM 644 inline f\ndata <<E\n$i\nE\n";
+    bench.prepare(&format!(
+        "git init -q -b main; for i in $(seq 10000); do printf \"{commit}\"; done | git fast-import --quiet
+        for i in $(seq 10000); do {} -c \"echo $i > file$((i % 100))\"; done",
+        bench.fenced
+    ));
+    assert_eq!(bench.output("fenced", &["history"]).lines().count(), 20_000);
+    let log = Entrant::new("git log", bench.command("bare", &["git", "log"]));
+    bench.race(21, vec![log, Entrant::new("history", bench.command("fenced", &["history"]))]);
+}
+
+/// What the store holds after 50 builds, 50 test runs on a database of 200 MB, and 20 commits.
+pub fn day(bench: &Bench) {
+    let create = "db.execute('create table t(id integer primary key, value)'); \
+        db.executemany('insert into t(value) values (randomblob(2000))', [()] * 100000)";
+    let test = "db.executemany('update t set value = randomblob(2000) where id = ?', \
+        [(random.randrange(100000),) for _ in range(20)]); db.execute('insert into t(value) values (1)')";
+    for (name, statements) in [("create.py", create), ("test.py", test)] {
+        let script = format!(
+            "import random, sqlite3\ndb = sqlite3.connect('app.db')\n{statements}\ndb.commit()"
+        );
+        fs::write(bench.project.join(name), script).unwrap();
+    }
+    // Each build writes 40 MB in 400 files, of which a tenth differ from the last build's.
+    let build = "rm -rf dist; cp -r modules dist; for n in $(seq 40); do head -c 100000 /dev/urandom > dist/$n.js; done";
+    let (fenced, git) = (&bench.fenced, "git -c user.name=x -c user.email=x");
+    bench.prepare(&format!(
+        "git init -q; printf 'app.db\ndist\nmodules\n' > .gitignore; python3 create.py; mkdir modules
+        for n in $(seq 400); do head -c 100000 /dev/urandom > modules/$n.js; done
+        echo morning > notes; {fenced} rm notes
+        for i in $(seq 50); do
+            {fenced} -c '{build}'; {fenced} python3 test.py
+            [ $i -gt 20 ] || {fenced} -c \"echo $i >> source; git add -A; {git} commit -qm $i\"
+        done
+        {fenced} undo --yes --only notes; grep -q morning notes"
+    ));
+    let size = bench.output("bare", &["sh", "-c", "du -sm ~/.local/state/fenced/undo | cut -f1"]);
+    let records = bench
+        .output("fenced", &["history", "--all"])
+        .lines()
+        .filter(|at| !at.starts_with(' '))
+        .count();
+    println!("  {} MiB in {records} records, and the morning's has been restored", size.trim());
 }

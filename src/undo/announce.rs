@@ -25,6 +25,9 @@ pub fn line(who: &str, record: &Record, since: Since) -> Option<String> {
         _ => id.clone(),
     };
     let remedy = match loss.not_kept {
+        _ if record.summary.is_incomplete => {
+            format!("`fenced undo {command}` restores what was recorded of that")
+        }
         0 => format!("`fenced undo {command}` brings that back"),
         all if all == loss.files => {
             "undo could not keep that, so it cannot be brought back".to_owned()

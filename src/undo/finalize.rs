@@ -8,8 +8,8 @@ use super::loss::is_output_name;
 use super::records::{self, Record};
 use super::slices::{self, Slice};
 use super::store::{
-    self, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, RECORD, Summary, Time,
-    encoding, packs,
+    self, BEHIND, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, RECORD, Summary,
+    Time, encoding, packs,
 };
 use super::{git, versions};
 use crate::config::fnv;
@@ -22,7 +22,10 @@ const EARLIER_RECORDS: usize = 8;
 /// A log's entries, and whether it is damaged. A log that is missing is damaged too.
 pub fn read_log(folder: &Path) -> (Vec<Entry>, bool) {
     let decoded = std::fs::read(folder.join(LOG)).map(|bytes| encoding::decode(&bytes));
-    decoded.map_or((Vec::new(), true), |decoded| (decoded.values, decoded.is_damaged))
+    let (mut entries, is_damaged) =
+        decoded.map_or((Vec::new(), true), |decoded| (decoded.values, decoded.is_damaged));
+    entries.extend(folder.join(BEHIND).exists().then_some(Entry::Missed));
+    (entries, is_damaged)
 }
 
 pub fn has_missed(entries: &[Entry]) -> bool {
@@ -61,6 +64,9 @@ pub fn finalize(
     was_killed: bool,
 ) -> Vec<Record> {
     let (mut entries, is_damaged) = read_log(folder);
+    let is_behind = !unwritten.is_empty();
+    // Its own writer has what the log lacks.
+    entries.pop_if(|last| is_behind && matches!(last, Entry::Missed));
     entries.extend(unwritten);
     let is_incomplete = is_damaged || has_missed(&entries);
     let mut all = records(folder, head, versions::of(entries, folder, head));
@@ -75,9 +81,9 @@ pub fn finalize(
     }
     if all.is_empty() {
         let _ = store::remove_record(folder);
-    } else if !is_damaged {
-        // With no room for this, the log stays and is finalized on its next use.
-        let _ = write(folder, &mut all);
+    } else if !is_damaged && write(folder, &mut all).is_err() {
+        // The log stays, and is finalized on its next use.
+        all.iter_mut().for_each(|record| record.summary.is_incomplete |= is_behind);
     }
     all
 }
@@ -90,7 +96,7 @@ fn write(log: &Path, all: &mut [Record]) -> io::Result<()> {
         let needed = packs::bring_along(changes.iter().map(|at| &at.kept), &record.folder)?;
         rewrite(record, &changes)?;
         if record.folder == log {
-            let _ = [HEAD, LOG].map(|name| state::remove_file(&log.join(name)));
+            let _ = [HEAD, LOG, BEHIND].map(|name| state::remove_file(&log.join(name)));
             packs::release_others(log, &needed);
         }
     }

@@ -65,7 +65,10 @@ impl View {
     pub fn incompleteness(&self) -> Option<String> {
         let damaged = self.records.iter().find(|record| record.summary.is_incomplete);
         self.gap.clone().or(damaged.map(|at| {
-            format!("the record {} is damaged, so some of its changes are not known", at.id)
+            format!(
+                "the record {} is damaged or met a full disk, so some of its changes are not known",
+                at.id
+            )
         }))
     }
 

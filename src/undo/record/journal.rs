@@ -25,6 +25,7 @@ use crate::undo::tree::parent;
 /// With the disk full, this many entries wait in memory for the room that the command frees.
 const MOST_UNWRITTEN: usize = 100_000;
 const MOST_WASTE: usize = 25_000;
+const UNWRITABLE: &str = "the record cannot be written";
 /// A path that keeps changing is noted this often, which tells the run's changes from later ones.
 const MARK_EVERY: Duration = Duration::from_secs(1);
 
@@ -152,6 +153,18 @@ impl Journal {
         self.note_as(path, found, effect, None, program);
     }
 
+    /// The same for an undo, which goes on only if that is safely on disk.
+    pub fn note_safely(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
+        let (earlier, found) = (self.failures.len(), path.symlink_metadata().ok());
+        self.note(path, found.as_ref().filter(|_| effect != Effect::Create), effect, &|| {
+            "fenced undo".into()
+        });
+        let destroys =
+            needed_for(effect) > Level::Stamp && found.is_some_and(|found| !found.is_dir());
+        let unwritten = (destroys && !self.unwritten.is_empty()).then(|| UNWRITABLE.to_owned());
+        self.failures.drain(earlier..).next().map(|(_, why)| why).or(unwritten).map_or(Ok(()), Err)
+    }
+
     /// For a file that is about to be renamed. A large one, or one that `is_skipped`, is not copied.
     pub fn note_renamed(
         &mut self,
@@ -177,6 +190,12 @@ impl Journal {
             known.since = carried.since.map_or(known.since, |since| since.min(known.since));
             known.uncopied = carried.uncopied.or(known.uncopied);
         }
+    }
+
+    /// A write through the new name destroys content that has stood under the first.
+    pub fn note_linked(&mut self, from: &Path, to: &Path) {
+        let since = self.known(from).filter(|_| self.is_new(from)).map(|known| known.since);
+        self.note_carried(to, Carried { since, uncopied: None });
     }
 
     pub fn note_moved_in(&mut self, path: &Path) {
@@ -337,9 +356,12 @@ impl Journal {
             && self.files().and_then(|files| files.log.append([&entry])).is_ok();
         if is_written {
         } else if self.unwritten.len() < MOST_UNWRITTEN {
+            if let Some(files) = self.files.as_ref().filter(|_| self.unwritten.is_empty()) {
+                let _ = state::open(&files.folder.join(store::BEHIND), |how| how.create(true));
+            }
             self.unwritten.push(entry);
         } else if let Entry::Event(Event { path, before: Some(_), .. }) = entry {
-            self.failures.push((path, "the record cannot be written".to_owned()));
+            self.failures.push((path, UNWRITABLE.to_owned()));
         }
     }
 

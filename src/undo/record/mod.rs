@@ -7,6 +7,7 @@ mod recorder;
 mod scanning;
 mod scope;
 pub mod snapshot;
+mod spelling;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +39,11 @@ pub struct Recorded {
 
 impl Recorded {
     fn add(&mut self, records: Vec<Record>) {
+        let incomplete = records.iter().filter(|record| record.summary.is_incomplete);
+        self.warnings.extend(
+            incomplete
+                .map(|at| format!("warning: undo could not write all of the record {}", at.id)),
+        );
         self.ids.extend(records.iter().map(|record| record.id.clone()));
         self.losses.extend(records.into_iter().filter(|record| record.summary.loss.is_some()));
     }

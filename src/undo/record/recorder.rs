@@ -11,9 +11,11 @@ use std::sync::Arc;
 
 use super::journal::Carried;
 use super::scope::{Keeping, Scope};
+use super::spelling::Spelling;
 use super::{Journal, Program};
 use crate::config::{CACHE_TAG, Policy};
 use crate::fence::events::{Effect, FsOp};
+use crate::rules::paths::is_within;
 use crate::undo::store::Time;
 use crate::undo::tree::{folded, split};
 
@@ -31,6 +33,9 @@ pub struct Caller<'a> {
 pub struct Recorder {
     pub journal: Journal,
     scope: Scope,
+    root: PathBuf,
+    /// `None` until it is needed.
+    spelling: Option<Option<Spelling>>,
     /// What is in temp and older than this is not the run's own.
     run_started: Time,
     /// Files that were given a second name, through which they can be changed.
@@ -41,8 +46,16 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(policy: Arc<Policy>, journal: Journal, run_started: Time) -> Self {
-        let (first_names, moved_out) = Default::default();
-        Self { journal, scope: Scope::new(policy), run_started, first_names, moved_out }
+        let (first_names, moved_out, spelling) = Default::default();
+        Self {
+            journal,
+            root: policy.root().to_owned(),
+            scope: Scope::new(policy),
+            spelling,
+            run_started,
+            first_names,
+            moved_out,
+        }
     }
 
     /// The first path that `before` would look at on disk, if any.
@@ -61,6 +74,30 @@ impl Recorder {
 
     /// Can be repeated, if it was too slow the first time.
     pub fn before(&mut self, op: &FsOp, caller: Caller) -> Result<(), TooSlow> {
+        let (FsOp::On(path, _) | FsOp::Link { to: path, .. } | FsOp::Move { from: path, .. }) = op;
+        let may_matter = is_within(path, &self.root) || matches!(op, FsOp::Move { .. });
+        let spelling = may_matter
+            .then(|| self.spelling.get_or_insert_with(|| Spelling::of(&self.root)).as_mut());
+        let Some(spelling) = spelling.flatten() else { return self.before_as_spelled(op, caller) };
+        let mut spell = |path| spelling.of_path(path, caller.may_be_slow);
+        let op = match op {
+            FsOp::On(path, effect) => FsOp::On(spell(path)?, *effect),
+            FsOp::Link { from, to } => FsOp::Link { from: spell(from)?, to: spell(to)? },
+            &FsOp::Move { ref from, to: ref asked, is_exchange } => {
+                let (from, to) = (spell(from)?, spell(asked)?);
+                let asked = to.with_file_name(asked.file_name().unwrap_or_default());
+                spelling.forget(&to);
+                // The name that is replaced may keep its spelling, or take the new one.
+                if asked != to && to != from && self.scope.of(&asked) == Keeping::Kept {
+                    self.journal.note(&asked, None, Effect::Create, caller.program);
+                }
+                FsOp::Move { to: if to == from { asked } else { to }, from, is_exchange }
+            }
+        };
+        self.before_as_spelled(&op, caller)
+    }
+
+    fn before_as_spelled(&mut self, op: &FsOp, caller: Caller) -> Result<(), TooSlow> {
         match op {
             FsOp::On(path, effect) => self.touch(path, *effect, caller),
             FsOp::Link { from, to } => {
@@ -70,7 +107,9 @@ impl Recorder {
                 {
                     self.first_names.entry((found.dev(), found.ino())).or_insert(from.clone());
                 }
-                self.touch(to, Effect::Create, caller)
+                self.touch(to, Effect::Create, caller)?;
+                self.journal.note_linked(from, to);
+                Ok(())
             }
             FsOp::Move { from, to, is_exchange } => {
                 let mut carried = self.carry(from, to, *is_exchange, caller)?;
@@ -91,10 +130,7 @@ impl Recorder {
         if self.scope.of(path) != Keeping::Kept {
             return Err(super::NOT_COVERED.to_owned());
         }
-        let earlier = self.journal.failures.len();
-        self.journal
-            .note(path, path.symlink_metadata().ok().as_ref(), effect, &|| "fenced undo".into());
-        self.journal.failures.drain(earlier..).next().map_or(Ok(()), |(_, why)| Err(why))
+        self.journal.note_safely(path, effect)
     }
 
     /// A rename is kept as the removal of each path and its arrival elsewhere. Then it does not

@@ -135,6 +135,10 @@ impl<'a> Snapshots<'a> {
                 taken.id = store::name_of(folder).to_owned();
             } else {
                 taken.finalized = finalize::finalize(folder, head, Vec::new(), false);
+                // It stays the open one, so the mirror must stay as it is.
+                if taken.finalized.iter().any(Record::is_open) {
+                    return Err(nix::Error::ENOSPC.into());
+                }
             }
         }
         if taken.id.is_empty() && mirror.is_wasteful() {

@@ -60,10 +60,7 @@ impl OwnKeeper {
 
 impl Keeper for OwnKeeper {
     fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
-        let Some(journal) = &mut self.journal else { return Ok(()) };
-        let found = (effect != Effect::Create).then(|| path.symlink_metadata().ok()).flatten();
-        journal.note(path, found.as_ref(), effect, &|| "fenced undo".into());
-        journal.failures.pop().map_or(Ok(()), |(_, why)| Err(why))
+        self.journal.as_mut().map_or(Ok(()), |journal| journal.note_safely(path, effect))
     }
 
     fn will_rename(&mut self, from: &Path, to: &Path) {

@@ -211,7 +211,7 @@ impl TreeWriter {
         if stamp.owner != self.user {
             let _ = fchown(file, Some(stamp.owner.0.into()), Some(stamp.owner.1.into()));
         }
-        futimens(file, &TimeSpec::UTIME_OMIT, &spec(stamp.modified))?;
+        futimens(file, &TimeSpec::UTIME_NOW, &spec(stamp.modified))?;
         Ok(fchmod(file, mode(stamp.mode))?)
     }
 
@@ -287,8 +287,9 @@ fn set_mode(folder: &OwnedFd, name: &OsStr, bits: u32) -> nix::Result<()> {
     fchmodat(folder, name, mode(bits), FchmodatFlags::NoFollowSymlink)
 }
 
+/// Some FUSE filesystems ignore a call that leaves the access time out.
 fn set_time(folder: &OwnedFd, name: &OsStr, time: Time) -> nix::Result<()> {
-    utimensat(folder, name, &TimeSpec::UTIME_OMIT, &spec(time), UtimensatFlags::NoFollowSymlink)
+    utimensat(folder, name, &TimeSpec::UTIME_NOW, &spec(time), UtimensatFlags::NoFollowSymlink)
 }
 
 fn spec(time: Time) -> TimeSpec {

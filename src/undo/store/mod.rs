@@ -19,10 +19,12 @@ use crate::error::{Error, Result};
 use crate::sys::fs::random_word;
 use crate::sys::state;
 
-/// While a record is open it has these two,
+/// The files of an open record.
 pub const HEAD: &str = "head";
 pub const LOG: &str = "log";
-/// and afterwards these. `RECORD` has the head and the summary, and is written last.
+/// Empty, so that a full disk has room for it. It says that the log lacks entries.
+pub const BEHIND: &str = "behind";
+/// Those of a finalized one. `RECORD` has the head and the summary, and is written last.
 pub const RECORD: &str = "record";
 pub const CHANGES: &str = "changes";
 

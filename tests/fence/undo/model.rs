@@ -130,7 +130,7 @@ impl Day {
                 self.run(&line);
             }
             5 => self.git(),
-            6 | 7 => self.long_run(),
+            6 | 7 if self.has_room() => self.long_run(),
             8 | 9 => {
                 let line = self.script(2, false);
                 println!("outside: {line}");
@@ -241,9 +241,8 @@ impl Day {
             self.steps.iter().filter(|step| step.ids.iter().any(|id| ids.contains(id))).collect();
         let only =
             words.strip_prefix("--only ").map(|rest| Path::new(rest.split(' ').next().unwrap()));
-        if ran.status.success()
-            && steps.iter().all(|step| step.ids.iter().all(|id| ids.contains(id)))
-        {
+        let modelled: BTreeSet<_> = steps.iter().flat_map(|step| &step.ids).collect();
+        if ran.status.success() && modelled == ids.iter().collect() {
             let mut expected = BTreeMap::new();
             for step in steps.iter().rev() {
                 expected.extend(
@@ -278,12 +277,18 @@ impl Day {
 
     /// `stood` are the states that the step began with, or that lasted five seconds in it.
     fn note(&mut self, mut stood: Vec<State>, ran: &Ran) {
-        let mut ids = self.world.ids();
+        // On a full disk a record stays open, and then also covers later steps.
+        let (closed, open): (Vec<_>, Vec<_>) =
+            self.world.records().into_iter().partition(|at| at["open"] == false);
+        let id = |record: &Value| record["id"].as_str().unwrap().to_owned();
+        self.known.extend(open.iter().map(id));
+        let mut ids: Vec<_> = closed.iter().map(id).collect();
         ids.retain(|id| self.known.insert(id.clone()));
         let after = self.state();
         let mut destroyed: BTreeSet<_> = stood.iter().flat_map(contents).collect();
         // A scan says what it cannot keep when it first meets it, and that may be long ago.
-        let is_excused = ran.stderr.contains("warning: ")
+        let is_excused = !open.is_empty()
+            || ran.stderr.contains("warning: ")
             || ids.iter().any(|id| {
                 self.world.json(&format!("changes {id}")).to_string().contains("\"not_kept\":\"")
             });
@@ -359,8 +364,11 @@ impl Day {
         let id = |record: &Value| record["id"].as_str().unwrap().to_owned();
         let listed: BTreeSet<_> = records.iter().map(id).collect();
         assert!(self.standing.iter().all(|id| listed.contains(id) || self.damaged.contains(id)));
-        self.standing =
-            records.iter().filter(|record| record["still_lost"] == true).map(id).collect();
+        self.standing = records
+            .iter()
+            .filter(|record| record["still_lost"] == true && record["open"] == false)
+            .map(id)
+            .collect();
     }
 
     fn end(self) {
