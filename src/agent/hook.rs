@@ -29,6 +29,20 @@ impl Event {
         is_prompt.then(|| self.prompt.as_deref().unwrap_or_default())
     }
 
+    /// Where the tool works, if it names a folder of its own.
+    pub fn tools_folder(&self) -> Option<&str> {
+        ["dir_path", "directory", "workdir"]
+            .iter()
+            .find_map(|name| self.tool_input.get(name)?.as_str())
+    }
+
+    /// The answer that passes a note to the model, and decides nothing.
+    pub fn noted(&self, note: &str) -> Value {
+        let event =
+            if self.hook_event_name.is_empty() { "PreToolUse" } else { &self.hook_event_name };
+        json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": note}})
+    }
+
     /// What a tool is about to do, if the guard has a say in it.
     pub fn subject(&self) -> Option<Subject> {
         let field = |name| self.tool_input.get(name)?.as_str();

@@ -4,6 +4,7 @@
 pub mod checks;
 pub mod guard;
 pub mod hook;
+pub mod json_edit;
 pub mod passes;
 pub mod shell;
 pub mod wiring;
@@ -17,6 +18,8 @@ pub enum Agent {
     Gemini,
     Opencode,
     Aider,
+    Copilot,
+    Pi,
 }
 
 impl Agent {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::config::Host;
+use crate::config::{AGENTS_MARKS, Host, Needs, Policy, SHELLS};
 use crate::error::{Error, Result};
 use crate::sys::os;
 
@@ -20,9 +20,6 @@ const ROOT_VARIABLES: [&str; 5] = [
     "GITHUB_WORKSPACE",
     "CI_PROJECT_DIR",
 ];
-/// An agent sets one of these for its commands, whose working directory the model chooses.
-const AGENTS_MARKS: [&str; 4] = ["CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE"];
-const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
 
 /// The real shell and its arguments. None of them is ever an option of fenced's.
 pub fn command(words: &[OsString], host: &Host) -> Vec<OsString> {
@@ -114,4 +111,13 @@ pub fn title(command: &[OsString]) -> Option<Vec<OsString>> {
     let (_, rest) = line.strip_prefix("source ")?.split_once("&& eval ")?;
     let written = shlex::Shlex::new(rest).next();
     Some(vec!["/bin/sh".into(), "-c".into(), written?.into()])
+}
+
+/// Each command has a Landlock domain of its own, which hides the others' descriptors from it.
+pub fn note_on_peers(command: &[OsString], policy: &Policy) -> Option<&'static str> {
+    let name = policy.rules.peer_name.as_deref()?;
+    let looks = Needs::of(command, Default::default()).runs_any(&["lsof", "fuser"]);
+    (looks && os::has_process_named(name)).then_some(
+        "lsof and fuser cannot look into an earlier command's processes; find those with `pgrep -af NAME` or `ps`",
+    )
 }

@@ -16,6 +16,9 @@ const BEFORE_PROMPT: &str = "UserPromptSubmit";
 /// With this, Codex's hook also sends each command through `fenced-shell`.
 pub const WRAP: &str = "--wrap";
 
+/// This too makes Claude Code start each command through bubblewrap.
+const CLAUDES_SCRUB: &str = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB";
+
 pub struct Settings {
     pub path: PathBuf,
     pub text: String,
@@ -66,6 +69,47 @@ impl Settings {
                     .map(move |hook| (&**event, matcher, hook))
             })
         })
+    }
+
+    /// The setting that puts Claude Code's commands in its own sandbox, and whether it is on.
+    pub fn own_sandbox(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        let enabled = self.json.get("sandbox").and_then(|sandbox| sandbox["enabled"].as_bool());
+        let scrubs = self
+            .variables()
+            .find(|(name, _)| *name == CLAUDES_SCRUB)
+            .map(|(_, value)| is_on(value));
+        [("sandbox.enabled", enabled), (CLAUDES_SCRUB, scrubs)]
+            .into_iter()
+            .filter_map(|(key, is_on)| Some((key, is_on?)))
+    }
+
+    /// The paths that the settings tell the agent, or its hooks, to write.
+    pub fn named_paths(&self) -> Vec<&str> {
+        let lists = [
+            self.json.get("additionalDirectories"),
+            self.json.get("permissions").map(|at| &at["additionalDirectories"]),
+            self.json.get("sandbox").map(|at| &at["filesystem"]["allowWrite"]),
+        ];
+        let folders = lists
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_array)
+            .flatten()
+            .chain(self.json.get("plansDirectory"));
+        let lines = self
+            .hooks()
+            .map(|(.., hook)| hook)
+            .chain(self.json.get("statusLine"))
+            .filter_map(|hook| hook["command"].as_str());
+        let logs =
+            lines.flat_map(|line| line.split('>').skip(1).chain(line.split("tee -a ").skip(1)));
+        let logs = logs.filter_map(|rest| {
+            Some(rest.split_whitespace().next()?.trim_matches(['"', '\'', ';']))
+        });
+        folders
+            .filter_map(Value::as_str)
+            .chain(logs.filter(|path| path.starts_with(['~', '$', '/'])))
+            .collect()
     }
 
     /// The names under which Codex stores its trust in fenced's hooks for tools.
@@ -147,6 +191,26 @@ impl Settings {
         ))
         .hint("fix it, and try again")
     }
+}
+
+/// Why Claude Code's own sandbox will be around each command, if it will. Later files win.
+pub fn sandbox_conflict(files: &[Settings], host: &Host) -> Option<String> {
+    let mut settled = std::collections::BTreeMap::new();
+    for file in files {
+        settled.extend(
+            file.own_sandbox().map(|(key, is_on)| (key, is_on.then(|| host.show(&file.path)))),
+        );
+    }
+    let by_variable = host.variable(CLAUDES_SCRUB).filter(|value| is_on(&value.to_string_lossy()));
+    settled.entry(CLAUDES_SCRUB).or_insert(by_variable.map(|_| "your environment".to_owned()));
+    let (key, place) = settled.into_iter().find_map(|(key, place)| Some((key, place?)))?;
+    Some(format!(
+        "{key} is on in {place}, and Claude Code's own sandbox cannot start inside the fence, so no command would run"
+    ))
+}
+
+fn is_on(value: &str) -> bool {
+    ["1", "true", "yes", "on"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 pub fn is_our_shell(prefix: &str) -> bool {

@@ -9,7 +9,9 @@ use super::args::AllowArgs;
 use super::print;
 use crate::config::held::{self, Restrictions};
 use crate::config::settings::{PROJECT_FILE, expand, saved};
-use crate::config::{Approvals, Host, Policy, Project, Request, Widening, too_wide};
+use crate::config::{
+    Adviser, Approvals, Host, Policy, Project, Request, Widening, advised, too_wide,
+};
 use crate::error::{Context, Error, Result};
 use crate::rules::Verdict;
 use crate::rules::paths::is_within;
@@ -21,20 +23,26 @@ use crate::text;
 
 pub fn revoke(request: &Request, host: &Host) -> Result<i32> {
     let project = Project::find(request.root.as_deref(), host)?;
-    let count =
-        Approvals::update(&project, host, |stored| std::mem::take(&mut stored.approved).len())?;
+    let count = Approvals::update(Some(&project), host, |stored| {
+        std::mem::take(&mut stored.approved).len()
+    })?;
     let approvals = text::count(count as u64, "approval", "approvals");
     print(&format!("Revoked {approvals} for {}.\n", host.show(project.identity()))).map(|()| 0)
 }
 
-pub fn disallow(path: &Path, request: &Request, host: &Host) -> Result<i32> {
-    let (project, path) = (Project::find(request.root.as_deref(), host)?, resolve(path, host)?);
-    let shown = host.show(&path);
-    if !Approvals::update(&project, host, |stored| stored.allowed.remove(&path))? {
-        let error = Error::new(format!("{shown} was not allowed with this command"));
-        return Err(error.hint("if `fenced policy` shows a file as its source, take it out there"));
+pub fn disallow(args: &AllowArgs, request: &Request, host: &Host) -> Result<i32> {
+    let project =
+        (!args.global).then(|| Project::find(request.root.as_deref(), host)).transpose()?;
+    for path in &args.paths {
+        let path = resolve(path, host)?;
+        let shown = host.show(&path);
+        if !Approvals::update(project.as_ref(), host, |stored| stored.allowed.remove(&path))? {
+            let error = Error::new(format!("{shown} was not allowed with this command"));
+            return Err(error.hint("try it with or without --global; if `fenced policy` shows a file as its source, take it out there"));
+        }
+        print(&format!("{shown} is no longer allowed.\n"))?;
     }
-    print(&format!("{shown} is no longer allowed.\n")).map(|()| 0)
+    Ok(0)
 }
 
 fn resolve(path: &Path, host: &Host) -> Result<PathBuf> {
@@ -52,7 +60,7 @@ pub fn trust(request: &Request) -> Result<i32> {
     } else if policy.approval.asked.is_empty() {
         return print("The project's policy asks for nothing that needs approval.\n").map(|()| 0);
     }
-    Approvals::update(project, host, |stored| {
+    Approvals::update(Some(project), host, |stored| {
         stored.approved.extend(policy.approval.asked.iter().map(Widening::key))
     })?;
     let mut shown = format!("Approved for {name} and its worktrees:\n");
@@ -95,9 +103,36 @@ fn release_held(request: &Request, host: &Host) -> Result<bool> {
     print(&lines).map(|()| !lines.is_empty())
 }
 
-pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
+/// `resolve_policy` is called for each path, since `--project` changes the file.
+pub fn allow(args: &AllowArgs, resolve_policy: &dyn Fn() -> Result<Policy>) -> Result<i32> {
+    let policy = resolve_policy()?;
+    let paths = if args.last { last_advised(&policy)? } else { args.paths.clone() };
+    // One that is refused must not leave the others half granted.
+    paths.iter().try_for_each(|path| allow_one(path, &policy, args, false))?;
+    paths.iter().try_for_each(|path| allow_one(path, &resolve_policy()?, args, true)).map(|()| 0)
+}
+
+/// The tree may have changed since the card, so each path is judged again.
+fn last_advised(policy: &Policy) -> Result<Vec<PathBuf>> {
+    let (paths, adviser) = (advised::read(&policy.project, &policy.host), Adviser::new(policy));
+    let is_safe = |path: &PathBuf| {
+        resolve(path, &policy.host)
+            .is_ok_and(|real| real == *path && adviser.is_safe_to_name(&real))
+    };
+    match paths.iter().find(|path| !is_safe(path)) {
+        _ if paths.is_empty() => Err(Error::new("the last card in this project advised no grant")
+            .hint("name the path: fenced allow PATH")),
+        Some(path) => {
+            Err(Error::new(format!("{} is no longer safe to grant unseen", policy.show(path)))
+                .hint("look at it, and name it: fenced allow PATH"))
+        }
+        None => Ok(paths),
+    }
+}
+
+fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> Result<()> {
     let (project, host) = (&policy.project, &policy.host);
-    let path = &resolve(&args.path, host)?;
+    let path = &resolve(named, host)?;
     let shown = policy.show(path);
     if host.is_own(path) {
         let error = Error::new(format!("{shown} is fenced's own, and no grant opens that"));
@@ -119,9 +154,9 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
     } else if path.metadata().is_ok_and(|found| found.file_type().is_socket()) {
         let error = Error::new(format!("{shown} is a socket, and `allow` grants only writing"));
         return Err(error.hint("pass --socket, or list it under `sockets`"));
-    } else if is_within(path, policy.root()) {
-        return print(&format!("{shown} is in the project, so it is writable already.\n"))
-            .map(|()| 0);
+    } else if is_within(path, policy.root()) && !args.global {
+        let line = format!("{shown} is in the project, so it is writable already.\n");
+        return if applies { print(&line) } else { Ok(()) };
     }
     let spelled = expand::contract(path, host).ok_or_else(|| {
         Error::new(format!("cannot store {shown}: its name is not UTF-8"))
@@ -132,13 +167,11 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
             return Err(Error::new(format!("refusing to grant {shown}: it {why}"))
                 .hint("name a narrower folder"));
         }
-        Some(why) => text::say(&format!("warning: {shown} {why}")),
-        None => {}
+        Some(why) if applies => text::say(&format!("warning: {shown} {why}")),
+        _ => {}
     }
     let is_missing = path.symlink_metadata().is_err();
-    if is_missing
-        && looks_like_file(path)
-        && !args.path.as_os_str().as_encoded_bytes().ends_with(b"/")
+    if is_missing && looks_like_file(path) && !named.as_os_str().as_encoded_bytes().ends_with(b"/")
     {
         let error =
             Error::new(format!("{shown} does not exist, and only what exists can be granted"));
@@ -146,12 +179,20 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
             error.hint("create the file first, or end the name with / to have a folder made")
         );
     }
+    let is_folder = is_missing || path.is_dir();
+    let spelled = if is_folder && looks_like_file(path) { spelled + "/" } else { spelled };
     let edit = args.project.then(|| with_grant(policy, path, &spelled)).transpose()?;
-    Approvals::update(project, host, |stored| match edit {
+    if !applies {
+        return Ok(());
+    }
+    Approvals::update((!args.global).then_some(project), host, |stored| match edit {
         Some(_) => stored.approved.insert(Widening::Writable(path.clone()).key()),
-        None => stored.allowed.insert(path.clone()),
+        None => {
+            stored.allowed.replace(if is_folder { path.join("") } else { path.clone() }).is_none()
+        }
     })?;
-    if is_missing {
+    // In home, each run makes it, so that no empty folder is left to mislead the tool.
+    if is_missing && !host.home.as_ref().is_some_and(|home| is_within(path, home)) {
         fs::Dir::create(path, 0o777).context(format_args!("cannot create {shown}"))?;
         print(&format!("Created the folder {shown}.\n"))?;
     }
@@ -161,12 +202,15 @@ pub fn allow(policy: &Policy, args: &AllowArgs) -> Result<i32> {
                 .context(format_args!("cannot write {}", policy.show(&file)))?;
             print(&format!("Added {shown} to {}, and approved it for you.\n", policy.show(&file)))?;
         }
+        None if args.global => {
+            print(&format!("Fenced commands may now write {shown}, in every project.\n"))?
+        }
         None => print(&format!(
             "Commands fenced in {} may now write {shown}.\n",
             policy.show(project.identity())
         ))?,
     }
-    Ok(0)
+    Ok(())
 }
 
 /// The project's file, and its text with the grant added and all comments kept.

@@ -231,9 +231,15 @@ pub struct PruneArgs {
 
 #[derive(Args)]
 pub struct AllowArgs {
-    /// A file or folder; a missing one is created as a folder, unless it is named like a file
-    #[arg(value_parser = flag_path())]
-    pub path: PathBuf,
+    /// Files or folders; a missing one counts as a folder, unless it is named like a file
+    #[arg(value_name = "PATH", value_parser = flag_path(), required_unless_present = "last")]
+    pub paths: Vec<PathBuf>,
+    /// What the last card or --learn run in this project advised
+    #[arg(long, conflicts_with_all = ["paths", "remove"])]
+    pub last: bool,
+    /// In every project
+    #[arg(long, conflicts_with = "project")]
+    pub global: bool,
     /// Add it to fenced.toml for everybody, and approve it for you
     #[arg(long)]
     pub project: bool,

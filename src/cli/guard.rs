@@ -27,8 +27,8 @@ pub fn guard<B: Backend>(line: &str, request: Request) -> Result<i32> {
 
 pub fn hook<B: Backend>(args: &HookArgs, mut request: Request) -> Result<i32> {
     let name = args.agent.name();
-    if matches!(args.agent, Agent::Opencode | Agent::Aider) {
-        let error = Error::new(format!("{name} has no hooks that run a program"));
+    if matches!(args.agent, Agent::Opencode | Agent::Aider | Agent::Copilot | Agent::Pi) {
+        let error = Error::new(format!("{name} has no hooks that fenced can answer"));
         return Err(error.hint(format!("fence all of it: fenced {name}")));
     }
     Ok(lets_through_on_error(|| {
@@ -45,10 +45,20 @@ pub fn hook<B: Backend>(args: &HookArgs, mut request: Request) -> Result<i32> {
         let Some(subject) = event.subject() else { return Ok(0) };
         // Its file tools also write its own state: plans, and notes to itself.
         request.profiles.extend(matches!(subject, Subject::Files(_)).then_some(name));
-        let policy = policy_for(request, started_in);
+        let mut policy = policy_for(request, started_in);
+        // The model chooses this folder, so it has no say in the root.
+        if let (Ok(policy), Some(folder)) = (&mut policy, event.tools_folder()) {
+            let folder = policy.host.resolve(folder.as_ref());
+            folder.into_iter().for_each(|folder| policy.host.working_dir = folder);
+        }
         let status = lets_through_on_error(|| {
             Ok(check::<B>(&subject, policy.as_ref().map_err(Clone::clone)?))
         });
+        if let (Subject::Files(files), 0, Ok(policy)) = (&subject, status, &policy)
+            && let Some(note) = guard::note_on_scripts(files, policy)
+        {
+            print(&format!("{}\n", event.noted(&note)))?;
+        }
         if let (Subject::Line(line), 0, true) = (&subject, status, args.wrap)
             && !is_only_a_patch(line)
         {

@@ -67,9 +67,9 @@ fn dispatch<B: Backend>(cli: Cli, inherited: Inherited) -> Result<i32> {
     match cli.task {
         Some(Task::Init) => init::run(cli.run.request, host()?),
         Some(Task::Allow(args)) if args.remove => {
-            approve::disallow(&args.path, &cli.run.request, &host()?)
+            approve::disallow(&args, &cli.run.request, &host()?)
         }
-        Some(Task::Allow(args)) => approve::allow(&policy()?, &args),
+        Some(Task::Allow(args)) => approve::allow(&args, &policy),
         Some(Task::Trust { revoke: true }) => approve::revoke(&cli.run.request, &host()?),
         Some(Task::Trust { revoke: false }) => approve::trust(&cli.run.request),
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),

@@ -28,7 +28,7 @@ const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
     ("pass", Some(&[])),
 ];
 const FOR_RECORDS: &[&str] = &["root", "policy", "trust", "kernel_only", "undo_method"];
-const FOR_RUNS: [&str; 3] = ["line", "timeout", "report"];
+const FOR_RUNS: [&str; 4] = ["learn", "line", "timeout", "report"];
 
 pub fn read(words: Vec<OsString>) -> Result<Cli, clap::Error> {
     // `fenced COMMAND...` is most runs, and needs no parser to be built.

@@ -10,14 +10,19 @@ use crate::agent::shell;
 use crate::config::{Host, Leftovers, OnBlock, Policy, Request, TempMode};
 use crate::error::{Context, Error, Result, print_hint};
 use crate::fence::events::Observer;
-use crate::fence::launch::{self, Launch, PrivateTemp, RunOptions};
+use crate::fence::launch::{self, Launch, RunFolders, RunOptions};
 use crate::fence::{Backend, EnforcementOptions};
 use crate::report::{
-    AgentNotice, BlockClassifier, Destination, RemovedRestrictions, ReportOptions, Reporter,
+    AgentNotice, BlockClassifier, Destination, Learning, RemovedRestrictions, ReportOptions,
+    Reporter,
 };
 use crate::sys::descriptors::Inherited;
+use crate::sys::paths::is_full_folder;
 use crate::sys::{process, state};
 use crate::undo::Session;
+
+/// Each lock takes a descriptor.
+const MOST_LOCKED: usize = 32;
 
 pub fn run<B: Backend>(args: RunArgs, inherited: Inherited) -> Result<i32> {
     let program = args.command.first().filter(|_| args.line.is_none()).cloned();
@@ -74,22 +79,35 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let destination = report.map(|path| Destination::open(&path, &policy)).transpose()?;
     policy.create_missing()?;
     let own_temp = policy.rules.own_temp.clone();
-    let private_temp =
-        own_temp.filter(|_| policy.run.temp.value == TempMode::Private).map(PrivateTemp::new);
+    let private_temp = own_temp.filter(|_| policy.run.temp.value == TempMode::Private);
+    let listed =
+        policy.rules.grants.iter().filter(|grant| grant.source.is_users() && grant.is_removable());
+    let empty =
+        listed.take(MOST_LOCKED).map(|grant| &*grant.path).filter(|folder| !is_full_folder(folder));
+    let folders = RunFolders::new(private_temp, policy.run.made.clone(), empty);
     export_variables(&policy)?;
 
     let enforcement = EnforcementOptions {
         withholds_variables: !policy.run.dropped.is_empty(),
         is_nested: policy.host.is_fenced(),
+        is_interactive: policy.run.is_interactive,
         ..enforcement.options()
     };
     let outer_protects = |path: &Path| control::explain::<B>(path).is_some_and(|at| !at.writable);
     let backend = B::prepare(policy.rules.clone(), enforcement, &outer_protects)?;
     policy.notes.iter().filter(|_| !quiet).for_each(|note| crate::text::say(note));
 
+    if request.learn {
+        crate::text::say(
+            "learning: for this run home is guarded by the supervisor alone, and undo does not cover it",
+        );
+    }
+    shell::note_on_peers(&title, &policy).filter(|_| !quiet).inspect(|note| crate::text::say(note));
+
     let on_block = policy.run.on_block.value;
     let options = RunOptions {
         quiet,
+        housekeepers: crate::config::git::protections::housekeepers,
         keeps_leftovers: policy.run.leftovers.value == Leftovers::Keep,
         fails_on_block: on_block != OnBlock::Warn,
         stops_at_block: on_block == OnBlock::Stop,
@@ -109,11 +127,13 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let monitor_writes =
         state_access(&policy.host)?.into_iter().chain(reporter.step_summary.clone()).collect();
 
-    // The card comes last.
+    // The card comes last, apart from what `--learn` has to say.
     let mut observers: Vec<Arc<dyn Observer>> = Vec::new();
     observers.extend(RemovedRestrictions::new(&policy, quiet).map(|at| Arc::new(at) as _));
     observers.extend(AgentNotice::new(&policy).map(|at| Arc::new(at) as _));
     observers.extend([undo.clone() as Arc<dyn Observer>, Arc::new(reporter)]);
+    let learning = Learning::new(&policy).map(Arc::new);
+    observers.extend(learning.clone().map(|learning| learning as _));
     #[cfg(all(test, target_os = "linux"))]
     observers.extend(fault);
     Ok(Launch {
@@ -125,7 +145,8 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         classifier: Arc::new(BlockClassifier::new(policy.clone())),
         control: control::server(policy, undo),
         monitor_writes,
-        private_temp,
+        folders,
+        learner: learning.map(|learning| learning as _),
     })
 }
 

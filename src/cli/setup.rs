@@ -1,16 +1,20 @@
 //! `fenced setup`.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use super::args::SetupArgs;
 use super::print;
 use crate::agent::wiring::{self, Settings};
-use crate::agent::{Agent, shell};
-use crate::config::{Host, Request, lies_in_temp};
+use crate::agent::{Agent, checks, json_edit, shell};
+use crate::config::settings::expand::expand;
+use crate::config::settings::saved;
+use crate::config::{Host, Policy, Request, lies_in_temp};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
 use crate::text;
 
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 const FOR_CLAUDE: &str = "Start Claude Code anew. Its commands, shell-form hooks and MCP servers then run fenced, \
 and its file tools are checked by the guard. `fenced doctor` shows whether all of it fires.\n";
 const FOR_CODEX: &str = "Codex has no shell prefix, so the hook rewrites each command instead. Codex skips the hook \
@@ -30,23 +34,43 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
     let earlier = settings.json.clone();
     // People keep these among their dotfiles, behind a link.
     let real = host.resolve(&file).context(format_args!("cannot resolve {shown}"))?;
+    let mut closed = String::new();
     if args.remove {
         settings.unwire();
     } else {
         let fenced = std::env::current_exe().context("cannot find the fenced binary")?;
         let shell = fenced.with_file_name(shell::NAME);
-        check_lasting(&fenced, &shell, request, host)?;
+        check_lasting(&fenced, &shell, request, &host)?;
+        let policy = Policy::resolve(request, &[], Host::current()?).ok();
+        let files = policy
+            .as_ref()
+            .map_or(vec![file.clone()], |policy| checks::settings_files(args.agent, policy));
+        let files: Vec<_> = files.iter().filter_map(|file| Settings::read(file).ok()).collect();
+        if let Some(why) =
+            wiring::sandbox_conflict(&files, &host).filter(|_| args.agent == Agent::Claude)
+        {
+            return Err(Error::new(why)
+                .hint("switch that off, since fenced takes its place, and run this again"));
+        }
+        closed = closed_folders(&files, policy.as_ref(), &host);
         settings.wire(args.agent, &fenced.to_string_lossy(), &shell.to_string_lossy())?;
     }
     if settings.json == earlier {
         let state = if args.remove { "has nothing of fenced's" } else { "is set up already" };
-        return print(&format!("{shown} {state}.\n")).map(|()| 0);
+        return print(&format!("{shown} {state}.\n{closed}")).map(|()| 0);
     }
     let step = format!("cannot write {shown}");
-    let text = serde_json::to_string_pretty(&settings.json).context(&step)? + "\n";
+    let (json, old) = (
+        settings.json.clone().into(),
+        if settings.text.trim().is_empty() { "{}\n" } else { &settings.text },
+    );
+    let text = json_edit::rewrite(old, &json).unwrap_or_else(|| format!("{json:#}\n"));
+    let had_mark =
+        saved::read_bytes(&real).is_ok_and(|bytes| bytes.starts_with(BYTE_ORDER_MARK.as_bytes()));
+    let bytes = [if had_mark { BYTE_ORDER_MARK } else { "" }, &text].concat();
     if !args.dry_run {
         std::fs::create_dir_all(real.parent().unwrap_or(&real)).context(&step)?;
-        crate::sys::fs::replace(&real, text.as_bytes(), 0o666).context(&step)?;
+        crate::sys::fs::replace(&real, bytes.as_bytes(), 0o666).context(&step)?;
     }
     let diff = similar::TextDiff::from_lines(&settings.text, &text)
         .unified_diff()
@@ -58,17 +82,39 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
         Agent::Claude => FOR_CLAUDE,
         _ => FOR_CODEX,
     };
-    print(&(text::inert_lines(&diff) + advice)).map(|()| 0)
+    print(&(text::inert_lines(&diff) + advice + &closed)).map(|()| 0)
+}
+
+/// Lines on the places that the settings name, and that fenced commands cannot write.
+fn closed_folders(files: &[Settings], policy: Option<&Policy>, host: &Host) -> String {
+    let named = files
+        .iter()
+        .flat_map(Settings::named_paths)
+        .filter_map(|path| host.resolve(&expand(path, host).ok()?).ok());
+    let is_closed = |path: &PathBuf| {
+        !path.starts_with("/dev") && policy.is_none_or(|policy| !policy.explain(path).writable)
+    };
+    let closed: BTreeSet<_> = named.filter(is_closed).collect();
+    if closed.is_empty() {
+        return String::new();
+    }
+    let words: String = closed
+        .iter()
+        .map(|path| format!(" {}", text::quote_path(path, host.home.as_deref())))
+        .collect();
+    format!(
+        "Its settings name places that fenced commands and hooks cannot write. To open them (a log file has to exist first):\n  fenced allow --global{words}\n"
+    )
 }
 
 /// A hook that goes missing fails open, and one that a fenced command can rewrite is worse.
-fn check_lasting(fenced: &Path, shell: &Path, request: &Request, host: Host) -> Result<()> {
+fn check_lasting(fenced: &Path, shell: &Path, request: &Request, host: &Host) -> Result<()> {
     let shown = host.show(fenced);
-    let is_in_temp = lies_in_temp(fenced, &host);
-    let project = crate::config::Project::find(request.root.as_deref(), &host).ok();
+    let is_in_temp = lies_in_temp(fenced, host);
+    let project = crate::config::Project::find(request.root.as_deref(), host).ok();
     let why = match project {
         _ if is_in_temp => "it is in temp, which gets emptied",
-        Some(project) if is_within(fenced, project.top()) && !project.is_home(&host) => {
+        Some(project) if is_within(fenced, project.top()) && !project.is_home(host) => {
             "it is inside the project, where a fenced command can change it"
         }
         _ if fenced.iter().any(|name| name == "_npx") => "it is in npx's cache, which gets emptied",

@@ -52,6 +52,9 @@ pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
         print(&shown)?;
     }
     say_if_snapshots_follow(&view, &history);
+    if args.id.is_none() && args.since.is_none() && args.only.is_empty() {
+        say_if_a_loss_is_passed_over(&view, &history);
+    }
     if plan.steps.is_empty() {
         let back = history.undone_by(&view.last().id).flatten().map(|undo| {
             format!(": it is undone already, and `fenced undo {undo}` takes that back")
@@ -167,6 +170,20 @@ fn export(
     print(&output::exported(&exported, &folder, view, records, args))?;
     let is_whole = view.incompleteness().is_none();
     Ok(if is_whole && exported.iter().all(|(.., flaw)| flaw.is_none()) { 0 } else { INCOMPLETE })
+}
+
+fn say_if_a_loss_is_passed_over(view: &View, history: &History) {
+    let standing =
+        history.records.iter().rev().find(|at| at.was_announced() && history.is_standing_loss(at));
+    let is_plain = view.records.iter().all(|record| record.summary.loss.is_none());
+    if let Some((id, Some(loss))) =
+        standing.filter(|_| is_plain).map(|at| (&at.id, &at.summary.loss))
+    {
+        text::say(&format!(
+            "this does not bring back {}, which has changed since; `fenced undo {id} --force` does",
+            loss.words
+        ));
+    }
 }
 
 fn say_if_snapshots_follow(view: &View, history: &History) {

@@ -14,6 +14,9 @@ use crate::text;
 
 const VERSION: u32 = 1;
 
+/// `None` stands for every project.
+pub type Whose<'a> = Option<&'a Project>;
+
 #[derive(Serialize, Deserialize)]
 pub struct Approvals {
     version: u32,
@@ -21,7 +24,7 @@ pub struct Approvals {
     project: String,
     /// Widenings that the project's policy may ask for, such as `writable /home/u/.cache/tool`.
     pub approved: BTreeSet<String>,
-    /// Paths from `fenced allow`.
+    /// Paths from `fenced allow`. One that ends in a slash is a folder, which is made if it is missing.
     pub allowed: BTreeSet<PathBuf>,
 }
 
@@ -31,14 +34,19 @@ struct Versioned {
 }
 
 impl Approvals {
-    pub fn none(project: &Project) -> Self {
+    pub fn none(whose: Whose) -> Self {
         let (approved, allowed) = Default::default();
-        Self { version: VERSION, project: text::quote(project.identity()), approved, allowed }
+        Self {
+            version: VERSION,
+            project: whose.map_or("*".to_owned(), |project| text::quote(project.identity())),
+            approved,
+            allowed,
+        }
     }
 
-    pub fn read(project: &Project, host: &Host) -> Result<Self> {
-        let none = Self::none(project);
-        let Some(path) = file_for(project, host) else { return Ok(none) };
+    pub fn read(whose: Whose, host: &Host) -> Result<Self> {
+        let none = Self::none(whose);
+        let Some(path) = file_for(whose, host) else { return Ok(none) };
         let Some(json) = saved::read(&path)? else { return Ok(none) };
         let unusable = |why: &str| {
             Error::new(format!("cannot use the approvals in {}: {why}", path.display()))
@@ -56,13 +64,9 @@ impl Approvals {
     }
 
     /// Changes the stored approvals, one process at a time.
-    pub fn update<T>(
-        project: &Project,
-        host: &Host,
-        change: impl FnOnce(&mut Self) -> T,
-    ) -> Result<T> {
+    pub fn update<T>(whose: Whose, host: &Host, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
         host.require_unfenced("widen it")?;
-        let path = file_for(project, host).ok_or_else(|| {
+        let path = file_for(whose, host).ok_or_else(|| {
             Error::new("there is nowhere to store approvals").hint("set HOME or XDG_STATE_HOME")
         })?;
         let step = format!("cannot write {}", path.display());
@@ -71,7 +75,7 @@ impl Approvals {
         let lock = File::open(folder).context(&step)?;
         // Some network filesystems have no locks. The replacement below is whole even there.
         let _ = lock.lock();
-        let mut approvals = Self::read(project, host)?;
+        let mut approvals = Self::read(whose, host)?;
         let result = change(&mut approvals);
         let json = serde_json::to_vec_pretty(&approvals).context(&step)?;
         state::replace(&path, json).context(&step)?;
@@ -79,6 +83,9 @@ impl Approvals {
     }
 }
 
-fn file_for(project: &Project, host: &Host) -> Option<PathBuf> {
-    Some(host.state_folder()?.join(format!("approvals/{}.json", project.key())))
+fn file_for(whose: Whose, host: &Host) -> Option<PathBuf> {
+    Some(
+        host.state_folder()?
+            .join(format!("approvals/{}.json", whose.map_or("global".to_owned(), Project::key))),
+    )
 }

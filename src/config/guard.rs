@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Host;
 use super::layers::{Layers, Rank};
-use crate::error::Result;
+use super::settings::saved;
+use crate::error::{Error, Result};
 
 #[derive(Default)]
 pub struct GuardSettings {
@@ -29,6 +30,62 @@ pub enum GuardRule {
     WriteOutside,
     HookInTemp,
     SelfApproval,
+    RemoteDelete,
+    VolumeDelete,
+    CloudDelete,
+    DatabaseDelete,
+    /// One of the user's own, with none of the names above.
+    Custom,
+}
+
+/// A row of the table in `guard.toml`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommandRule {
+    #[serde(default = "custom")]
+    pub name: GuardRule,
+    pub reason: String,
+    #[serde(default)]
+    pub commands: Vec<String>,
+    /// The programs whose arguments and input are searched for `statements`.
+    #[serde(default)]
+    pub programs: String,
+    #[serde(default)]
+    pub statements: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    #[serde(default)]
+    rule: Vec<CommandRule>,
+}
+
+fn custom() -> GuardRule {
+    GuardRule::Custom
+}
+
+impl CommandRule {
+    /// The built-in table and the user's own. A mistake in the user's is returned beside the rest.
+    pub fn all(host: &Host) -> (Vec<Self>, Option<Error>) {
+        let parse = |text: &str, file: &str| {
+            toml::from_str::<Table>(text).map(|table| table.rule).map_err(|error| {
+                let line = text
+                    .get(..error.span().unwrap_or_default().start)
+                    .unwrap_or_default()
+                    .split('\n')
+                    .count();
+                Error::new(format!("{file}:{line}: {}", error.message()))
+            })
+        };
+        let mut rules = parse(include_str!("../../guard.toml"), "guard.toml").unwrap_or_default();
+        let own = host.config_folder().map_or(Ok(Vec::new()), |folder| {
+            let file = folder.join("guard.toml");
+            parse(&saved::read(&file)?.unwrap_or_default(), &host.show(&file))
+        });
+        let mistake = own.map(|own| rules.extend(own)).err();
+        (rules, mistake)
+    }
 }
 
 impl GuardSettings {

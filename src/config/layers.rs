@@ -85,6 +85,10 @@ impl Layers {
                 }
             }
             let Some(settings) = settings else { continue };
+            if let Some(key) = settings.learn.as_ref().filter(|key| key.value) {
+                let error = key.error("`learn` can only be false, which forbids --learn", host);
+                return Err(error.hint("to learn what a command needs, pass the flag"));
+            }
             if let Some(key) = settings.best_effort.as_ref().filter(|key| key.value) {
                 let error =
                     key.error("`best_effort` can only be false, which forbids --best-effort", host);

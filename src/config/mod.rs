@@ -1,6 +1,8 @@
 //! Resolves flags, policy files, profiles and approvals into `Rules` and each feature's settings.
 #![forbid(unsafe_code)]
 
+mod advisable;
+pub mod advised;
 mod approvals;
 mod devices;
 mod explain;
@@ -27,13 +29,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use advisable::Adviser;
 pub use approvals::Approvals;
 use clap::ValueEnum;
 pub use explain::{Explanation, Standing};
-pub use guard::{GuardRule, GuardSettings};
+pub use guard::{CommandRule, GuardRule, GuardSettings};
 pub use host::Host;
 pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
-pub use profiles::{Profile, warning_of};
+pub use profiles::{AGENTS_MARKS, Needs, Profile, SHELLS, that_would_allow, warning_of};
 pub use root::{Project, fnv, key_of};
 pub use settings::Request;
 pub use temp::{durable_temps, lies_in_temp};
@@ -67,6 +70,10 @@ pub struct RunSettings {
     pub on_block: Sourced<OnBlock>,
     /// Who forbids `--best-effort`.
     pub forbids_best_effort: Option<Source>,
+    /// The command is a shell that a person types into.
+    pub is_interactive: bool,
+    /// The folders that were made for grants, parents first.
+    pub made: Vec<PathBuf>,
 }
 
 /// The project's own policy files, which a fenced command or a stranger may have written.

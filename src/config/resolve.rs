@@ -1,7 +1,7 @@
 //! Builds the `Policy` for one run.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::fcntl::OFlag;
@@ -14,9 +14,10 @@ use super::trust::Trust;
 use super::writable::Writable;
 use super::{
     Approval, Approvals, GuardSettings, Host, Leftovers, Policy, Project, Request, RunSettings,
-    UndoSettings, devices, git, hidden, key_of, name_of, profiles, protected, sockets, temp,
+    UndoSettings, advisable, devices, git, hidden, key_of, name_of, profiles, protected, sockets,
+    temp,
 };
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
 use crate::rules::{Grant, GrantKind, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
@@ -40,9 +41,11 @@ impl Policy {
                 .map_or(true, |to| to.links.iter().chain([&to.path]).any(|p| is_open(p)))
         };
         let layers = Layers::read(request, &project, &host, is_exposed, &mut notes)?;
-        let approvals = Approvals::read(&project, &host).unwrap_or_else(|error| {
-            notes.push(format!("warning: {}", error.message));
-            Approvals::none(&project)
+        let [approvals, global] = [Some(&project), None].map(|whose| {
+            Approvals::read(whose, &host).unwrap_or_else(|error| {
+                notes.push(format!("warning: {}", error.message));
+                Approvals::none(whose)
+            })
         });
         let mut trust = Trust::new(approvals, request.trust);
 
@@ -67,7 +70,12 @@ impl Policy {
                 writable.add_listed(layer, entry, &mut trust)?;
             }
         }
-        trust.approvals.allowed.iter().for_each(|path| writable.add_allowed(path));
+        trust
+            .approvals
+            .allowed
+            .iter()
+            .chain(&global.allowed)
+            .for_each(|path| writable.add_allowed(path));
         let own_temp = temp::add(temp.value, shared_temp, &project, &host, &mut writable)?;
         let here = Some(&*host.working_dir).filter(|folder| is_within(folder, &project.root));
         let needs =
@@ -84,7 +92,11 @@ impl Policy {
         let sockets = sockets::collect(&layers, &profiles, &grants, &host, &mut trust, &mut notes)?;
         let dropped = if private.is_some() { hidden::secret_variables(&host) } else { Vec::new() };
         let mut variables = writable.variables;
-        let tmpdir = own_temp.clone().map(|folder| ("TMPDIR".to_owned(), folder.into()));
+        // zsh has a variable of its own for this.
+        let in_temp =
+            |folder: &PathBuf| [("TMPDIR", folder.clone()), ("TMPPREFIX", folder.join("zsh"))];
+        let tmpdir =
+            own_temp.iter().flat_map(in_temp).map(|(name, path)| (name.to_owned(), path.into()));
         variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
         notes.extend(writable.notes);
 
@@ -99,7 +111,21 @@ impl Policy {
         let place = (&project, &host);
         let undo =
             UndoSettings::settle(&layers, &profiles, &grants, place, &mut trust, &mut notes)?;
+        if let Some(profile) = private.filter(|_| request.learn) {
+            return Err(Error::new(format!(
+                "--learn would open what the {} profile closes",
+                profile.name
+            )));
+        }
+        let learning =
+            request.learn.then(|| learning_place(&layers, &hidden, &host)).transpose()?;
         let rules = Rules {
+            learning,
+            makeable: if cfg!(target_os = "linux") {
+                advisable::makeable(&host)
+            } else {
+                Vec::new()
+            },
             root: project.root.clone(),
             home: host.home.clone(),
             grants,
@@ -118,7 +144,16 @@ impl Policy {
             .find_map(|layer| Some(layer.settings.best_effort.as_ref()?.source.clone()));
         let mut policy = Self {
             rules: Arc::new(rules),
-            run: RunSettings { variables, dropped, temp, leftovers, on_block, forbids_best_effort },
+            run: RunSettings {
+                variables,
+                dropped,
+                temp,
+                leftovers,
+                on_block,
+                forbids_best_effort,
+                is_interactive: profiles::is_interactive_shell(command),
+                made: Vec::new(),
+            },
             guard: GuardSettings::settle(&layers, &host)?,
             approval: approval(&layers, trust),
             host,
@@ -135,6 +170,13 @@ impl Policy {
     pub fn create_missing(&mut self) -> Result<()> {
         let rules = Arc::make_mut(&mut self.rules);
         for grant in rules.grants.iter_mut().filter(|grant| grant.is_missing) {
+            let missing = grant
+                .path
+                .ancestors()
+                .take_while(|above| !above.exists())
+                .filter(|_| grant.source.is_users());
+            let missing: Vec<_> = missing.map(Path::to_owned).collect();
+            self.run.made.extend(missing.into_iter().rev());
             let made = create(grant);
             grant.is_missing = made.is_err();
             // A cache that cannot be made is one that the tool could not have made either.
@@ -159,7 +201,7 @@ impl Policy {
         } else {
             String::new()
         };
-        let flag = |name, value: &Option<std::path::PathBuf>| {
+        let flag = |name, value: &Option<PathBuf>| {
             value.as_ref().map(|path| format!(" {name} {}", text::quote(path)))
         };
         let flags: String = flag("--root", &request.root)
@@ -170,6 +212,28 @@ impl Policy {
             "running without what the project's policy asks for ({first}{more}); to approve it, run `fenced trust{flags}`"
         ))
     }
+}
+
+/// Home, if `--learn` may open it.
+fn learning_place(layers: &Layers, hidden: &[Sourced<PathBuf>], host: &Host) -> Result<PathBuf> {
+    let forbidding = layers.0.iter().find_map(|layer| layer.settings.learn.as_ref());
+    let why = match (forbidding, hidden.first()) {
+        (Some(key), _) => format!("{} forbids --learn", host.describe(&key.source)),
+        _ if cfg!(target_os = "macos") => {
+            "--learn needs a supervisor, and macOS has none".to_owned()
+        }
+        (_, Some(entry)) => format!(
+            "--learn would open home, where {} hides something",
+            host.describe(&entry.source)
+        ),
+        _ => {
+            return host
+                .home
+                .clone()
+                .ok_or_else(|| Error::new("--learn needs a home folder").hint("set HOME"));
+        }
+    };
+    Err(Error::new(why).hint("run the command without --learn, and follow its card"))
 }
 
 fn default<T: Default>() -> Sourced<T> {

@@ -13,6 +13,7 @@ use super::{Host, Project};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
 use crate::rules::{Grant, GrantKind, Source, Sourced};
+use crate::sys::paths::looks_like_file;
 
 const PRIVATE_CACHES: &str = "FENCED_CACHES";
 
@@ -76,13 +77,16 @@ impl<'a> Writable<'a> {
                 return Ok(());
             }
         }
-        self.add_existing(traced, &entry.source, is_direct);
+        let is_folder = has_slash(&listed) || !looks_like_file(&listed);
+        self.add_existing(traced, &entry.source, is_direct, is_folder && is_direct);
         Ok(())
     }
 
     pub fn add_allowed(&mut self, path: &Path) {
         match self.host.trace(path) {
-            Ok(traced) if traced.path == path => self.add_existing(traced, &Source::Allowed, true),
+            Ok(traced) if traced.path == path => {
+                self.add_existing(traced, &Source::Allowed, true, has_slash(path))
+            }
             _ => self.skip(path, &Source::Allowed, "it now leads somewhere else"),
         }
     }
@@ -91,9 +95,12 @@ impl<'a> Writable<'a> {
         let host = self.host;
         let source = Source::Profile(profile.name.clone());
         for tool in &profile.tools {
-            let is_needed =
-                needs.include(tool) || profile.source != Source::Default && !tool.never_create;
-            if is_needed {
+            let is_named = profile.source != Source::Default && !tool.never_create;
+            let is_needed = needs.include(tool) || is_named;
+            if is_needed
+                && !needs.runs_any(&tool.env_not_for)
+                && !tool.is_configured_in(&self.project.root)
+            {
                 self.variables.extend(
                     tool.variables(host).map(|value| Sourced { value, source: source.clone() }),
                 );
@@ -104,8 +111,14 @@ impl<'a> Writable<'a> {
             {
                 if let Some((path, moved)) = place.locate(host) {
                     // An outer fence would block the creation, and blame the command.
-                    self.add_cache(&path, kind, &source, is_needed && !host.is_fenced(), moved);
+                    let may_create = is_needed
+                        && !host.is_fenced()
+                        && (is_named || path.exists() || tool.is_installed(host));
+                    self.add_cache(&path, kind, &source, may_create, moved);
                 }
+            }
+            for (path, _) in tool.environments.iter().filter_map(|place| place.locate(host)) {
+                self.add_environment(&path, &source);
             }
             for (path, moved) in tool.state.iter().filter_map(|place| place.locate(host)) {
                 let source = Source::State(profile.name.clone());
@@ -217,11 +230,22 @@ impl<'a> Writable<'a> {
         Ok(grants)
     }
 
-    fn add_existing(&mut self, Traced { path, links }: Traced, source: &Source, may_warn: bool) {
+    fn add_existing(
+        &mut self,
+        Traced { path, links }: Traced,
+        source: &Source,
+        may_warn: bool,
+        may_make: bool,
+    ) {
         if self.host.is_own(&path) {
             return self.skip(&path, source, "it holds fenced's own config or state");
         }
-        let kind = match path.symlink_metadata() {
+        let found = path.symlink_metadata();
+        // A path from another machine's home must not be made here.
+        let is_in_home = self.host.home.as_ref().is_some_and(|home| is_within(&path, home));
+        let is_missing = found.is_err();
+        let kind = match found {
+            Err(_) if may_make && is_in_home && !self.host.is_fenced() => GrantKind::Tree,
             Ok(found) if found.is_dir() => GrantKind::Tree,
             Ok(found) if found.is_file() => GrantKind::File,
             Ok(_) => GrantKind::Stream,
@@ -231,7 +255,18 @@ impl<'a> Writable<'a> {
             self.notes
                 .push(format!("warning: {} is writable, and it {why}", self.host.show(&path)));
         }
-        self.add(Grant::new(path, kind, source.clone()), links);
+        self.add(Grant { is_missing, ..Grant::new(path, kind, source.clone()) }, links);
+    }
+
+    /// A Python environment is a folder of programs, so only a profile that needs approval has one.
+    fn add_environment(&mut self, path: &Path, source: &Source) {
+        let Ok(Traced { path, links }) = self.host.trace(path) else { return };
+        let is_apart = !self.host.covers_home(&path)
+            && !is_within(&self.project.root, &path)
+            && !is_within(&path, &self.project.root);
+        if is_apart && path.join("pyvenv.cfg").is_file() {
+            self.add(Grant::new(path, GrantKind::Tree, source.clone()), links);
+        }
     }
 
     fn add_cache(
@@ -273,6 +308,10 @@ impl<'a> Writable<'a> {
             self.host.describe(source)
         ));
     }
+}
+
+fn has_slash(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
 /// Why granting a path would give too much away, as words that follow "it".

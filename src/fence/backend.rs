@@ -116,6 +116,9 @@ pub struct EnforcementOptions {
     pub best_effort: bool,
     /// The monitor's environment holds secrets that the command's does not.
     pub withholds_variables: bool,
+    /// The command is an interactive shell, whose prompts the observers want to know of.
+    #[cfg_attr(target_os = "macos", allow(dead_code))]
+    pub is_interactive: bool,
     /// The environment says that there is a fence around this process already.
     #[cfg_attr(target_os = "linux", allow(dead_code))]
     pub is_nested: bool,

@@ -2,18 +2,18 @@
 //!
 //! The monitor's main thread reads only the flags here, so no observer can hold it up.
 
-use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::events::{Block, Change, Classifier, Control, Denial, Observer, Progress};
+use super::events::{Block, Change, Classifier, Control, Denial, Learner, Observer, Progress};
 
 pub struct Dispatch {
     pub observers: Vec<Arc<dyn Observer>>,
     pub classifier: Arc<dyn Classifier>,
     pub control: Control,
+    pub learner: Option<Arc<dyn Learner>>,
     /// Wakes the monitor's main thread.
     pub waker: UnixStream,
     pub flags: Flags,
@@ -45,6 +45,10 @@ impl Dispatch {
         if needs_time { Progress::NeedsTime } else { Progress::Done }
     }
 
+    pub fn before_prompt(&self) {
+        self.observers.iter().for_each(|observer| observer.before_prompt());
+    }
+
     /// Notes that a block or a change may have gone unseen.
     pub fn missed(&self) {
         self.flags.is_blind.store(true, SeqCst);
@@ -61,6 +65,6 @@ impl Dispatch {
     }
 
     fn wake(&self) {
-        let _ = (&self.waker).write(&[0]);
+        let _ = nix::unistd::write(&self.waker, &[0]);
     }
 }

@@ -27,6 +27,9 @@ pub trait Observer: Send + Sync {
         Progress::Done
     }
 
+    /// An interactive shell is about to show its prompt, and waits until this returns.
+    fn before_prompt(&self) {}
+
     /// The run is over. Observers hear of it one after the other, in their order.
     fn finished(&self, _outcome: &Outcome) {}
 
@@ -41,6 +44,15 @@ pub trait Classifier: Send + Sync {
 
     /// The block that a line of stderr points to. With `only_reads`, the others are seen directly.
     fn infer(&self, line: &str, only_reads: bool) -> Option<Block>;
+}
+
+/// For `--learn`. Unlike an observer, it is asked for a fact on which a verdict rests.
+pub trait Learner: Send + Sync {
+    /// Whether the card would advise a grant that allows this.
+    fn would_advise(&self, action: Action, path: &Path) -> bool;
+
+    /// It has been let through.
+    fn learn(&self, action: Action, path: &Path);
 }
 
 /// Answers a fenced that runs inside: it gets a question's number and text.
@@ -108,6 +120,8 @@ pub enum Effect {
     Create,
     /// Changes its bytes in place, or makes it.
     Write,
+    /// The same, and it is cut short first.
+    Truncate,
     Remove,
     /// Puts another file in its place, whether or not it exists.
     Replace,

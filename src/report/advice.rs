@@ -1,46 +1,20 @@
-//! Finds the narrowest grant that would have let a blocked action through, if one is safe.
+//! Finds the grants that would have let all of a run's blocks through, if they are safe to name.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::Ledger;
-use crate::config::Policy;
+use crate::config::{Adviser, Policy};
 use crate::fence::events::Block;
 use crate::rules::paths::is_within;
 use crate::rules::{Action, Rule, Verdict};
-use crate::sys::paths::is_full_folder;
+use crate::sys::paths::{is_full_folder, looks_like_file};
+use crate::text;
 
-const MOST_GRANTS: usize = 3;
+const MOST_GRANTS: usize = 8;
 /// More deletions than any tool's own clean-up is likely to need.
 const RUNAWAY: u64 = 10;
-
-const SYSTEM: [&str; 13] = [
-    "/bin",
-    "/boot",
-    "/dev",
-    "/etc",
-    "/lib",
-    "/lib64",
-    "/proc",
-    "/run",
-    "/sbin",
-    "/sys",
-    "/usr",
-    "/System",
-    "/private/etc",
-];
-
-/// In home: how the names start of what runs later or holds keys.
-const SENSITIVE: &str = ".aider .aws .bash .cargo/config .cargo/env .claude .codex .config/Code \
-    .config/autostart .config/environment.d .config/fish .config/git .config/nvim .config/opencode \
-    .config/systemd .config/tmux .config/zsh .cursor .docker .emacs .gemini .gitconfig .gnupg .kube \
-    .local/share/pnpm .netrc .npmrc .nvm .oh-my- .profile .pyenv .rustup .ssh .tmux .vim .vscode \
-    .xprofile .xsession .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
-
-/// In home: folders that many programs share.
-const SHARED: [&str; 4] =
-    [".cache", ".local/share", "Library/Caches", "Library/Application Support"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Advice {
@@ -64,7 +38,10 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     let wipes = |&(block, path): &(&Block, &Path)| {
         block.action == Action::Delete && is_precious(path, policy)
     };
-    if ledger.deletions() >= RUNAWAY || outside.iter().any(wipes) {
+    let is_gits_work =
+        |(block, _): &(&Block, &Path)| block.action != Action::Delete || block.program == "git";
+    let is_checkout = super::git::deletes_only_its_own(ledger) && outside.iter().all(is_gits_work);
+    if !is_checkout && (ledger.deletions() >= RUNAWAY || outside.iter().any(wipes)) {
         return Advice::Runaway;
     }
     // A grant would open to untrusted code what the profile has closed.
@@ -75,10 +52,31 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     if top != policy.root() && outside.iter().any(|(_, path)| is_within(path, top)) {
         return Advice::WidenRoot(top.to_owned());
     }
-    let mut wanted =
-        safe_cover(outside.iter().map(|(block, path)| narrowest(block.action, path)), policy);
+    let (adviser, mut seen) = (Adviser::new(policy), HashMap::new());
+    let mut wanted = Vec::<PathBuf>::new();
+    for (block, path) in &outside {
+        let by_profile =
+            || crate::config::that_would_allow(path, &policy.profiles, &policy.host).is_some();
+        // Of a flood in one folder, the first few stand for all.
+        let tries = seen.entry(path.parent()).or_insert(0);
+        *tries += 1;
+        if *tries <= 2 * MOST_GRANTS
+            && !wanted.iter().any(|have| is_within(path, have))
+            && !by_profile()
+        {
+            adviser
+                .grant_for(block.action, path)
+                .into_iter()
+                .for_each(|grant| add_to_cover(&mut wanted, grant));
+        }
+    }
     if wanted.len() > MOST_GRANTS {
-        wanted = safe_cover(wanted.iter().filter_map(|path| path.parent()), policy);
+        let parents = std::mem::take(&mut wanted)
+            .into_iter()
+            .filter_map(|path| Some(path.parent()?.to_owned()));
+        parents
+            .filter(|at| adviser.is_safe_to_name(at))
+            .for_each(|at| add_to_cover(&mut wanted, at));
     }
     if (1..=MOST_GRANTS).contains(&wanted.len()) {
         return Advice::Grant(wanted);
@@ -91,17 +89,25 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     if names.is_empty() { Advice::None } else { Advice::Unprotect(names) }
 }
 
-/// The grants that are safe to name, without those that lie in another.
-fn safe_cover<'a>(grants: impl Iterator<Item = &'a Path>, policy: &Policy) -> Vec<PathBuf> {
-    let mut cover: Vec<PathBuf> = Vec::new();
-    let mut tried = HashSet::new();
-    for grant in grants.filter(|grant| tried.insert(*grant)) {
-        if !cover.iter().any(|have| is_within(grant, have)) && is_safe_to_name(grant, policy) {
-            cover.retain(|have| !is_within(have, grant));
-            cover.push(grant.to_owned());
-        }
+/// Keeps a list free of grants that lie in another.
+pub fn add_to_cover(cover: &mut Vec<PathBuf>, grant: PathBuf) {
+    if !cover.iter().any(|have| is_within(&grant, have)) {
+        cover.retain(|have| !is_within(have, &grant));
+        cover.push(grant);
     }
-    cover
+}
+
+/// With a slash after a missing folder that would be taken for a file.
+pub fn spelled(grant: &Path) -> PathBuf {
+    if looks_like_file(grant) && !grant.exists() { grant.join("") } else { grant.to_owned() }
+}
+
+pub fn allow_line(grants: &[PathBuf], policy: &Policy) -> String {
+    let word = |grant: &PathBuf| {
+        let slash = if spelled(grant).as_os_str() == grant.as_os_str() { "" } else { "/" };
+        format!(" {}{slash}", text::quote_path(grant, policy.host.home.as_deref()))
+    };
+    format!("fenced allow{}", grants.iter().map(word).collect::<String>())
 }
 
 /// Whether deleting it looks like an accident. Tools clean up only in hidden folders of their own.
@@ -116,62 +122,4 @@ fn is_precious(path: &Path, policy: &Policy) -> bool {
         name != ".git" && name.as_encoded_bytes().starts_with(b".") || name == "Library"
     };
     is_full_folder(path) || !rest.parent().is_some_and(|folder| folder.iter().any(is_tools))
-}
-
-/// `fenced allow` makes a folder that is missing, which is narrower than granting its parent.
-fn narrowest(action: Action, path: &Path) -> &Path {
-    let is_enough = if path.exists() {
-        !action.changes_entry()
-    } else {
-        action == Action::Mkdir && !has_random_name(path)
-    };
-    if is_enough { path } else { path.parent().unwrap_or(path) }
-}
-
-/// The next run would pick another name, so granting this one would not help.
-fn has_random_name(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_random =
-        |part: &str| part.len() >= 6 && part.bytes().filter(u8::is_ascii_digit).count() >= 3;
-    name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) || name.starts_with("tmp")
-}
-
-fn is_safe_to_name(path: &Path, policy: &Policy) -> bool {
-    let host = &policy.host;
-    let overlaps = |other: &Path| is_within(path, other) || is_within(other, path);
-    let in_home = |name: &str| host.home.as_ref().map(|home| home.join(name));
-    let is_sensitive = |start: PathBuf| {
-        is_within(&start, path)
-            || path.as_os_str().as_encoded_bytes().starts_with(start.as_os_str().as_encoded_bytes())
-    };
-    let in_repository = path
-        .ancestors()
-        .take_while(|above| !host.covers_home(above))
-        .any(|above| above.join(".git").exists());
-    let holds_repository = || {
-        let entries = path.read_dir().into_iter().flatten().flatten();
-        entries.take(1000).any(|entry| entry.path().join(".git").exists())
-    };
-    let is_another_project = policy.root().parent().is_some_and(|beside| {
-        path.ancestors().any(|above| above.parent() == Some(beside) && is_project(above))
-    });
-    !(host.covers_home(path)
-        || is_within(policy.root(), path)
-        || [host.config_folder(), host.state_folder()].iter().flatten().any(|own| overlaps(own))
-        || path.iter().any(|name| name == "bin")
-        || path.join("bin").is_dir()
-        || policy.rules.hidden_around(path).is_some()
-        || in_repository
-        || is_another_project
-        || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))
-        || host.program_folders().iter().any(|folder| overlaps(folder))
-        || SENSITIVE.split_whitespace().filter_map(in_home).any(is_sensitive)
-        || SHARED.into_iter().filter_map(in_home).any(|shared| is_within(&shared, path))
-        || holds_repository())
-}
-
-fn is_project(folder: &Path) -> bool {
-    ["package.json", "Cargo.toml", "pyproject.toml", "go.mod"]
-        .iter()
-        .any(|m| folder.join(m).exists())
 }

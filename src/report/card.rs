@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::advice::{Advice, advise};
+use super::advice::{Advice, advise, allow_line, spelled};
 use super::ledger::Group;
-use super::{Ledger, Run, remedies};
-use crate::config::Policy;
+use super::{Ledger, Reader, Run, remedies};
 use crate::config::settings::PROJECT_FILE;
+use crate::config::{Policy, advised};
 use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Outcome, Target};
 use crate::rules::{GrantKind, Rule, Source};
-use crate::sys::paths::looks_like_file;
+
 use crate::text;
 
 const WIDTH: usize = 80;
@@ -35,8 +35,15 @@ pub fn render(run: &Run) -> Option<String> {
 
 /// The card for one block, at the moment that it happens.
 pub fn for_first_block(denial: &Denial, policy: &Policy) -> Option<String> {
-    let (command, mut ledger) = (std::slice::from_ref(&denial.block.program), Ledger::default());
+    let mut ledger = Ledger::default();
     ledger.record(denial);
+    let card = so_far(&ledger, policy, Reader::Unknown)?;
+    Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
+}
+
+/// The card for some blocks of a run that goes on.
+pub fn so_far(ledger: &Ledger, policy: &Policy, reader: Reader) -> Option<String> {
+    let command = std::slice::from_ref(&ledger.groups.first()?.first.program);
     let outcome = &Outcome {
         exit: Exit::Code(0),
         ending: Ending::Exited,
@@ -45,8 +52,7 @@ pub fn for_first_block(denial: &Denial, policy: &Policy) -> Option<String> {
         is_inferred: false,
         has_leftovers: false,
     };
-    let card = render(&Run { policy, command, title: command, ledger: &ledger, outcome })?;
-    Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
+    render(&Run { policy, command, title: command, ledger, outcome, records: &[], reader })
 }
 
 /// One line for a command that is still running after its first block.
@@ -148,42 +154,52 @@ fn writable(policy: &Policy) -> String {
 fn guidance(run: &Run) -> Vec<String> {
     const FENCE: &str =
         "This is the fence, not a broken machine. sudo, chmod or another route will not help.";
-    const ASK: &str = "If it is needed, ask the user to run:";
+    let run_it = match run.reader {
+        Reader::Unknown => "ask the user to run:",
+        Reader::Person => "run:",
+        Reader::PersonInside => "leave this shell, and run:",
+    };
+    let (ask, widen) = (
+        format!("If it is needed, {run_it}"),
+        format!("If the whole checkout should be writable, {run_it}"),
+    );
+    let advice = advise(run.ledger, run.policy);
+    let (project, host) = (&run.policy.project, &run.policy.host);
+    match &advice {
+        Advice::Grant(wanted) => {
+            advised::store(&Vec::from_iter(wanted.iter().map(|at| spelled(at))), project, host)
+        }
+        _ => advised::forget(project, host),
+    }
+    let remedies = remedies::for_run(run);
     let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
-    let (words, commands) = match advise(run.ledger, run.policy) {
+    let (words, commands) = match advice {
         Advice::Runaway => (
             "That looks like a runaway delete. Do not allow it or run it unfenced: \
              find the cause, and check the project's own files.",
             Vec::new(),
         ),
-        Advice::Grant(wanted) => {
-            let slash =
-                |path: &Path| if looks_like_file(path) && !path.exists() { "/" } else { "" };
-            (
-                ASK,
-                wanted
-                    .iter()
-                    .map(|path| format!("fenced allow {}{}", quote(path), slash(path)))
-                    .collect(),
-            )
-        }
+        Advice::Grant(wanted) => (&*ask, vec![allow_line(&wanted, run.policy)]),
         Advice::Unprotect(names) => (
-            ASK,
+            &*ask,
             vec![format!("fenced --unprotect {} ...", Vec::from_iter(names).join(" --unprotect "))],
         ),
         Advice::WidenRoot(top) => (
-            "If the whole checkout should be writable, ask the user to run:",
+            &*widen,
             vec![if top.join(PROJECT_FILE).exists() || run.policy.approval.file.is_some() {
                 format!("fenced --root {} ...", quote(&top))
             } else {
                 format!("cd {} && fenced init", quote(&top))
             }],
         ),
-        Advice::None => ("If it is needed, tell the user.", Vec::new()),
+        Advice::None if run.reader == Reader::Unknown => {
+            ("If it is needed, tell the user.", Vec::new())
+        }
+        Advice::None => ("", Vec::new()),
     };
-    let mut lines = wrap(&format!("{FENCE} {words}"));
+    let mut lines = wrap(format!("{FENCE} {words}").trim_end());
     lines.extend(commands.iter().map(|command| format!("  {command}")));
-    lines.extend(remedies::for_run(run).iter().flat_map(|sentence| wrap(sentence)));
+    lines.extend(remedies.iter().flat_map(|sentence| wrap(sentence)));
     lines
 }
 

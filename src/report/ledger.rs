@@ -19,6 +19,8 @@ pub struct Ledger {
     pub(super) groups: Vec<Group>,
     /// Blocks that are not noise.
     pub total: u64,
+    /// The arguments of the first git that was refused, where they are known.
+    pub(super) git: Vec<String>,
 }
 
 #[derive(Default)]
@@ -52,6 +54,9 @@ impl Ledger {
             return self.noise.add(block, *pid);
         }
         self.total += 1;
+        if let Some(pid) = pid.filter(|_| block.program == "git" && self.git.is_empty()) {
+            self.git = crate::sys::os::arguments(pid);
+        }
         self.add_to_group(block);
         self.real.add(block, *pid);
     }

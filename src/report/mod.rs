@@ -6,9 +6,11 @@ mod agent_notice;
 mod audit;
 mod card;
 mod destination;
+mod git;
 mod github;
 mod inferred;
 mod json;
+mod learning;
 mod ledger;
 mod noise;
 mod remedies;
@@ -21,6 +23,7 @@ use std::time::SystemTime;
 
 pub use agent_notice::AgentNotice;
 pub use destination::Destination;
+pub use learning::Learning;
 use ledger::Ledger;
 pub use removed_restrictions::RemovedRestrictions;
 pub use reporter::{ReportOptions, Reporter};
@@ -36,6 +39,19 @@ struct Run<'a> {
     title: &'a [OsString],
     ledger: &'a Ledger,
     outcome: &'a Outcome,
+    /// The ids of its undo records.
+    records: &'a [String],
+    reader: Reader,
+}
+
+/// Whom the card speaks to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reader {
+    /// An agent, or whoever reads a log.
+    Unknown,
+    Person,
+    /// A person whose shell is itself fenced.
+    PersonInside,
 }
 
 pub struct BlockClassifier {

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use super::Run;
-use crate::fence::events::Block;
+use crate::config::that_would_allow;
+use crate::fence::events::{Block, Exit};
 use crate::rules::{Action, Rule};
+use crate::text;
 
 /// Part of a program's name, and how to switch its own sandbox off.
 const OFF_SWITCHES: [(&str, &str); 10] = [
@@ -26,7 +28,7 @@ pub fn for_run(run: &Run) -> Vec<String> {
     let sockets =
         sockets.flat_map(|group| &group.samples).filter_map(|at| Some(for_socket(at.path()?, run)));
     let others = run.ledger.groups.iter().filter_map(|group| for_block(&group.first, run));
-    for sentence in others.chain(sockets) {
+    for sentence in others.chain(sockets).chain(super::git::cut_short(run)) {
         if !sentences.contains(&sentence) {
             sentences.push(sentence);
         }
@@ -81,13 +83,46 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              processes. Run a server as the agent's own background task, and stop it with the \
              agent's tool for that."
         }
-        _ if block.program == "git"
-            && block
-                .target
-                .path()
-                .is_some_and(|path| path.starts_with(run.policy.project.top())) =>
+        Rule::Protected if block.program == "git-lfs" => {
+            "git-lfs could not install its hooks, and without them a push uploads no LFS content. \
+             Run `git lfs update` once outside the fence."
+        }
+        Rule::Protected
+            if run.outcome.exit == Exit::Code(0)
+                && block.target.path().is_some_and(|at| at.iter().any(|name| name == "hooks")) =>
         {
-            "git may have left the checkout half updated. Look at `git status` before the next commit."
+            "The hook is as it was, even if the program reported that it had written it."
+        }
+        Rule::Outside if block.program == "ssh" && block.action != Action::Write => {
+            "ssh cannot share connections through a ControlPath there. Pass `-o ControlPath=none`, or set \
+             `ControlPath /tmp/ssh-%C` in ~/.ssh/config."
+        }
+        Rule::Outside
+            if block.program == "jj"
+                && block.target.path().is_some_and(|at| at.iter().any(|name| name == ".jj")) =>
+        {
+            let repository = block
+                .target
+                .path()?
+                .ancestors()
+                .find(|above| above.file_name().is_some_and(|name| name == ".jj"))?;
+            let [jj, git] = [repository.to_owned(), repository.with_file_name(".git")]
+                .map(|at| text::quote_path(&at, run.policy.host.home.as_deref()));
+            let git = if repository.with_file_name(".git").is_dir() {
+                format!(" {git}")
+            } else {
+                String::new()
+            };
+            return Some(format!(
+                "This workspace keeps its history in another one. `fenced allow {jj}{git}` opens that, its config and hooks included."
+            ));
+        }
+        Rule::Outside => {
+            let name =
+                that_would_allow(block.target.path()?, &run.policy.profiles, &run.policy.host)?;
+            return Some(format!(
+                "The {name} profile covers that: `fenced --profile {name} ...`, or list it under `profiles`."
+            ));
         }
         _ => return None,
     };
@@ -105,7 +140,7 @@ fn for_socket(socket: &Path, run: &Run) -> String {
     } else if is_any("dbus /bus X11-unix wayland pulse pipewire") {
         "The user can allow the desktop's sockets with `--profile desktop`.".to_owned()
     } else {
-        let quoted = crate::text::quote_path(socket, run.policy.host.home.as_deref());
+        let quoted = text::quote_path(socket, run.policy.host.home.as_deref());
         format!(
             "Its server acts outside the fence. The user can allow it with `--socket {quoted}`, or under `sockets`."
         )

@@ -1,6 +1,7 @@
 //! The observer that counts blocks, and at the end prints the card and writes the report.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,10 +9,10 @@ use std::time::Duration;
 
 use super::audit::{self, Audit};
 use super::destination::{Destination, Writer};
-use super::{Ledger, Run, card, github, json};
-use crate::config::Policy;
+use super::{Ledger, Reader, Run, card, git, github, json};
+use crate::config::{AGENTS_MARKS, Policy};
 use crate::error::Result;
-use crate::fence::events::{Change, ChangeEvents, Denial, Observer, Outcome, Progress};
+use crate::fence::events::{Change, ChangeEvents, Denial, FsOp, Observer, Outcome, Progress};
 use crate::sys::descriptors::can_print_now;
 use crate::sys::thread;
 use crate::text;
@@ -34,6 +35,9 @@ pub struct Reporter {
     options: ReportOptions,
     writer: Option<Writer>,
     ledger: Mutex<Ledger>,
+    /// In an interactive shell: the blocks since its last prompt.
+    unshown: Mutex<Ledger>,
+    has_pushed: AtomicBool,
     audit: Audit,
     sees_changes: bool,
     has_change: AtomicBool,
@@ -55,10 +59,25 @@ impl Reporter {
             sees_changes: matches!(events, ChangeEvents::Sent),
             has_change: AtomicBool::new(false),
             ledger: Mutex::default(),
+            unshown: Mutex::default(),
+            has_pushed: AtomicBool::new(options.command.iter().any(|word| word == "push")),
             is_finished: Arc::default(),
             policy,
             options,
         })
+    }
+
+    fn shows_at_prompt(&self) -> bool {
+        self.policy.run.is_interactive && self.sees_changes
+    }
+
+    /// Not even `--quiet` hides it, since the remote lacks content.
+    fn warn_of_lfs(&self) {
+        let has_pushed = self.has_pushed.swap(false, Ordering::Relaxed);
+        has_pushed
+            .then(|| git::lfs_push_warning(&self.policy))
+            .flatten()
+            .inspect(|line| text::say(line));
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -71,7 +90,9 @@ impl Observer for Reporter {
         self.has_change.store(true, Ordering::Relaxed);
         let mut ledger = self.ledger();
         ledger.record(denial);
-        if !denial.is_noise && ledger.total == 1 && !self.options.quiet {
+        if self.shows_at_prompt() {
+            self.unshown.lock().unwrap_or_else(PoisonError::into_inner).record(denial);
+        } else if !denial.is_noise && ledger.total == 1 && !self.options.quiet {
             let (line, is_finished) =
                 (card::early_notice(&denial.block, &self.policy), self.is_finished.clone());
             let _ = thread::spawn(move || {
@@ -83,9 +104,24 @@ impl Observer for Reporter {
         }
     }
 
-    fn before_change(&self, _: &Change) -> Progress {
+    fn before_change(&self, change: &Change) -> Progress {
         self.has_change.store(true, Ordering::Relaxed);
+        // A push ends by moving a remote-tracking ref into place.
+        if let FsOp::Move { to, .. } = change.op
+            && to.to_string_lossy().contains("/refs/remotes/")
+            && *(change.program)() == *"git push"
+        {
+            self.has_pushed.store(true, Ordering::Relaxed);
+        }
         Progress::Done
+    }
+
+    fn before_prompt(&self) {
+        let unshown =
+            std::mem::take(&mut *self.unshown.lock().unwrap_or_else(PoisonError::into_inner));
+        let card = card::so_far(&unshown, &self.policy, Reader::PersonInside);
+        card.filter(|_| !self.options.quiet).inspect(|card| text::to_stderr(card));
+        self.warn_of_lfs();
     }
 
     fn finished(&self, outcome: &Outcome) {
@@ -99,13 +135,33 @@ impl Observer for Reporter {
             audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
         }
         let ledger = &self.ledger();
-        let run = Run { policy, command: &options.command, title: &options.title, ledger, outcome };
+        let records = &(options.records)();
+        let is_watched = std::io::stderr().is_terminal()
+            && AGENTS_MARKS.iter().all(|mark| policy.host.variable(mark).is_none());
+        let reader = if is_watched && policy.rules.peer_name.is_none() || policy.run.is_interactive
+        {
+            Reader::Person
+        } else {
+            Reader::Unknown
+        };
+        let run = Run {
+            policy,
+            command: &options.command,
+            title: &options.title,
+            ledger,
+            outcome,
+            records,
+            reader,
+        };
+        self.warn_of_lfs();
         if let Some(writer) = &self.writer
-            && let Err(error) = writer.write(json::render(&run, &changes, &(options.records)()))
+            && let Err(error) = writer.write(json::render(&run, &changes, records))
         {
             error.print();
         }
-        if let Some(card) = card::render(&run).filter(|_| !options.quiet) {
+        let unshown = &self.unshown.lock().unwrap_or_else(PoisonError::into_inner);
+        let run = if self.shows_at_prompt() { Run { ledger: unshown, ..run } } else { run };
+        if let Some(card) = (!options.quiet).then(|| card::render(&run)).flatten() {
             github::publish(&card, self.step_summary.as_deref(), policy);
             text::to_stderr(&card);
         }

@@ -55,7 +55,9 @@ impl Grant {
                     .as_encoded_bytes()
                     .strip_prefix(self.path.as_os_str().as_encoded_bytes());
                 rest.is_some_and(|rest| !rest.contains(&b'/'))
-                    && !matches!(action, Action::Create | Action::Link)
+                    // zsh locks its history with a symlink, whose target the broker makes up.
+&& (action != Action::Create || path.extension() == Some("LOCK".as_ref()))
+&& action != Action::Link
             }
             _ if action.changes_entry() => false,
             GrantKind::File => path == self.path,
@@ -63,6 +65,12 @@ impl Grant {
             GrantKind::Terminals => is_below(path, &self.path),
             GrantKind::Processes => action == Action::Write && process_of(path).is_some(),
         }
+    }
+
+    /// Whether a tool may clean the folder itself away. The root and temp are not a tool's.
+    pub fn is_removable(&self) -> bool {
+        self.kind == GrantKind::Tree
+            && (matches!(self.source, Source::Profile(_)) || self.source.is_users())
     }
 
     /// Whether a command with this grant could put something of its own at `path`.

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::grant::process_of;
+use super::paths::is_below;
 use super::{
     Action, Grant, GrantKind, Invocation, Protection, Relative, Rule, Rules, Socket, Task,
 };
@@ -74,6 +75,11 @@ pub trait Facts {
         true
     }
 
+    /// Whether the card would advise a grant that allows this.
+    fn would_advise(&self, _action: Action, _path: &Path) -> bool {
+        false
+    }
+
     /// Whether a connection would reach a socket that was made outside.
     fn is_foreign_socket(&self, _socket: &Path) -> bool {
         true
@@ -87,6 +93,10 @@ pub enum Verdict<'a> {
     Listed(&'a Socket),
     /// No rule stands against it.
     Unrestricted,
+    /// One of `Rules::makeable`.
+    Makeable,
+    /// Only `--learn` allows it.
+    Learned,
     /// A signal to a process group may go only to these members.
     OnlyTo {
         inside: Vec<i32>,
@@ -110,7 +120,11 @@ impl Verdict<'_> {
     /// The rule that refuses the operation as it was asked for, if one does.
     pub fn refusal(&self) -> Option<Rule> {
         match self {
-            Self::Allowed(_) | Self::Listed(_) | Self::Unrestricted => None,
+            Self::Allowed(_)
+            | Self::Listed(_)
+            | Self::Unrestricted
+            | Self::Makeable
+            | Self::Learned => None,
             Self::Protected(_) => Some(Rule::Protected),
             Self::Hidden => Some(Rule::Hidden),
             Self::ForeignTerminal => Some(Rule::Terminal),
@@ -167,7 +181,18 @@ impl Rules {
                 _ => Verdict::Allowed(grant),
             };
         }
-        verdict
+        let is_in_home = self.learning.as_ref().is_some_and(|home| is_below(path, home));
+        match verdict {
+            Verdict::Outside
+                if action == Action::Mkdir && self.makeable.iter().any(|at| at == path) =>
+            {
+                Verdict::Makeable
+            }
+            Verdict::Outside if is_in_home && facts.would_advise(action, path) => (self
+                .strictest(facts, |at| at.refuses(action, path, facts)))
+            .map_or(Verdict::Learned, Verdict::Protected),
+            verdict => verdict,
+        }
     }
 
     fn strictest(

@@ -42,6 +42,10 @@ pub struct Rules {
     pub optional_writes: Vec<(&'static str, Task)>,
     /// Programs that events name together with their subcommand.
     pub programs: Vec<&'static Program>,
+    /// Folders in home that many tools share, such as `~/.cache`. They can be made, and no more.
+    pub makeable: Vec<PathBuf>,
+    /// With `--learn`: home, in which all that the card would advise is allowed.
+    pub learning: Option<PathBuf>,
 }
 
 /// A socket or a folder of them. An abstract one is `@NAME`, which may end in `*`.

@@ -38,18 +38,23 @@ impl Program {
         matches!(file.strip_prefix(self.name.as_bytes()), Some([] | [b'-', ..]))
     }
 
+    /// `arguments` start with the program's name.
+    pub fn subcommand_in<'a>(&self, arguments: &'a [String]) -> Option<&'a str> {
+        let mut words = arguments.iter().skip(1);
+        loop {
+            match words.next()? {
+                word if self.options_with_value.contains(&&**word) => _ = words.next(),
+                word if word.starts_with('-') => {}
+                word => return Some(word),
+            }
+        }
+    }
+
     /// The subcommand that the caller works for: its own, or a delegating one that started it.
     pub fn subcommand(&self, facts: &dyn Facts) -> Option<String> {
         let of = |relative| {
             let invocation = facts.invocation(relative).filter(|at| self.is_executable_of(at))?;
-            let mut words = invocation.arguments.into_iter().skip(1);
-            loop {
-                match words.next()? {
-                    word if self.options_with_value.contains(&&*word) => _ = words.next(),
-                    word if word.starts_with('-') => {}
-                    word => return Some(word),
-                }
-            }
+            self.subcommand_in(&invocation.arguments).map(str::to_owned)
         };
         let delegated = of(Relative::Parent).filter(|word| self.delegating.contains(&&**word));
         delegated.or_else(|| of(Relative::Caller))

@@ -12,6 +12,9 @@ pub struct Protection {
     pub extent: Extent,
     /// The program that may change it all the same.
     pub yields_to: Option<Task>,
+    /// How the names start of programs that write it again and again with the same content. What they
+    /// and their children write goes to a scratch file, and is a block only if it differs.
+    pub reinstalled_by: &'static [&'static str],
     /// Not even `--best-effort` runs without it.
     pub is_mandatory: bool,
     pub source: Source,
@@ -56,7 +59,15 @@ pub struct Layout {
 impl Protection {
     pub fn new(path: PathBuf, source: Source) -> Self {
         let extent = Extent::Everything;
-        Self { path, extent, yields_to: None, is_mandatory: false, source, name: None }
+        Self {
+            path,
+            extent,
+            yields_to: None,
+            reinstalled_by: &[],
+            is_mandatory: false,
+            source,
+            name: None,
+        }
     }
 
     /// Whether it covers the action, whoever the caller is.

@@ -87,6 +87,16 @@ pub fn is_open_for_writing(_file: &File) -> bool {
     false
 }
 
+/// Blocks come from the log, by when their process may be gone.
+pub fn arguments(_process: i32) -> Vec<String> {
+    Vec::new()
+}
+
+/// Only monitors on Linux take a name.
+pub fn has_process_named(_name: &str) -> bool {
+    false
+}
+
 pub fn process_name(_process: i32) -> std::ffi::OsString {
     "a process".into()
 }

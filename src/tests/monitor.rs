@@ -77,9 +77,14 @@ fn fenced(home: &Path, fault: &str, words: &[&str]) -> Command {
 
 #[test]
 fn a_stray_write_fails_on_every_thread_of_the_monitor() {
-    for has_state in [false, true] {
+    for (has_state, has_bases) in [(false, true), (true, true), (true, false)] {
         let scratch = tempfile::tempdir().unwrap();
         let home = scratch.path().canonicalize().unwrap();
+        for base in [".cache", ".config", ".local/share", ".local/state"] {
+            if has_bases {
+                std::fs::create_dir_all(home.join(base)).unwrap();
+            }
+        }
         if has_state {
             fs::Dir::create(&home.join(".local/state/fenced"), 0o700).unwrap();
         }
@@ -88,7 +93,9 @@ fn a_stray_write_fails_on_every_thread_of_the_monitor() {
         }
         let ran = fenced(&home, "stray", &["mkdir", "made"]).output().unwrap();
         let said = String::from_utf8_lossy(&ran.stderr);
-        assert_eq!(said, "control: 4\nsupervisor: 0\nworker: 0\nmain: 0\n");
+        // While it may have to make `~/.cache` or the like, it can make empty folders.
+        let made = u8::from(!has_bases);
+        assert_eq!(said, format!("control: 4\nsupervisor: {made}\nworker: {made}\nmain: {made}\n"));
         assert!(
             home.join("project/made").exists() && home.join(".local/state/fenced/undo").exists()
         );

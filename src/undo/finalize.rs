@@ -8,8 +8,8 @@ use super::loss::is_output_name;
 use super::records::{self, Record};
 use super::slices::{self, Slice};
 use super::store::{
-    self, BEHIND, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, RECORD, Summary,
-    Time, encoding, packs,
+    self, BEHIND, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, MIRROR, RECORD,
+    Stamp, Summary, Time, UNDOS, change_at, encoding, packs,
 };
 use super::{git, versions};
 use crate::config::fnv;
@@ -33,7 +33,10 @@ pub fn has_missed(entries: &[Entry]) -> bool {
 }
 
 /// The records that these versions make, oldest first. The first has the log's own folder.
-pub fn records(folder: &Path, head: &Head, versions: Vec<Change>) -> Vec<Record> {
+pub fn records(folder: &Path, head: &Head, mut versions: Vec<Change>) -> Vec<Record> {
+    if head.is_scan && !head.is_undo() {
+        drop_what_undos_did(&mut versions, folder, head);
+    }
     let earlier = || {
         let mut all = records::finalized_on(store::shelf_of(folder));
         all.retain(|record| record.head.command == head.command && !head.command.is_empty());
@@ -54,6 +57,27 @@ pub fn records(folder: &Path, head: &Head, versions: Vec<Change>) -> Vec<Record>
         Record::open(folder, head, summary, Arc::new(slice.changes))
     };
     slices.map(record).collect()
+}
+
+/// A scan sees an undo from outside as it sees any edit, but that has a record of its own.
+fn drop_what_undos_did(versions: &mut Vec<Change>, folder: &Path, head: &Head) {
+    let ids =
+        std::fs::read_to_string(folder.with_file_name(MIRROR).join(UNDOS)).unwrap_or_default();
+    let undos = ids.lines().rev().map_while(|id| {
+        let undo = records::read_finalized(&folder.with_file_name(id), None).ok();
+        undo.filter(|undo| undo.head.started >= head.run)
+    });
+    let is_alike = |one: Option<&Stamp>, other: Option<&Stamp>| {
+        one.zip(other).map_or(one == other, |(one, other)| one.resembles(other))
+    };
+    for changes in undos.filter_map(|undo| undo.changes().ok()) {
+        versions.retain(|version| {
+            !change_at(&changes, &version.path).is_some_and(|by_undo| {
+                is_alike(by_undo.before.as_ref(), version.before.as_ref())
+                    && is_alike(by_undo.after(), version.after())
+            })
+        });
+    }
 }
 
 /// For the holder of the log's lock. A log that held no change is removed.

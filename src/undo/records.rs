@@ -217,7 +217,7 @@ pub fn is_unfinished(folder: &Path) -> bool {
     names.iter().all(|&name| !folder.join(name).exists() || name == store::LOG && is_empty(name))
 }
 
-fn read_finalized(folder: &Path, top: Option<&Path>) -> io::Result<Record> {
+pub fn read_finalized(folder: &Path, top: Option<&Path>) -> io::Result<Record> {
     let (mut head, summary) = encoding::read::<(Head, Summary)>(&folder.join(RECORD))?;
     let moved = Move::of(&mut head, top);
     let mut record = Record::finalized(folder.to_owned(), head, summary);

@@ -202,6 +202,15 @@ impl Observer for Session {
         Progress::Done
     }
 
+    /// Each command of an interactive shell gets records of its own, and its loss is told at once.
+    fn before_prompt(&self) {
+        let Some((Recorder::Live(live), _)) = &self.recorder else { return };
+        for loss in live.take_losses() {
+            announce::line("that command", &loss, Default::default())
+                .inspect(|line| text::say(line));
+        }
+    }
+
     fn finished(&self, outcome: &Outcome) {
         let Some((recorder, store)) = &self.recorder else { return };
         let (Recorded { ids, losses, mut warnings }, has_told_of_space) = match recorder {

@@ -82,13 +82,24 @@ fn conflicts(version: &Change, paths: &HashSet<OsString>) -> bool {
 fn bursts(versions: Vec<Change>) -> Vec<Vec<Change>> {
     let (mut bursts, mut paths) = (Vec::<Vec<Change>>::new(), HashSet::new());
     let (mut active, mut last_deletion) = (HashMap::<String, Time>::new(), None::<Time>);
+    // A renamed file's content is safe under its first name, so its second need not cut a burst.
+    let mut first_names = HashMap::new();
+    for version in versions.iter().filter(|version| version.kept.is_stored()) {
+        let first = version
+            .before
+            .map(|at| first_names.entry((at.id, at.modified)).or_insert(version.started));
+        first.into_iter().for_each(|first| *first = version.started.min(*first));
+    }
     for version in versions {
+        let is_first_name = version.before.is_none_or(|at| {
+            first_names.get(&(at.id, at.modified)).is_none_or(|first| *first == version.started)
+        });
         let (time, deletes) = (version.ended, version.is_deleted());
         let was_idle = (active.insert(version.program.clone(), time))
             .is_none_or(|last| time.since(last) >= PAUSE);
         // Other programs' writes must not cut a long delete in two.
         let is_deleting = last_deletion.is_some_and(|last| time.since(last) < PAUSE);
-        let starts = conflicts(&version, &paths)
+        let starts = is_first_name && conflicts(&version, &paths)
             || !is_deleting && (deletes || was_idle || last_deletion.is_some());
         last_deletion = if deletes { Some(time) } else { last_deletion.filter(|_| is_deleting) };
         if starts {

@@ -132,3 +132,13 @@ pub fn parent(path: &Path) -> Option<&Path> {
 pub fn rebased(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
 }
+
+/// SQLite replays the first two into the database. The third is only an index of the second.
+pub const JOURNALS: [&str; 3] = ["-journal", "-wal", "-shm"];
+
+/// The database whose journal `path` is named as, or else `path` itself.
+pub fn database_of(path: &Path) -> &Path {
+    let bytes = path.as_os_str().as_bytes();
+    let stem = JOURNALS.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes()));
+    OsStr::from_bytes(stem.unwrap_or(bytes)).as_ref()
+}

@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use super::git;
 use super::store::{After, Change, Content, Entry, Event, Head, Kept, Kind, Stamp, Time};
-use super::tree::Tree;
+use super::tree::{Tree, database_of};
 
 /// The recorder notes a busy path once a second. A change this much later is somebody else's.
 pub const SLACK: Duration = Duration::from_millis(2500);
+const TOGETHER: Duration = Duration::from_secs(1);
 /// For a file that is renamed again and again.
 const MOST_RENAMES: usize = 1000;
 
@@ -26,6 +27,8 @@ pub fn of(entries: Vec<Entry>, home: &Path, head: &Head) -> Vec<Change> {
 
 /// The same, for a log whose parts have their contents in different folders.
 pub fn of_parts(parts: Vec<(Vec<Entry>, &Path)>, head: &Head) -> Vec<Change> {
+    let mut parts = parts;
+    tie_journals(parts.iter_mut().flat_map(|(entries, _)| entries));
     let count = parts.iter().map(|(entries, _)| entries.len()).sum();
     let entries = parts.into_iter().flat_map(|(entries, home)| {
         entries.into_iter().zip(std::iter::repeat(Arc::<Path>::from(home)))
@@ -74,6 +77,34 @@ pub fn of_parts(parts: Vec<(Vec<Entry>, &Path)>, head: &Head) -> Vec<Change> {
     follow_renames(&mut versions);
     versions.retain_mut(|version| is_real(version, head) && !is_lost_cache(version, &mut tree));
     versions
+}
+
+/// SQLite's journal means nothing by itself, so it gets a new version only when its database does.
+fn tie_journals<'a>(entries: impl Iterator<Item = &'a mut Entry>) {
+    let events = entries
+        .filter_map(|entry| if let Entry::Event(event) = entry { Some(event) } else { None });
+    let (journals, others): (Vec<_>, Vec<_>) = events
+        .filter(|at| at.is_new_version)
+        .partition(|at| database_of(&at.path).as_os_str() != at.path.as_os_str());
+    if journals.is_empty() {
+        return;
+    }
+    let mut renewed: HashMap<_, Vec<_>> = HashMap::new();
+    others
+        .iter()
+        .filter(|at| at.before.is_some())
+        .for_each(|at| renewed.entry(&*at.path).or_default().push(at));
+    for journal in journals {
+        let is_close = |database: &&&&mut Event| {
+            database.time.since(journal.time).max(journal.time.since(database.time)) < TOGETHER
+        };
+        let database = renewed.get(database_of(&journal.path)).into_iter().flatten().find(is_close);
+        // A database's first version in a log is from before the journal was written.
+        let versions = renewed.get(database_of(&journal.path)).map_or(0, Vec::len);
+        journal.is_new_version = database.is_some_and(|database| {
+            versions > 1 || database.removes && !database.program.is_empty()
+        });
+    }
 }
 
 fn start(event: Event, home: Arc<Path>) -> Change {

@@ -210,7 +210,8 @@ impl History {
             }
             // One whose changes are damaged is reported when it is the latest, or is named.
             let Ok(view) = View::of(record) else { continue };
-            let is_latest = index + 1 == self.records.len();
+            let is_latest =
+                self.records.last().is_some_and(|last| last.head.run == record.head.run);
             if is_latest || view.has_recoverable(|change| change.is_lost) {
                 return self.whole_loss(index, view).map(Some);
             }

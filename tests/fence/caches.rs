@@ -59,12 +59,16 @@ fn a_variable_moves_a_cache_but_not_onto_home() {
 }
 
 #[test]
-fn a_profile_sets_variables_that_the_user_has_not() {
+fn a_profile_adds_to_a_variable_that_the_user_has_set() {
     let world = World::new();
     world.fenced().line("echo $GRADLE_OPTS").prints("\n");
     world.write("build.gradle", "");
     world.fenced().line("echo $GRADLE_OPTS").prints("-Dorg.gradle.daemon=false\n");
-    world.fenced().env("GRADLE_OPTS", "mine").line("echo $GRADLE_OPTS").prints("mine\n");
+    world
+        .fenced()
+        .env("GRADLE_OPTS", "mine")
+        .line("echo $GRADLE_OPTS")
+        .prints("mine -Dorg.gradle.daemon=false\n");
 }
 
 #[test]

@@ -88,15 +88,18 @@ fn what_is_no_text_file_is_refused_at_once() {
 }
 
 #[test]
-fn paths_are_expanded_and_a_missing_one_is_skipped() {
+fn paths_are_expanded_and_a_missing_one_is_made_for_the_run() {
     let world = World::new().with_git();
     world.prepare("mkdir ~/a ~/b '../c$'");
-    world.write("fenced.toml", "writable = ['~/a', '${TOP}/b', '../c$$', '~/.cache/missing']");
+    world.write(
+        "fenced.toml",
+        "writable = ['~/a', '${TOP}/b', '../c$$', '~/.cache/missing', '../gone']",
+    );
     let mut fenced = world.fenced();
     fenced.current_dir(world.root.join("sub")).env("TOP", &world.home).arg("--trust");
-    let ran =
-        fenced.line("touch ~/a/x ~/b/x '../../c$/x' ../at-root && ! mkdir ~/.cache 2>/dev/null");
-    ran.exits(0).says("skipped ~/.cache/missing").says("does not exist");
+    let ran = fenced.line("touch ~/a/x ~/b/x '../../c$/x' ../at-root ~/.cache/missing/x");
+    ran.succeeds_silently();
+    assert!(world.has("../../.cache/missing/x") && !world.has("../gone"));
 }
 
 #[test]

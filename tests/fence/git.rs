@@ -169,5 +169,5 @@ fn git_that_only_looks_outside_is_silent_and_git_stopped_halfway_is_said() {
     let world = World::new().with_git();
     world.prepare("git clone -q . ../other; git switch -qc more; touch top; git add top; git commit -qm top; git switch -q main");
     world.fenced().line("git -C ../other status").succeeds_silently();
-    world.sh().line("cd sub && fenced git switch more").says("half updated");
+    world.sh().line("cd sub && fenced git switch more").says("`git switch` was cut short");
 }

@@ -7,7 +7,7 @@ mod unbacked_files;
 use std::process::{Command, Stdio};
 
 pub use dangling_hooks::{DanglingHook, dangling_hooks};
-pub use self_test::{SelfTest, self_test};
+pub use self_test::{SelfTest, self_test, settings_files};
 pub use unbacked_files::{Unbacked, unbacked};
 
 use crate::config::Policy;

@@ -93,6 +93,11 @@ pub fn self_test(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<SelfTest>
         result("the guard refuses a file", wiring.refuses_file()),
         result("the shell blocks a write", wiring.blocks()),
     ];
+    let conflict =
+        wiring::sandbox_conflict(&wiring.files, &policy.host).filter(|_| agent == Agent::Claude);
+    all.extend(
+        conflict.map(|why| result("its own sandbox is off", Err(format!("{why}; switch it off")))),
+    );
     all.extend(
         wiring.deciding_variable().map(|why| result("the project leaves fenced alone", Err(why))),
     );

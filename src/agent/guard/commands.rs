@@ -5,6 +5,7 @@ use super::walk::{Stream, Walker};
 use super::words::{UNKNOWN, Word, shown};
 use super::{Checked, refuse};
 use crate::config::GuardRule;
+use crate::config::git::protections::GIT;
 
 /// Programs that run the rest of their arguments: the name, the options that take a value, and how
 /// many operands come before the command.
@@ -31,9 +32,23 @@ const WRAPPERS: [(&str, &str, usize); 19] = [
 ];
 const SHELLS: &str = "ash bash dash fenced-shell ksh sh zsh";
 const FENCEDS_VALUES: &str = "-c -w --root --policy --profile --writable --protect --unprotect --temp \
-    --leftovers --on-block --timeout --report --socket --hide";
+    --leftovers --on-block --timeout --report --socket --hide --undo-method";
 const GH_TEXTS: &str =
     "-b -t -n -c --body --title --notes --comment --subject -F --body-file --notes-file";
+
+/// What these print may stand in a message.
+const READERS: &str = "basename cat cut date dirname echo grep head hostname id jq ls printf pwd tail tr uname wc whoami";
+const GIT_READERS: &str = "describe diff log ls-files rev-list rev-parse shortlog show status";
+
+fn only_reads(name: &str, rest: &[Word]) -> bool {
+    let words: Vec<_> =
+        [name].into_iter().chain(rest.iter().map(|word| &*word.text)).map(str::to_owned).collect();
+    match GIT.subcommand_in(&words).filter(|_| name == "git") {
+        Some("branch") => words.last().is_some_and(|word| word == "--show-current"),
+        Some(task) => is_among(task, GIT_READERS),
+        None => is_among(name, READERS),
+    }
+}
 
 impl Walker<'_> {
     pub fn run(&mut self, words: &[Word], input: Stream) -> Checked<Stream> {
@@ -48,6 +63,10 @@ impl Walker<'_> {
             return self.look_through(name, Arguments::leading(rest, with_value), skipped, input);
         }
         self.check_named_messages(name, rest, &input)?;
+        self.check_table(words, &input)?;
+        self.effects += usize::from(!only_reads(name, rest));
+        self.has_moved |=
+            name == "mv" || name == "git" && rest.iter().any(|word| word.text == "mv");
         let says = |text: String| Ok(Stream { text: Some(text), ..Stream::default() });
         let joined =
             |words: &[Word]| words.iter().map(|word| &*word.text).collect::<Vec<_>>().join(" ");
@@ -209,6 +228,10 @@ impl Walker<'_> {
         let (options, rest) = Arguments::leading(words, FENCEDS_VALUES);
         let is_program =
             words[..words.len() - rest.len()].last().is_some_and(|word| word.text == "--");
+        if options.has("--learn") {
+            let reason = "`fenced --learn` opens folders in home, which is the user's decision";
+            refuse(self.policy, GuardRule::SelfApproval, reason.to_owned())?;
+        }
         if let Some(line) = options.values("-c").last() {
             return self.apart(|walker| walker.line(&line.text));
         } else if let [task, rest @ ..] = rest

@@ -13,7 +13,12 @@ use crate::rules::{Action, Source, Verdict};
 use crate::sys::paths::Origin;
 
 /// Tools make these again, though undo keeps them.
-const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache";
+const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache .terraform CMakeFiles";
+/// `find` may delete these wherever they are, since nobody writes them by hand.
+const LITTER: &str = "*.pyc *.pyo *.py[co] *.o *.class .DS_Store Thumbs.db __pycache__";
+/// The tests of `find` that take the next word.
+const FINDS_VALUES: &str =
+    "-name -iname -path -ipath -regex -iregex -lname -newer -printf -fprint -user -group";
 const RSYNCS_VALUES: &str = "-e -f --exclude --exclude-from --filter --include --rsh";
 
 impl Walker<'_> {
@@ -50,7 +55,17 @@ impl Walker<'_> {
             .split_at(words.iter().take_while(|at| !at.text.starts_with(['-', '(', '!'])).count());
         let mut starts: Vec<_> = starts.iter().map(|start| &*start.text).collect();
         starts.extend(starts.is_empty().then_some("."));
-        let has = |names| tests.iter().any(|word| is_among(&word.text, names));
+        // What follows `-exec` is another program's, and what follows `-name` is a name.
+        let (mut own, mut rest) = (Vec::new(), tests.iter());
+        while let Some(word) = rest.next() {
+            own.push(&*word.text);
+            if is_among(&word.text, "-exec -execdir -ok -okdir") {
+                rest.find(|word| is_among(&word.text, "; +"));
+            } else if is_among(&word.text, FINDS_VALUES) {
+                rest.next();
+            }
+        }
+        let has = |names| own.iter().any(|word| is_among(word, names));
         let names: Vec<_> = tests
             .windows(2)
             .filter(|pair| is_among(&pair[0].text, "-name -iname"))
@@ -64,20 +79,45 @@ impl Walker<'_> {
         } else {
             found("*")
         };
-        let harmful = all.iter().find(|path| self.harm_in_removing(path).is_some());
+        // A name that is not at the top may still be found further down.
+        let is_absent = |path: &str| {
+            self.locate(path).is_some_and(|at| at.extension().is_none() && !at.exists())
+        };
+        let is_harmful = |path: &&String| {
+            self.harm_in_removing(path).is_some()
+                || is_absent(path) && self.harm_in_removing(&format!("{path}/*")).is_some()
+        };
+        let harmful = all.iter().find(is_harmful);
 
         let is_in_scratch = harmful.is_none()
             && starts.iter().all(|start| {
                 self.harm_in_removing(start).is_none()
                     || self.locate(start).is_some_and(|at| self.is_temp(&at.join("x")))
             });
-        let mut deletes = has("-delete") && !is_in_scratch;
+        // find acts on its words in order, so a `-delete` before its tests takes everything.
+        let branches = || own.split(|word| is_among(word, "-o -or"));
+        let is_litter = is_by_name
+            && names.iter().all(|name| is_among(name, LITTER))
+            && branches().all(|at| at.iter().any(|word| is_among(word, "-name -iname")));
+        let is_only_empty = !has("! -not -o -or") && has("-empty");
+        let is_tested = own
+            .iter()
+            .skip_while(|word| **word != "-delete")
+            .all(|word| !is_among(word, "-name -iname -empty"))
+            || is_litter && branches().all(|at| at.last() == Some(&"-delete"));
+        let is_in_project = starts.iter().all(|start| {
+            self.locate(start).is_some_and(|at| is_within(&at, self.policy.project.top()))
+        });
+        let is_clean_up = (is_litter || is_only_empty) && is_tested && is_in_project;
+        let mut deletes = has("-delete") && !is_in_scratch && !is_clean_up;
         let commands =
             tests.split(|word| is_among(&word.text, "-exec -execdir -ok -okdir")).skip(1);
         for command in
             commands.filter_map(|rest| rest.split(|word| is_among(&word.text, "; +")).next())
         {
-            self.run_with(command, "{}", harmful.or(all.first()).map_or(".", |path| path))?;
+            let item =
+                harmful.map_or_else(|| all.first().cloned(), |path| Some(format!("{path}*")));
+            self.run_with(command, "{}", item.as_deref().unwrap_or("."))?;
             deletes |= harmful.is_some()
                 && command
                     .first()
@@ -176,10 +216,13 @@ impl Walker<'_> {
                 .take_while(|at| is_below(at, top))
                 .any(|at| at.join(CACHE_TAG).is_file());
             let relative = path.strip_prefix(top).unwrap_or(path);
-            let is_named_as_one =
-                || path.extension().is_some() && !path.to_string_lossy().contains(['*', '?']);
+            let is_absent = || !self.has_moved && !path.to_string_lossy().contains(['*', '?', '[']);
             let is_one_file =
-                path.symlink_metadata().map_or_else(|_| is_named_as_one(), |at| !at.is_dir());
+                path.symlink_metadata().map_or_else(|_| is_absent(), |at| !at.is_dir());
+            // Elsewhere than in .NET, `bin` holds scripts.
+            let is_tagged = is_tagged
+                || path.ends_with("bin")
+                    && ["../obj", "Debug", "Release"].iter().any(|at| path.join(at).is_dir());
             return is_one_file
                 || (is_tagged || self.is_output(relative)) && !self.holds_tracked_files(relative);
         }
@@ -202,6 +245,7 @@ impl Walker<'_> {
         let is_made = |name: &str| {
             name != "bin" && is_output_folder(name)
                 || is_among(name, REMADE)
+                || name.starts_with("cmake-build-")
                 || is_skipped(name.as_ref(), &self.policy.undo.skips)
         };
         !relative.starts_with(".git")

@@ -13,6 +13,7 @@ const SETTINGS: [&str; 5] =
 const HOOK_FOLDERS: [&str; 4] = [".githooks", ".husky", "cron.d", "hooks"];
 /// `hooks` is also where React's live.
 const SOURCE_ENDINGS: [&str; 5] = [".jsx", ".md", ".ts", ".tsx", ".vue"];
+const SCRIPT_ENDINGS: [&str; 9] = ["bash", "cjs", "js", "mjs", "pl", "py", "rb", "sh", "ts"];
 
 pub fn check(file: &FileWrite, policy: &Policy) -> Checked {
     let Ok(path) = policy.host.resolve(&file.path) else { return Ok(()) };
@@ -61,4 +62,19 @@ fn runs_later(path: &Path, policy: &Policy) -> bool {
         || folders.any(|folder| HOOK_FOLDERS.iter().any(|hooks| folder == *hooks))
             && !path.starts_with(policy.project.top().join("src"))
             && !SOURCE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// A script in temp is gone after a reboot, and whatever has come to depend on it breaks.
+pub fn note_on_scripts(files: &[FileWrite], policy: &Policy) -> Option<String> {
+    let is_script = |file: &&FileWrite| {
+        let ending = file.path.extension().unwrap_or_default();
+        file.text.starts_with("#!") || SCRIPT_ENDINGS.iter().any(|script| ending == *script)
+    };
+    let mut paths =
+        files.iter().filter(is_script).filter_map(|file| policy.host.resolve(&file.path).ok());
+    let path = paths.find(|path| policy.is_in_temp(path) && !path.starts_with(policy.root()))?;
+    let (path, durable) = (policy.show(&path), policy.show(&policy.root().join("scripts")));
+    Some(format!(
+        "fenced: {path} is in temp, which gets emptied, and undo does not keep it. If it will be needed again, put it in {durable}."
+    ))
 }

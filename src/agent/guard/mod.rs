@@ -8,12 +8,13 @@ mod deletes;
 mod files;
 mod git;
 mod inline;
+mod table;
 mod walk;
 mod words;
 
 use std::path::PathBuf;
 
-pub use files::temp_path_in;
+pub use files::{note_on_scripts, temp_path_in};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{GuardRule, Policy};
@@ -106,6 +107,13 @@ impl Refusal {
             GuardRule::HookInTemp => {
                 "Put the script in a lasting place, such as the repository, and point there."
             }
+            GuardRule::RemoteDelete
+            | GuardRule::VolumeDelete
+            | GuardRule::CloudDelete
+            | GuardRule::DatabaseDelete => {
+                "Undo cannot bring that back. Check that it is the one that is meant, and that it has a backup."
+            }
+            GuardRule::Custom => "That is a rule in the user's guard.toml.",
             GuardRule::SelfApproval => {
                 "Tell the user what is needed and why; they run it in their own terminal."
             }

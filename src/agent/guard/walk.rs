@@ -12,7 +12,7 @@ use brush_parser::{Parser, ParserOptions};
 
 use super::Checked;
 use super::words::{UNKNOWN, Word};
-use crate::config::Policy;
+use crate::config::{CommandRule, Policy};
 
 const DEEPEST: usize = 64;
 
@@ -31,6 +31,11 @@ pub struct Walker<'a> {
     pub made: HashSet<PathBuf>,
     /// Why a part of the line went unchecked.
     pub doubt: Option<String>,
+    pub table: Vec<CommandRule>,
+    /// How many of the commands so far do more than read and print.
+    pub effects: usize,
+    /// Whether a command so far may have put existing work under a new name.
+    pub has_moved: bool,
     depth: usize,
 }
 
@@ -50,7 +55,10 @@ pub struct Stream {
 
 /// Returns the doubt, if there is one.
 pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
-    let (unmoved, stops_on_error, backticked, variables, made, doubt, depth) = Default::default();
+    let (unmoved, stops_on_error, backticked, variables, made, effects, has_moved, depth) =
+        Default::default();
+    let (table, mistake) = CommandRule::all(&policy.host);
+    let doubt = mistake.map(|mistake| mistake.message);
     let folder = Some(policy.host.working_dir.clone());
     let mut walker = Walker {
         policy,
@@ -61,6 +69,9 @@ pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
         variables,
         made,
         doubt,
+        table,
+        effects,
+        has_moved,
         depth,
     };
     walker.line(line)?;
@@ -221,6 +232,9 @@ impl Walker<'_> {
             }
             IoRedirect::File(_, _, IoFileRedirectTarget::Filename(word))
             | IoRedirect::OutputAndError(word, _) => {
+                let writes =
+                    !matches!(redirect, IoRedirect::File(_, ast::IoFileRedirectKind::Read, _));
+                self.effects += usize::from(writes && word.value != "/dev/null");
                 return self.expand(word).map(drop);
             }
             IoRedirect::File(..) => return Ok(()),

@@ -114,9 +114,13 @@ impl Walker<'_> {
                 }
                 WordPiece::CommandSubstitution(line)
                 | WordPiece::BackquotedCommandSubstitution(line) => {
+                    let effects = self.effects;
                     let output = self.apart(|walker| walker.line(line))?;
-                    let is_quotation =
-                        output.is_quotation && matches!(piece, WordPiece::CommandSubstitution(_));
+                    // As git's operands, these name all the work that is not committed.
+                    let lists_changes = line.contains("--name-only") || line.contains("ls-files");
+                    let is_quotation = (output.is_quotation
+                        || self.effects == effects && !lists_changes)
+                        && matches!(piece, WordPiece::CommandSubstitution(_));
                     *ran = ran.take().or(if is_quotation {
                         output.ran
                     } else {

@@ -91,6 +91,7 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<(String, OsString)>> {
         let header = section.header();
         let subsection =
             header.subsection_name().map(|name| format!(".{name}")).unwrap_or_default();
+        let subsection = if header.is_legacy() { subsection.to_lowercase() } else { subsection };
         let start = header.name().to_string().to_lowercase() + &subsection;
         entries.extend(section.body().into_iter().map(|(name, value)| {
             (format!("{start}.{}", name.to_lowercase()), OsString::from_vec(value.into()))

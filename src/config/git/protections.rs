@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use nix::unistd::Pid;
+
 use crate::config::{Host, Project};
 use crate::rules::paths::is_within;
 use crate::rules::{Extent, Layout, Nested, Program, Protection, Source, Task};
+use crate::sys::process::Process;
 
 pub const GIT: Program = Program {
     name: "git",
@@ -49,8 +52,35 @@ pub const SUBMODULE_HOOKS: Nested = Nested {
     except_extension: "sample",
 };
 
+/// Hook managers, and the package managers whose `prepare` scripts run them.
+const HOOK_INSTALLERS: &[&str] = &[
+    "bun",
+    "composer",
+    "git-lfs",
+    "lefthook",
+    "make",
+    "npm",
+    "overcommit",
+    "pnpm",
+    "pre-commit",
+    "prek",
+    "simple-git-hook",
+    "yarn",
+];
+
 /// husky rewrites its hooks folder on every install.
 const REWRITTEN_ON_INSTALL: &str = ".husky";
+
+/// git's processes, if one of them is the gc that a commit or a fetch starts in the background.
+pub fn housekeepers(processes: &[Process]) -> Vec<Pid> {
+    let gits: Vec<_> = processes.iter().filter(|at| at.name == GIT.name).map(|at| at.pid).collect();
+    let is_gc = |pid: &Pid| {
+        let arguments = crate::sys::os::arguments(pid.as_raw());
+        GIT.subcommand_in(&arguments).is_some_and(|task| ["gc", "maintenance"].contains(&task))
+            && arguments.iter().any(|word| word == "--auto")
+    };
+    if gits.iter().any(is_gc) { gits } else { Vec::new() }
+}
 
 /// A default in the working tree, of which git may check another version out.
 pub fn tracked(path: PathBuf) -> Protection {
@@ -59,7 +89,11 @@ pub fn tracked(path: PathBuf) -> Protection {
 
 /// The hooks, and the files that could send git to other hooks.
 pub fn hooks(project: &Project, host: &Host) -> Vec<Protection> {
-    let protect = |path, extent| Protection { extent, ..Protection::new(path, Source::Default) };
+    let protect = |path, extent| {
+        let reinstalled_by =
+            if matches!(extent, Extent::Contents { .. }) { HOOK_INSTALLERS } else { &[] };
+        Protection { extent, reinstalled_by, ..Protection::new(path, Source::Default) }
+    };
     let at_root = project.root.join(".git");
     let (own, common) = project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
     let mut all = vec![

@@ -23,6 +23,13 @@ use crate::rules::{Source, Sourced};
 /// Each one's name, whether it is a default, and its JSON.
 const BUILT_IN: &[(&str, (bool, &str))] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
+/// The profile that an interactive shell gets.
+const INTERACTIVE: &str = "interactive";
+/// An agent sets one of these for its commands, whose working directory the model chooses.
+pub const AGENTS_MARKS: [&str; 6] =
+    ["CLAUDECODE", "CODEX_THREAD_ID", "COPILOT_CLI", "GEMINI_CLI", "OPENCODE", "PI_CODING_AGENT"];
+pub const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Definition {
@@ -96,7 +103,7 @@ pub fn select(
         profiles.push(agent.named(name.to_owned(), Source::Flag));
     }
     for (name, (is_default, _)) in BUILT_IN {
-        if *is_default
+        if (*is_default || *name == INTERACTIVE && is_interactive_shell(command))
             && is_new(name, &profiles)
             && let Some(default) = built_in(name)?
         {
@@ -122,6 +129,43 @@ pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
         paths.extend(protected.map(|path| (path, Source::Profile((*name).to_owned()))));
     }
     Ok(paths)
+}
+
+/// Whether the command is a shell with no script, that a person types into.
+pub fn is_interactive_shell(command: &[OsString]) -> bool {
+    let Some((program, words)) = command.split_first() else { return false };
+    let has_letter = |letter| {
+        words
+            .iter()
+            .map(|at| at.as_encoded_bytes())
+            .any(|at| !at.starts_with(b"--") && at.contains(&letter))
+    };
+    Path::new(program).file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
+        && words.iter().all(|word| word.as_encoded_bytes().starts_with(b"-"))
+        && !has_letter(b'c')
+        && (has_letter(b'i') || std::io::IsTerminal::is_terminal(&std::io::stdin()))
+}
+
+/// The places that hold keys and tokens, which are those that `untrusted` hides.
+pub fn credentials(host: &Host) -> Vec<PathBuf> {
+    let tools =
+        built_in("untrusted").ok().flatten().into_iter().flat_map(|untrusted| untrusted.tool);
+    tools
+        .flat_map(|tool| tool.hide)
+        .filter_map(|place| host.resolve(&place.locate(host)?.0).ok())
+        .collect()
+}
+
+/// A profile that is off, and would let the command change `path`. An agent's is for that agent alone.
+pub fn that_would_allow(path: &Path, active: &[Profile], host: &Host) -> Option<&'static str> {
+    let off = BUILT_IN
+        .iter()
+        .map(|(name, _)| *name)
+        .filter(|name| active.iter().all(|at| at.name != *name));
+    off.filter(|name| *name != INTERACTIVE).find(|name| {
+        let definition = built_in(name).ok().flatten().filter(|found| !found.agent);
+        definition.is_some_and(|found| found.tool.iter().any(|tool| tool.covers(path, host)))
+    })
 }
 
 pub fn is_private(name: &str) -> bool {

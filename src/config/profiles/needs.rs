@@ -37,6 +37,10 @@ impl<'a> Needs<'a> {
         needs
     }
 
+    pub fn runs_any(&self, programs: &[impl AsRef<str>]) -> bool {
+        programs.iter().any(|name| self.commands.contains(name.as_ref()))
+    }
+
     pub fn include(&self, tool: &Tool) -> bool {
         let is_there = |marker: &String| match marker.strip_prefix('*') {
             Some(ending) => self.names.iter().any(|name| name.ends_with(ending)),

@@ -34,11 +34,24 @@ impl Place {
 
 pub fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
     choices.split(" | ").find_map(|choice| {
+        if let Some((key, file)) = choice.split_once(" in ").filter(|(key, _)| !key.contains('/')) {
+            return Some((setting(key, &choose(file, host)?.0, host)?, true));
+        }
         match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
             Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
             None => Some((expand(choice, host).ok()?, choice.contains('$'))),
         }
     })
+}
+
+/// The path that a line `key = PATH` names in a tool's own config file.
+fn setting(key: &str, file: &Path, host: &Host) -> Option<PathBuf> {
+    let text = crate::config::settings::saved::read(file).ok()??;
+    let value = text
+        .lines()
+        .rev()
+        .find_map(|line| line.trim().strip_prefix(key)?.trim_start().strip_prefix(['=', ':']))?;
+    expand(value.trim().trim_matches(['"', '\'']), host).ok().filter(|path| path.is_absolute())
 }
 
 fn base_folder<'a>(name: &str, host: &'a Host) -> Option<Cow<'a, Path>> {

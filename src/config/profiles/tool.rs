@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::place::{Place, choose, fits_pattern};
 use crate::config::Host;
+use crate::config::settings::saved;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +39,15 @@ pub struct Tool {
     noise: Vec<Place>,
     noise_from: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// Words to add to a variable, whether or not the user has set it.
+    append: BTreeMap<String, String>,
+    /// `env` is left out for these commands, and where one of these files in the project has this word.
+    pub env_not_for: Vec<String>,
+    env_not_with: BTreeMap<String, String>,
+    /// A missing cache is made only if this program is on PATH.
+    if_installed: Option<String>,
+    /// Python environments.
+    pub environments: Vec<Place>,
 }
 
 impl Tool {
@@ -102,9 +112,41 @@ impl Tool {
     /// The variables that the tool wants and the user has not set.
     pub fn variables(&self, host: &Host) -> impl Iterator<Item = (String, OsString)> {
         let unset = self.env.iter().filter(|(name, _)| host.variable(name).is_none());
-        unset.filter_map(|(name, value)| match &**value {
-            "@first-cache" => Some((name.clone(), self.caches().next()?.locate(host)?.0.into())),
-            _ => Some((name.clone(), choose(value, host)?.0.into())),
+        unset
+            .filter_map(|(name, value)| match &**value {
+                "@first-cache" => {
+                    Some((name.clone(), self.caches().next()?.locate(host)?.0.into()))
+                }
+                _ => Some((name.clone(), choose(value, host)?.0.into())),
+            })
+            .chain(self.append.iter().filter_map(|(name, words)| {
+                let mut value = host.variable(name).unwrap_or_default().to_owned();
+                // An outer fence has added them already.
+                let has_them = value.as_encoded_bytes().ends_with(words.as_bytes());
+                value.push(format!("{}{words}", if value.is_empty() { "" } else { " " }));
+                (!has_them).then(|| (name.clone(), value))
+            }))
+    }
+
+    pub fn is_configured_in(&self, root: &Path) -> bool {
+        self.env_not_with.iter().any(|(file, word)| {
+            saved::read_bytes(&root.join(file))
+                .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(word))
         })
+    }
+
+    pub fn is_installed(&self, host: &Host) -> bool {
+        let on_path = || std::env::split_paths(host.variable("PATH").unwrap_or_default());
+        self.if_installed
+            .as_ref()
+            .is_none_or(|name| on_path().any(|folder| folder.join(name).exists()))
+    }
+
+    /// Whether it would let the command change `path`, or connect to it.
+    pub fn covers(&self, path: &Path, host: &Host) -> bool {
+        let places = self.caches().chain(&self.files).chain(&self.environments).chain(&self.state);
+        let mut all = places.filter_map(|place| host.resolve(&place.locate(host)?.0).ok());
+        all.any(|place| path.starts_with(place))
+            || self.devices.iter().any(|at| at.matches(host).iter().any(|device| device == path))
     }
 }

@@ -28,6 +28,7 @@ pub struct Settings {
     pub leftovers: Option<Sourced<Leftovers>>,
     pub on_block: Option<Sourced<OnBlock>>,
     pub best_effort: Option<Sourced<bool>>,
+    pub learn: Option<Sourced<bool>>,
     pub undo: UndoKeys,
     pub guard: GuardKeys,
 }
@@ -88,6 +89,9 @@ pub struct Request {
     /// What a block does to the run [default: warn]
     #[arg(long, global = true, value_name = "MODE")]
     pub on_block: Option<OnBlock>,
+    /// Let through what the card would advise, and list it at the end
+    #[arg(long)]
+    pub learn: bool,
     /// Keep nothing for `fenced undo`
     #[arg(long, global = true)]
     pub no_undo: bool,
@@ -115,6 +119,7 @@ impl Request {
             leftovers: self.leftovers.as_ref().map(flag),
             on_block: self.on_block.as_ref().map(flag),
             best_effort: None,
+            learn: None,
             guard: GuardKeys::default(),
             undo: UndoKeys {
                 enabled: self.no_undo.then(|| flag(&false)),

@@ -16,9 +16,9 @@ use crate::rules::{Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "profiles", "writable", "protect", "unprotect", "sockets", "hide", "temp", "leftovers",
-    "on_block", "best_effort", "undo", "guard",
+    "on_block", "best_effort", "learn", "undo", "guard",
 ];
 const TABLES: [(&str, &[&str]); 2] = [
     ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
@@ -41,6 +41,7 @@ struct Document {
     leftovers: One<Choice<Leftovers>>,
     on_block: One<Choice<OnBlock>>,
     best_effort: One<bool>,
+    learn: One<bool>,
     #[serde(default)]
     undo: UndoTable,
     #[serde(default)]
@@ -90,6 +91,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         leftovers: file.one(document.leftovers),
         on_block: file.one(document.on_block),
         best_effort: file.one(document.best_effort),
+        learn: file.one(document.learn),
         undo: UndoKeys {
             enabled: file.one(undo.enabled),
             method: file.one(undo.method),

@@ -16,7 +16,7 @@ use crate::fence::Backend;
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::Ending;
 use crate::sys::descriptors::wait_readable;
-use crate::sys::process::{self, Change, Exit};
+use crate::sys::process::{self, Change, Exit, Process};
 use crate::sys::signals;
 
 /// A shell continues the launcher itself. The monitor does so only after this much silence.
@@ -66,10 +66,10 @@ impl<'a> Job<'a> {
             let now = Instant::now();
             if dispatch.demands_stop() {
                 return Ending::Stopped;
-            } else if self.exit.is_some() {
-                return Ending::Exited;
             } else if dispatch.flags.has_supervisor_failed.load(SeqCst) {
                 return Ending::SupervisorFailed;
+            } else if self.exit.is_some() {
+                return Ending::Exited;
             } else if deadline.is_some_and(|deadline| deadline <= now) {
                 return Ending::TimedOut;
             }
@@ -178,36 +178,47 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Returns the lines to print about it.
-    pub fn end_tree<B: Backend>(&mut self, ending: Ending) -> Vec<String> {
+    /// Returns the lines to print about it, and whether any processes were spared.
+    pub fn end_tree<B: Backend>(
+        &mut self,
+        ending: Ending,
+        spared: fn(&[Process]) -> Vec<Pid>,
+    ) -> (Vec<String>, bool) {
         let (settle, grace) = match ending {
             Ending::Exited => (leftovers::SETTLE, leftovers::GRACE),
             Ending::TimedOut | Ending::Abandoned => (Duration::ZERO, leftovers::GRACE),
             Ending::Stopped | Ending::SupervisorFailed => (Duration::ZERO, Duration::ZERO),
         };
         if self.all_gone(settle) {
-            return Vec::new();
+            return (Vec::new(), false);
         }
+        let spares = !spared(&B::processes()).is_empty();
+        let others = || {
+            let mut all = B::processes();
+            let spared = if spares { spared(&all) } else { Vec::new() };
+            all.retain(|process| !spared.contains(&process.pid));
+            all
+        };
         if self.exit.is_none() && B::processes().is_empty() {
             // Without a process list, the command is the one process that is certainly ours.
             signals::send(self.command, libc::SIGKILL);
         }
-        let mut ended = leftovers::end::<B>(grace, |pause| {
+        let mut ended = leftovers::end(grace, others, |pause| {
             // Where orphans are not adopted, only the back end knows whether they have gone.
             let has_strays = self.all_gone(pause) && !self.adopts && !B::processes().is_empty();
             if has_strays {
                 std::thread::sleep(pause);
             }
-            self.reap() && !has_strays
+            self.reap() && !has_strays || spares && others().is_empty()
         });
         ended.remove(&self.command);
         let hint = if ending == Ending::Exited { "; `--leftovers keep` lets them run" } else { "" };
         let mut lines =
             Vec::from_iter(leftovers::describe(&ended).map(|at| format!("ended {at}{hint}")));
-        if !self.reap() {
+        if !self.reap() && !spares {
             lines.push("some leftover processes could not be ended; they stay fenced".to_owned());
         }
-        lines
+        (lines, spares)
     }
 
     pub fn all_gone(&mut self, within: Duration) -> bool {

@@ -117,7 +117,7 @@ fn await_message(
 
 /// With the monitor gone, its orphans are the launcher's.
 fn end_tree<B: Backend>() {
-    leftovers::end::<B>(Duration::ZERO, |pause| {
+    leftovers::end(Duration::ZERO, B::processes, |pause| {
         std::thread::sleep(pause);
         B::processes().is_empty()
     });

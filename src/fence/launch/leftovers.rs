@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use crate::fence::Backend;
+use crate::sys::process::Process;
 use crate::sys::signals;
 use crate::text;
 
@@ -22,13 +22,17 @@ const MOST_NAMED: usize = 4;
 pub type Names = BTreeMap<Pid, OsString>;
 
 /// Sends TERM, and KILL after `grace`. `all_gone` waits for up to the time that it is given.
-pub fn end<B: Backend>(grace: Duration, mut all_gone: impl FnMut(Duration) -> bool) -> Names {
+pub fn end(
+    grace: Duration,
+    processes: impl Fn() -> Vec<Process>,
+    mut all_gone: impl FnMut(Duration) -> bool,
+) -> Names {
     let started = Instant::now();
     let mut ended = Names::new();
     // Each round finds whatever was forked since the last one.
     loop {
         let graceful = started.elapsed() < grace;
-        for process in B::processes() {
+        for process in processes() {
             let is_new = ended.insert(process.pid, process.name).is_none();
             if !graceful {
                 signals::send(process.pid, libc::SIGKILL);

@@ -8,9 +8,10 @@ mod job_control;
 mod launcher;
 mod leftovers;
 mod monitor;
-mod private_temp;
+
 mod protocol;
 mod relay;
+mod run_folders;
 
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
@@ -20,14 +21,16 @@ use std::time::Duration;
 
 #[cfg(any(target_os = "macos", test))]
 pub use child::become_command;
-pub use private_temp::PrivateTemp;
+pub use run_folders::RunFolders;
+
+use nix::unistd::Pid;
 
 use super::Backend;
-use super::events::{Classifier, Control, Observer};
+use super::events::{Classifier, Control, Learner, Observer};
 use crate::error::{Context, Result};
 use crate::rules::Rules;
 use crate::sys::descriptors::Inherited;
-use crate::sys::process::{Forked, fork};
+use crate::sys::process::{Forked, Process, fork};
 use crate::sys::signals::CallerSignals;
 
 /// Everything that the monitor needs for one run.
@@ -39,15 +42,18 @@ pub struct Launch<B> {
     pub observers: Vec<Arc<dyn Observer>>,
     pub classifier: Arc<dyn Classifier>,
     pub control: Control,
+    pub learner: Option<Arc<dyn Learner>>,
     /// What the monitor may write and the command may not.
     pub monitor_writes: Vec<PathBuf>,
-    pub private_temp: Option<PrivateTemp>,
+    pub folders: RunFolders,
 }
 
 #[derive(Clone, Copy)]
 pub struct RunOptions {
     pub quiet: bool,
     pub keeps_leftovers: bool,
+    /// Picks the leftovers that go on even so, because they are finishing a job in the background.
+    pub housekeepers: fn(&[Process]) -> Vec<Pid>,
     /// A block turns exit status 0 into 123.
     pub fails_on_block: bool,
     pub stops_at_block: bool,

@@ -35,7 +35,7 @@ pub fn run<B: Backend>(
     process::share_one_heap();
     let supervised = prepare(&inherited).and_then(|mut launch| {
         let supervised = supervise(&mut launch, timeout, launcher, caller, inherited);
-        drop(launch.private_temp.take());
+        drop(std::mem::take(&mut launch.folders));
         // Closing and freeing the rest would only delay the exit.
         std::mem::forget(launch);
         supervised
@@ -66,13 +66,12 @@ fn supervise<B: Backend>(
         observers: launch.observers.clone(),
         classifier: launch.classifier.clone(),
         control: launch.control.clone(),
+        learner: launch.learner.clone(),
         waker,
         flags: Flags { stops_at_block: options.stops_at_block.into(), ..Flags::default() },
     });
     let adopts = B::adopt_orphans();
-    if let Some(temp) = &mut launch.private_temp {
-        temp.start_broker().context("cannot start a thread")?;
-    }
+    launch.folders.start_broker().context("cannot start a thread")?;
     launch.backend.confine_monitor(&launch.monitor_writes)?;
 
     let background: Vec<_> =
@@ -94,8 +93,11 @@ fn supervise<B: Backend>(
         .for_each(|signal| job.handle(ToMonitor::Signal { signal, from_terminal: false }));
 
     let ending = job.wait(timeout, &dispatch);
-    let keeps = ending == Ending::Exited && options.keeps_leftovers;
-    let mut lines = if keeps { Vec::new() } else { job.end_tree::<B>(ending) };
+    let (mut lines, keeps) = match ending {
+        Ending::Exited if options.keeps_leftovers => (Vec::new(), true),
+        Ending::Exited => job.end_tree::<B>(ending, options.housekeepers),
+        _ => job.end_tree::<B>(ending, |_| Vec::new()),
+    };
     job.await_launcher();
     let exit = job.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
     let own_exit = || own_exit(exit, ending, options.fails_on_block, &dispatch);
@@ -129,7 +131,7 @@ fn supervise<B: Backend>(
     dispatch.observers.iter().for_each(|observer| observer.finished(&outcome));
     if keeps && !adopts {
         // There is no telling when the last leftover has finished with it.
-        std::mem::forget(launch.private_temp.take());
+        std::mem::forget(std::mem::take(&mut launch.folders));
     }
     if !has_leftovers {
         return Ok(Some(own_exit()));

@@ -15,7 +15,7 @@
 //!    `Awake`. Until that comes it sends the launcher a SIGCONT every 0.1 seconds, because the
 //!    launcher may have stopped just after the first one.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::net::UnixStream;
 
 use crate::sys::process::Exit;
@@ -52,7 +52,7 @@ const MAY_STOP: u8 = 255;
 
 impl ToLauncher {
     /// A launcher that has gone is noticed when reading, so failures are dropped.
-    pub fn send(self, mut launcher: &UnixStream) {
+    pub fn send(self, launcher: &UnixStream) {
         let (kind, exit) = match self {
             Self::Started => (b'B', Exit::Code(0)),
             Self::Stopped(signal) => (b'T', Exit::Signal(signal)),
@@ -64,7 +64,7 @@ impl ToLauncher {
             }
         };
         let (Exit::Code(number) | Exit::Signal(number)) = exit;
-        let _ = launcher.write_all(&[kind, number as u8, matches!(exit, Exit::Signal(_)).into()]);
+        write(launcher, &[kind, number as u8, matches!(exit, Exit::Signal(_)).into()]);
     }
 
     /// `None` once the monitor has gone.
@@ -85,12 +85,15 @@ impl ToLauncher {
 }
 
 impl ToMonitor {
-    pub fn send(self, mut monitor: &UnixStream) {
-        let _ = monitor.write_all(&match self {
-            Self::Signal { signal, from_terminal } => [signal as u8, from_terminal.into()],
-            Self::MayStop => [MAY_STOP, 0],
-            Self::Awake => [AWAKE, 0],
-        });
+    pub fn send(self, monitor: &UnixStream) {
+        write(
+            monitor,
+            &match self {
+                Self::Signal { signal, from_terminal } => [signal as u8, from_terminal.into()],
+                Self::MayStop => [MAY_STOP, 0],
+                Self::Awake => [AWAKE, 0],
+            },
+        );
     }
 
     /// `None` once the launcher has gone.
@@ -103,4 +106,9 @@ impl ToMonitor {
             [signal, mark] => Self::Signal { signal: signal.into(), from_terminal: mark != 0 },
         })
     }
+}
+
+/// Codex's sandbox refuses `send`, which the standard library would use. SIGPIPE is blocked or ignored.
+fn write(link: &UnixStream, message: &[u8]) {
+    while nix::unistd::write(link, message) == Err(nix::Error::EINTR) {}
 }

@@ -43,6 +43,7 @@ pub struct Linux {
     /// The protections that an outer fence does not enforce either.
     open_in_outer: Vec<Protection>,
     brokers: supervisor::Brokers,
+    reinstalls: Option<Arc<supervisor::Reinstalls>>,
 }
 
 /// Whether a run has a supervisor, and if not, why.
@@ -132,6 +133,7 @@ impl Backend for Linux {
             open_in_outer: rules.protections.iter().filter(is_open).cloned().collect(),
             listener_flags: seccomp::listener_flags(),
             brokers: supervisor::Brokers::default(),
+            reinstalls: None,
             rules,
             options,
             mode,
@@ -224,7 +226,13 @@ impl Backend for Linux {
                     let _ = prctl::set_name(&name);
                 }
                 let brokers = std::mem::take(&mut self.brokers);
-                let judge = supervisor::Judge::new(self.rules.clone(), self.features, brokers);
+                let judge = supervisor::Judge::new(
+                    self.rules.clone(),
+                    self.features,
+                    brokers,
+                    dispatch.learner.clone(),
+                );
+                self.reinstalls = Some(judge.reinstalls.clone());
                 let holds_calls = self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0;
                 supervisor::start(listener, holds_calls, judge, dispatch.clone())?;
                 Ok(Attached::Ready)
@@ -249,6 +257,11 @@ impl Backend for Linux {
         Ok(())
     }
 
+    fn finish(&mut self, dispatch: &Dispatch) -> Vec<Process> {
+        self.reinstalls.iter().for_each(|reinstalls| reinstalls.report(dispatch));
+        Vec::new()
+    }
+
     fn processes() -> Vec<Process> {
         if !proc::is_ours() {
             return Vec::new();
@@ -267,6 +280,12 @@ impl Backend for Linux {
 impl Linux {
     /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
     fn require_users_protections(&self) -> Result<()> {
+        if let (Some(_), ChangeEvents::Unavailable(why)) =
+            (&self.rules.learning, self.change_events())
+        {
+            let error = Error::new(format!("--learn needs the supervisor, but {why}"));
+            return Err(error.hint("run the command without --learn, and follow its card"));
+        }
         let why = match self.change_events() {
             _ if self.mode == SupervisorMode::Nested => {
                 "the outer fence has it, and does not protect that path"
@@ -298,7 +317,13 @@ impl Linux {
 
     fn install_filter(&self, monitor: Pid, link: BorrowedFd) -> Result<()> {
         let monitor = monitor.as_raw() as u32;
-        let program = filter::Plan { mode: self.mode, features: self.features, monitor }.compile();
+        let program = filter::Plan {
+            mode: self.mode,
+            features: self.features,
+            monitor,
+            is_interactive: self.options.is_interactive,
+        }
+        .compile();
         if !self.observes() {
             return seccomp::install_filter(&program).context("cannot install the seccomp filter");
         }

@@ -15,6 +15,7 @@ pub struct Plan {
     pub features: LandlockFeatures,
     /// Processes with a number up to this one were probably there before the command.
     pub monitor: u32,
+    pub is_interactive: bool,
 }
 
 impl Plan {
@@ -48,6 +49,7 @@ impl Plan {
                 &request::HANG_UP,
                 &request::SET_OWNER,
                 &request::SET_FLAGS,
+                if self.is_interactive { &request::TAKE_TERMINAL } else { &[] },
             ]),
             // Landlock refuses the rest, so only targets that are probably outside need a card.
             Call::Process(ProcessCall::Kill) if self.features.signals => {

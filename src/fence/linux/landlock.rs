@@ -117,7 +117,10 @@ impl Rulesets {
         let only_writes = LandlockFeatures { writes, moves, truncation, ..Default::default() };
         let mut monitor = only_writes.create().map_err(|error| Error::new(error.to_string()))?;
         let mut held_open = Vec::new();
-        for grant in &rules.grants {
+        // Only the supervisor guards home then.
+        let learning =
+            rules.learning.clone().map(|home| Grant::new(home, GrantKind::Tree, Source::Flag));
+        for grant in rules.grants.iter().chain(&learning) {
             // Only a supervisor can tell whose a process is.
             if grant.kind == GrantKind::Processes && !supervised {
                 continue;
@@ -145,6 +148,13 @@ impl Rulesets {
                         .context(format_args!("cannot grant {}", grant.path.display()));
                 }
             }
+        }
+        // The supervisor makes these for the command. Once all are there, it needs no such right.
+        let is_one_missing = || rules.makeable.iter().any(|folder| !folder.exists());
+        let home = rules.home.as_deref().filter(|_| supervised && is_one_missing());
+        if let Some(Ok(home)) = home.map(|home| fs::open_no_links(home, SEARCH)) {
+            let _ = add(&mut monitor, &home, AccessFs::MakeDir.into());
+            held_open.push(home);
         }
         // A rule that cannot be added leaves that one thing closed.
         for socket in if features.sockets { reachable(rules, supervised) } else { Vec::new() } {

@@ -14,7 +14,8 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
-    aliases_of, ancestors, files_being_written, files_written_by_others, lineage, working_dir_of,
+    aliases_of, ancestors, arguments, files_being_written, files_written_by_others, lineage,
+    working_dir_of,
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
@@ -48,6 +49,10 @@ pub fn is_open_for_writing(file: &File) -> bool {
     let is_local = nix::sys::statfs::fstatfs(file)
         .is_ok_and(|at| at.filesystem_type() != nix::sys::statfs::NFS_SUPER_MAGIC);
     is_local && set(libc::F_RDLCK).and_then(|_| set(libc::F_UNLCK)) == Err(Errno::EAGAIN)
+}
+
+pub fn has_process_named(name: &str) -> bool {
+    proc::Stat::all().iter().any(|process| process.name == name)
 }
 
 pub fn process_name(process: i32) -> std::ffi::OsString {

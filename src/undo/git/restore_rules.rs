@@ -33,13 +33,15 @@ pub struct GitRestoreRules {
     folder: PathBuf,
     /// The whole repository was deleted, and not a part of it that git had done with.
     was_wiped: bool,
+    was_made: bool,
 }
 
 impl GitRestoreRules {
     pub fn new(folder: &Path, changes: &[Change]) -> Self {
         let head = folder.join("HEAD");
         let was_wiped = changes.iter().any(|change| change.path == head && change.is_deleted());
-        Self { folder: folder.to_owned(), was_wiped }
+        let was_made = changes.iter().any(|change| change.path == head && change.is_created());
+        Self { folder: folder.to_owned(), was_wiped, was_made }
     }
 
     /// Whether a path that is missing now may come back.
@@ -57,6 +59,12 @@ impl GitRestoreRules {
         change.is_deleted()
             && !is_stale
             && (change.kind() == Kind::Folder || !self.is_packed_since(change))
+    }
+
+    /// git deletes the loose objects that a new pack holds, at any later time and with no other trace.
+    pub fn may_be_sole_pack(&self, change: &Change) -> bool {
+        let is_pack = change.path.parent().is_some_and(|folder| folder.ends_with("objects/pack"));
+        is_pack && change.is_created() && !self.was_made
     }
 
     /// Whether it is worth a line that it stays away.

@@ -42,6 +42,11 @@ impl<'a> Checkouts<'a> {
         self.holding(path).is_some_and(|(checkout, name)| checkout.before.contains_key(name))
     }
 
+    /// Whether it lies in a checkout that does not have it.
+    pub fn is_untracked(&mut self, path: &Path) -> bool {
+        self.holding(path).is_some_and(|(checkout, name)| !checkout.before.contains_key(name))
+    }
+
     /// Whether git has just written or staged the file that is there now.
     pub fn is_in_index_now(&mut self, path: &Path, now: &Stamp) -> bool {
         let Some((Checkout { git, now: index, .. }, name)) = self.holding(path) else {

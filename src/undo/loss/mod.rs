@@ -14,12 +14,15 @@ use ignored::Ignored;
 
 use super::git::{self, Repositories, refs};
 use super::store::{After, Change, Content, FileId, Head, Kind, Loss, Stamp, Time, change_at};
+use crate::config::git::objects;
 use crate::config::git::protections::HISTORY;
 use crate::config::{is_output_file, is_output_folder};
 use crate::text;
 
 /// So many files are worth a line, even if git has them.
 const MANY: usize = 20;
+/// So many small ones are, if git does not have them.
+const SEVERAL: usize = 5;
 const LARGE: u64 = 1 << 20;
 const MOST_NAMED: usize = 3;
 
@@ -27,8 +30,9 @@ const MOST_NAMED: usize = 3;
 const TOOLS_THAT_WIPE: [&str; 3] = ["find", "rm", "rsync"];
 /// Other subcommands refuse to overwrite uncommitted work, or merge with it.
 #[rustfmt::skip]
-const GIT_DISCARDS: [&str; 9] = [
-    "checkout", "checkout-index", "clean", "read-tree", "reset", "restore", "rm", "switch", "worktree",
+const GIT_DISCARDS: [&str; 12] = [
+    "checkout", "checkout-index", "clean", "mv", "read-tree", "reset", "restore", "rm", "submodule",
+    "submodule--helper", "switch", "worktree"
 ];
 const PACKED_ENDINGS: [&str; 6] = ["br", "bz2", "gz", "lz4", "xz", "zst"];
 /// ELF, and Mach-O in its two forms.
@@ -64,6 +68,7 @@ struct Judge<'a> {
     ignored: Ignored<'a>,
     /// A scan names no program, so git is known by its work.
     has_packed: bool,
+    has_lost_objects: OnceCell<bool>,
     has_checked_out: bool,
 }
 
@@ -128,6 +133,8 @@ pub fn judge(head: &Head, changes: &mut [Change], evidence: &Evidence) -> Option
     let mut judge = Judge::new(head, changes, evidence);
     let mut classes: Vec<_> = changes.iter().map(|change| judge.classify(change)).collect();
     let rewritten = judge.dropped_commits();
+    let others = classes.iter().zip(&*changes).filter(|(class, _)| **class == Some(Class::Other));
+    let untracked = others.filter(|(_, change)| judge.is_new_work(change)).take(SEVERAL).count();
     for index in judge.checkouts.backed_after_all() {
         classes[index] = changes[index]
             .is_deleted()
@@ -151,7 +158,8 @@ pub fn judge(head: &Head, changes: &mut [Change], evidence: &Evidence) -> Option
     if !rewritten.is_empty() {
         lost.entry(Class::History).or_default();
     }
-    let is_news = lost.iter().any(|(class, files)| *class != Class::Other || files.len() >= MANY);
+    let is_news = untracked >= SEVERAL
+        || lost.iter().any(|(class, files)| *class != Class::Other || files.len() >= MANY);
     let loss = is_news.then(|| {
         let all = || lost.values().flatten();
         let parts =
@@ -181,7 +189,8 @@ impl<'a> Judge<'a> {
             })
         };
         Self {
-            has_packed: head.is_scan && git_wrote(&["objects/pack", "packed-refs", "logs"]),
+            has_packed: head.is_scan && git_wrote(&["objects/pack"]),
+            has_lost_objects: OnceCell::new(),
             has_checked_out: head.is_scan && git_wrote(&["index"]),
             checkouts: Checkouts::new(changes, git_wrote(&["objects"])),
             ignored: Ignored::new(head, changes),
@@ -212,8 +221,8 @@ impl<'a> Judge<'a> {
         } else if let Some(git) = self.repositories.holding(&change.path) {
             let is_history = HISTORY.includes(&change.path, git)
                 || change.path.starts_with(git.join("lfs/objects"));
-            let is_tidying =
-                program.starts_with("git") || self.has_packed && change.path != git.join("HEAD");
+            let is_tidying = program.starts_with("git")
+                || self.head.is_scan && !self.is_damage(&change.path, git);
             return (is_gone && is_history && !is_tidying).then_some(Class::History);
         }
         let class = match program.strip_prefix("git ") {
@@ -232,6 +241,21 @@ impl<'a> Judge<'a> {
         (!is_routine && !is_same && !self.evidence.was_copied(change, &before)).then_some(class)
     }
 
+    /// For a scan, which names no program: whether git itself would not have deleted this.
+    fn is_damage(&self, path: &Path, git: &Path) -> bool {
+        let is_gone =
+            |name: &&str| change_at(self.changes, &git.join(name)).is_some_and(Change::is_deleted);
+        let Ok(in_objects) = path.strip_prefix(git.join("objects")) else {
+            return ["HEAD", "refs", "objects"].iter().any(is_gone)
+                || path.starts_with(git.join("lfs"));
+        };
+        let id = objects::from_hex(&in_objects.to_string_lossy().replace('/', ""));
+        // One object stands for all, since looking in the packs is slow.
+        let is_missing =
+            || !objects::missing(&git.join("objects"), id.into_iter().collect()).is_empty();
+        !self.has_packed && (id.is_none() || *self.has_lost_objects.get_or_init(is_missing))
+    }
+
     fn is_by_git(&mut self, change: &Change) -> bool {
         change.program.starts_with("git ")
             || self.head.is_scan
@@ -239,6 +263,14 @@ impl<'a> Judge<'a> {
                     None => self.has_checked_out && self.checkouts.is_tracked(&change.path),
                     Some(after) => self.checkouts.is_in_index_now(&change.path, after),
                 }
+    }
+
+    fn is_new_work(&mut self, change: &Change) -> bool {
+        change.before.is_some_and(|before| {
+            before.size > 0
+                && self.checkouts.is_untracked(&change.path)
+                && !self.evidence.is_own_output(change, &before, self.head)
+        })
     }
 
     fn discarded(&mut self, change: &'a Change) -> Option<Class> {
@@ -326,7 +358,7 @@ impl<'a> Judge<'a> {
             let mut moved = refs::touched(git, self.changes)
                 .into_iter()
                 .filter(|at| is_own(at) && at.was != at.is);
-            git.join("HEAD").exists() && moved.any(|at| at.is.is_some() && at.has_lost_its_commit())
+            git.join("HEAD").exists() && moved.any(|at| at.has_lost_its_commit())
         };
         self.repositories
             .0

@@ -292,7 +292,9 @@ impl Journal {
         known.take_if(|known| {
             is_uncopied
                 || now.since(known.since) >= STOOD
-                    && (needed == Level::All || stamp.is_none_or(has_stood))
+                    && (needed == Level::All
+                        || effect == Effect::Truncate
+                        || stamp.is_none_or(has_stood))
         });
         let level = known.map_or(Level::MovedIn, |known| known.level);
         if level >= needed && known.is_some_and(|known| now.since(known.marked) < MARK_EVERY) {
@@ -406,7 +408,7 @@ fn event(
         before,
         content,
         removes: needed_for(effect) == Level::All,
-        writes: effect == Effect::Write,
+        writes: needed_for(effect) == Level::Content,
         program: by().to_string(),
     }
 }
@@ -414,7 +416,7 @@ fn event(
 fn needed_for(effect: Effect) -> Level {
     match effect {
         Effect::Create | Effect::Metadata => Level::Stamp,
-        Effect::Write => Level::Content,
+        Effect::Write | Effect::Truncate => Level::Content,
         Effect::Remove | Effect::Replace => Level::All,
     }
 }

@@ -121,6 +121,15 @@ impl Live {
         std::mem::take(&mut state.recorded)
     }
 
+    /// Ends the current log if it has a call, and returns the losses that have not been taken yet.
+    pub fn take_losses(&self) -> Vec<Record> {
+        let mut state = self.state();
+        if state.last_call.is_some() {
+            self.cut(&mut state, files_being_written());
+        }
+        std::mem::take(&mut state.recorded.losses)
+    }
+
     pub fn has_told_of_space(&self) -> bool {
         self.state().has_told_of_space
     }

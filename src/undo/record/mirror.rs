@@ -147,8 +147,14 @@ impl Mirror {
         let event = |(path, time): (&PathBuf, Time)| {
             let (before, content) =
                 entry(path).map_or((None, Content::None), |(stamp, at)| (Some(*stamp), at.clone()));
-            let is_new_version =
-                before.is_none_or(|at| time.since(at.modified.min(at.changed)) >= STOOD);
+            // What only grows loses nothing. What is cut or deleted loses all since the file was made.
+            let is_cut =
+                |before: &Stamp| !path.symlink_metadata().is_ok_and(|now| now.len() >= before.size);
+            let is_new_version = before.is_none_or(|at| {
+                let has_stood = |since: Time| time.since(since) >= STOOD;
+                has_stood(at.modified.min(at.changed))
+                    || at.id.born.is_some_and(has_stood) && is_cut(&at)
+            });
             let (path, time, program) = (path.clone(), time.max(head.started), String::new());
             Event {
                 path,

@@ -206,7 +206,8 @@ impl Recorder {
     }
 
     fn touch(&mut self, path: &Path, effect: Effect, caller: Caller) -> Result<(), TooSlow> {
-        let may_be_second_name = effect == Effect::Write && !self.first_names.is_empty();
+        let may_be_second_name =
+            matches!(effect, Effect::Write | Effect::Truncate) && !self.first_names.is_empty();
         if may_be_second_name && let Ok(found) = path.symlink_metadata() {
             let first = self.first_names.get(&(found.dev(), found.ino())).cloned();
             if let Some(first) = first {

@@ -11,11 +11,8 @@ use super::plan::{Act, How, Options, Step, Verdict};
 use crate::sys::{fs, os};
 use crate::text;
 use crate::undo::store::{After, Change, Content, FileId, Kept, Kind, Stamp, change_at, content};
-use crate::undo::tree::files_below;
+use crate::undo::tree::{JOURNALS, database_of, files_below};
 use crate::undo::view::View;
-
-/// SQLite replays the first two into the database. The third is only an index of the second.
-const JOURNALS: [&str; 3] = ["-journal", "-wal", "-shm"];
 
 /// Adds to a view, and to `--only`, what belongs with the paths that they have.
 pub fn complete(view: &mut View, options: &mut Options) {
@@ -118,12 +115,6 @@ fn stray_journals(view: &View) -> Vec<Change> {
     journals.collect()
 }
 
-fn database_of(path: &Path) -> &Path {
-    let bytes = path.as_os_str().as_bytes();
-    let stem = JOURNALS.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes()));
-    OsStr::from_bytes(stem.unwrap_or(bytes)).as_ref()
-}
-
 pub fn keep_databases_whole(steps: &mut [Step], view: &View) {
     let is_journal = |step: &&Step| database_of(step.path()).as_os_str() != step.path().as_os_str();
     let files = |step: &&Step| step.change.kind() == Kind::File;
@@ -136,28 +127,38 @@ pub fn keep_databases_whole(steps: &mut [Step], view: &View) {
     if reasons.is_empty() {
         return;
     }
-    for step in steps.iter().filter(|step| step.is_left()) {
-        let name = super::shown(step.path(), view);
-        reasons
-            .entry(database_of(step.path()))
-            .and_modify(|why| *why = Some(format!("it belongs with {name}, which is left")));
+    for step in steps.iter_mut().filter(|step| step.is_taken() && !fits_database(step.change, view))
+    {
+        let database = super::shown(database_of(step.path()), view);
+        step.leave(format!("it no longer fits {database}, which was written in between"));
+    }
+    // The index is rebuilt whenever it does not fit.
+    for step in steps.iter().filter(|step| step.is_left() && !step.change.name().ends_with(b"-shm"))
+    {
+        let why = format!("it belongs with {}, which is left", super::shown(step.path(), view));
+        reasons.entry(database_of(step.path())).and_modify(|reason| *reason = Some(why));
     }
     for step in steps.iter_mut().filter(|step| step.is_taken()) {
         let database = database_of(step.path());
         let Some(why) = reasons.get(database) else { continue };
-        let is_newer =
-            |found: std::fs::Metadata| Stamp::of(&found).modified > view.last().summary.finalized;
-        if let Some(why) = why {
-            step.leave(why);
-        } else if change_at(&view.changes, database).is_none()
-            && database.metadata().is_ok_and(is_newer)
-        {
-            step.leave(format!(
-                "it no longer fits {}, which has changed since",
-                super::shown(database, view)
-            ));
-        }
+        why.iter().for_each(|why| step.leave(why));
         step.group = Some(database);
+    }
+}
+
+/// Whether a journal's earlier content is from the same moment as the database that it will lie beside.
+fn fits_database(journal: &Change, view: &View) -> bool {
+    let database = database_of(&journal.path);
+    let is_replayed = database != journal.path && !journal.name().ends_with(b"-shm");
+    let Some(before) = journal.before.filter(|before| is_replayed && before.size > 0) else {
+        return true;
+    };
+    // A scan's copy may be older than the change that it found.
+    let copied = if view.head().is_scan { before.modified } else { journal.started };
+    match change_at(&view.changes, database) {
+        Some(change) if change.started <= journal.started => before.modified <= change.started,
+        Some(change) => change.before.is_none_or(|at| at.modified <= journal.started),
+        None => !database.metadata().is_ok_and(|found| Stamp::of(&found).modified > copied),
     }
 }
 

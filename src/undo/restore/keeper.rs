@@ -7,7 +7,7 @@ use super::conclude;
 use crate::fence::events::Effect;
 use crate::undo::expiry;
 use crate::undo::record::Journal;
-use crate::undo::store::{FileId, Head, Origin, Store, Time};
+use crate::undo::store::{self, FileId, Head, MIRROR, Origin, Store, Time, UNDOS};
 use crate::undo::view::View;
 
 pub trait Keeper {
@@ -86,6 +86,9 @@ impl Keeper for OwnKeeper {
         journal.note_gap(self.started);
         let records = journal.finalize(false);
         expiry::after(&self.store, &records);
+        for record in &records {
+            let _ = store::append_line(&record.shelf().join(MIRROR).join(UNDOS), &record.id);
+        }
         let id = records.last().map(|record| record.id.clone());
         view.records
             .iter()

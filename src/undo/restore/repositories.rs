@@ -91,7 +91,8 @@ impl<'a> Planner<'a> {
                 } else if is_spare_object
                     && (repository.has_later_work
                         || repository.obstacle.is_some()
-                        || step.is_left())
+                        || step.is_left()
+                        || rules.may_be_sole_pack(step.change))
                 {
                     repository.kept_objects +=
                         usize::from(step.act == Act::Remove && step.change.kind() == Kind::File);

@@ -111,6 +111,14 @@ impl Kept {
         let checked = match &self.content {
             Content::Missing(why) => return Some(why.clone()),
             Content::Whole { blob, sample, is_link, .. } => match self.open(&file_name(*blob)) {
+                // Linking it back needs no right to read it.
+                Err(error)
+                    if *is_link
+                        && error.kind() == io::ErrorKind::PermissionDenied
+                        && !self.was_written_since() =>
+                {
+                    Ok(())
+                }
                 Err(_) if *is_link => Err(io::Error::other(
                     "it was kept as a hard link, which is gone or has been moved back",
                 )),
@@ -131,8 +139,8 @@ impl Kept {
     /// For a file that is kept whole, which a descriptor that stayed open can still change.
     pub fn was_written_since(&self) -> bool {
         let Content::Whole { blob, size, modified, .. } = self.content else { return false };
-        let found = self.open(&file_name(blob)).and_then(|file| file.metadata());
-        found.is_ok_and(|found| (found.len(), Stamp::of(&found).modified) != (size, modified))
+        let found = self.home.as_ref().and_then(|home| home.join(file_name(blob)).metadata().ok());
+        found.is_some_and(|found| (found.len(), Stamp::of(&found).modified) != (size, modified))
     }
 
     /// Whether what is at `path` now, with this stamp, has the kept content.

@@ -33,6 +33,9 @@ pub const MIRROR: &str = "mirror";
 pub const MARKS: &str = "marks";
 pub const USAGE: &str = "usage.json";
 
+/// In the mirror: the ids of undos, so that a scan does not take their work for a run's.
+pub const UNDOS: &str = "undos";
+
 pub const ID_LENGTH: usize = 8;
 /// An older fenced takes only names of 16 hex digits for shelves, so it never touches these.
 const SHELF_PREFIX: &str = "v2-";

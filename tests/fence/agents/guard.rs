@@ -22,7 +22,7 @@ fn every_line_of_the_table_gets_its_verdict() {
     let world = World::new();
     world.write("sub/build/tracked", "");
     let world = world.with_git();
-    world.prepare("mkdir src tagged ~/.npm; touch tagged/CACHEDIR.TAG package-lock.json; ln -s ../api to-sibling");
+    world.prepare("mkdir -p bin app/bin app/obj .terraform cmake-build-debug src tagged ~/.npm; touch tagged/CACHEDIR.TAG package-lock.json; ln -s ../api to-sibling");
     world.write("fenced.toml", "[guard]\nmessages = ['notify send']");
     let (mut expected, mut count, mut wrong) = ("", 0, Vec::new());
     for line in include_str!("verdicts.txt").lines().skip(2).filter(|line| !line.is_empty()) {

@@ -194,3 +194,14 @@ fn the_printed_commands_finish_what_cannot_be_rewound() {
         });
     }
 }
+
+#[test]
+fn a_new_pack_stays_since_git_may_have_dropped_the_loose_objects() {
+    with_each_recorder(|world| {
+        let world = with_commits(world, "");
+        let id = world.record("git repack -q");
+        world.prepare("git prune-packed");
+        world.undo(&id).exits(0);
+        world.assert_fsck_clean();
+    });
+}

@@ -46,6 +46,16 @@ fn work_that_is_lost_to_git() {
         ("echo staged > sub/file; git add -A", "git reset -q --hard", "uncommitted work in"),
         (TWO_COMMITS, rewrite, "git history"),
         (
+            "git checkout -qb f; git commit -q --allow-empty -m f; git checkout -q main",
+            "git branch -qD f; git reflog expire --expire=now --all; git gc -q --prune=now",
+            "git history",
+        ),
+        (
+            "mkdir new; for n in 1 2 3 4 5; do echo $n > new/$n; done",
+            "rm -r new",
+            "deleted 5 files",
+        ),
+        (
             "mkdir -p .git/lfs/objects/ab; echo x > .git/lfs/objects/ab/cd",
             "rm -rf .git/lfs",
             "git history",
@@ -91,6 +101,13 @@ fn routine_work() {
     check(&[
         (EDIT, "echo again > sub/file; git commit -qam more", ""),
         (EDIT, "git stash -q", ""),
+        (&format!("{EDIT}; git stash -q"), "git stash pop -q", ""),
+        (
+            "git branch old; git tag v1; git worktree add -q side",
+            "git branch -qd old; git tag -d v1; git worktree remove side",
+            "",
+        ),
+        ("git repack -q", "git prune-packed", ""),
         (EDIT, "git commit -qam more; git checkout -q HEAD~1", ""),
         (TWO_COMMITS, "git reset -q --hard HEAD~2", ""),
         (TWO_COMMITS, &format!("{rebase}; git commit -q --amend -m x; git gc -q"), ""),

@@ -110,3 +110,32 @@ fn a_file_that_is_open_for_writing_is_left_also_from_inside_a_fence() {
     drop(open);
     world.undo(&id).exits(0);
 }
+
+#[test]
+fn a_session_that_lasts_is_taken_back_with_its_journal_or_not_at_all() {
+    if lacks_program("python3") {
+        return;
+    }
+    for has_loss in [false, true] {
+        with_each_recorder(|world| {
+            let world = world.after_some_work();
+            with_database(&world);
+            let mut shell = world.shell();
+            shell.run("mkfifo $TMPDIR/in; python3 sql.py 'delete from t' hold <$TMPDIR/in >$TMPDIR/out & exec 9>$TMPDIR/in");
+            world.await_line(world.top.join("tmp/out").to_str().unwrap());
+            shell.skip(7);
+            shell.run("exec 9>&-; wait");
+            if has_loss {
+                shell.run("rm .env");
+                shell.skip(6);
+                shell.run("python3 sql.py 'insert into t values (7), (8)'");
+            }
+            shell.finish();
+            let ran = world.undo("");
+            // With the clock put forward, nothing has seen who wrote to the open database.
+            let whole = if ran.status.success() { "ok\n3\n" } else { "ok\n0\n" };
+            let expected = if has_loss { "ok\n2\n" } else { whole };
+            assert!(rows(&world) == expected && world.has(".env"), "{ran:#?}");
+        });
+    }
+}

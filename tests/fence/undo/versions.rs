@@ -101,3 +101,66 @@ fn a_loss_can_be_undone_from_outside_while_its_run_goes_on() {
         shell.finish().never_says("brings that back");
     });
 }
+
+#[test]
+fn a_file_that_grew_steadily_comes_back_after_it_is_cut_or_deleted() {
+    for line in ["echo 0 > rows.csv", "rm rows.csv"] {
+        with_each_recorder(|world| {
+            let mut shell = world.shell();
+            for row in 0..4 {
+                shell.run(&format!("echo {row} >> rows.csv"));
+                shell.skip(4);
+            }
+            shell.run(&format!("echo 4 >> rows.csv; {line}"));
+            shell.finish();
+            world.undo("--only rows.csv").exits(0);
+            assert!(world.read("rows.csv").starts_with("0\n1\n2\n3\n"), "{line}");
+        });
+    }
+}
+
+#[test]
+fn a_folder_that_is_renamed_and_deleted_late_in_a_run_comes_back_whole() {
+    with_each_recorder(|world| {
+        world.write("data/a", "small");
+        world.write_random("data/big", 2_000_000);
+        world.write("data/z", "small too");
+        let mut shell = world.shell();
+        shell.run("touch early");
+        shell.skip(6);
+        let before = tree(&world.root);
+        shell.run("mv data old; rm -rf old");
+        shell.finish();
+        world.undo("").exits(0);
+        assert_eq!(tree(&world.root), before);
+    });
+}
+
+#[test]
+fn an_undo_from_outside_is_not_taken_for_the_work_of_a_run_that_is_going() {
+    with_each_recorder(|world| {
+        let world = world.after_some_work();
+        let mut shell = world.shell();
+        world.record("rm .env");
+        world.undo("").exits(0);
+        shell.run("touch done");
+        shell.finish();
+        world.undo("").exits(0);
+        assert!(world.has(".env") && !world.has("done"));
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_bare_undo_never_passes_a_loss_over_without_a_word() {
+    let world = World::recording("auto").with_git();
+    world.write("sub/file", "mine");
+    let mut shell = world.shell();
+    shell.run("git reset -q --hard");
+    shell.skip(6);
+    shell.run("echo more >> sub/file; git commit -qam more");
+    shell.finish().says("--force");
+    world.undo("").exits(1).lists("sub/file: it has changed since");
+    world.record("touch later");
+    world.undo("").exits(0).says("does not bring back uncommitted work");
+}

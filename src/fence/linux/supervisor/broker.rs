@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, open, renameat};
 use nix::sys::stat::Mode;
-use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
+use nix::unistd::{UnlinkatFlags, mkdir, symlinkat, unlinkat};
 
 use super::caller::User;
 use crate::rules::{Action, GrantKind, Rules};
@@ -22,9 +22,15 @@ use crate::sys::thread::Broker;
 #[derive(Debug, PartialEq)]
 pub enum NameOp {
     Mkdir,
-    Remove { is_folder: bool },
+    /// A symlink that only has to exist.
+    Lock,
+    Remove {
+        is_folder: bool,
+    },
     RenameTo(PathBuf),
-    Open { flags: i32 },
+    Open {
+        flags: i32,
+    },
 }
 
 type PidsAndLinks = (Vec<i32>, Vec<PathBuf>);
@@ -76,6 +82,7 @@ fn act(path: PathBuf, op: NameOp, rules: &Rules) -> Opened {
     check(&path)?;
     match op {
         NameOp::Mkdir => mkdir(&path, Mode::S_IRWXU)?,
+        NameOp::Lock => symlinkat("/dev/null/lock", AT_FDCWD, &path)?,
         NameOp::Remove { is_folder: true } => unlinkat(AT_FDCWD, &path, UnlinkatFlags::RemoveDir)?,
         NameOp::Remove { .. } => unlinkat(AT_FDCWD, &path, UnlinkatFlags::NoRemoveDir)?,
         NameOp::RenameTo(to) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::caller::Caller;
 use super::judge::Judge;
-use crate::rules::{Entry, Facts, Invocation, Relative};
+use crate::rules::{Action, Entry, Facts, Invocation, Relative};
 use crate::sys::linux::proc::{self, Fields, Stat};
 
 pub struct LiveFacts<'a> {
@@ -46,6 +46,10 @@ impl Facts for LiveFacts<'_> {
         Stat::of(self.caller.thread).is_some_and(controls)
             || holds_master(self.caller.thread, index)
             || proc::descendants().iter().any(|process| holds_master(process.pid, index))
+    }
+
+    fn would_advise(&self, action: Action, path: &Path) -> bool {
+        self.judge.learner.as_ref().is_some_and(|learner| learner.would_advise(action, path))
     }
 
     fn is_foreign_socket(&self, socket: &Path) -> bool {

@@ -3,12 +3,13 @@
 //! The rules say what is refused. This step adds what is particular to Linux: which errno the caller
 //! gets, whether Landlock will refuse by itself, and whether the call would have failed anyway.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -16,9 +17,10 @@ use nix::unistd::Pid;
 use super::broker::{Brokers, NameOp};
 use super::caller::Caller;
 use super::facts::LiveFacts;
+use super::reinstalls::{Reinstalls, is_by_installer};
 use super::request::{Detail, Other, PathOp, Request, Resolved, Unresolved};
 use super::sockets::OwnSockets;
-use crate::fence::events::{Effect, FsOp, Target};
+use crate::fence::events::{Effect, FsOp, Learner, Target};
 use crate::fence::linux::calls::MachineOp;
 use crate::fence::linux::landlock::LandlockFeatures;
 use crate::rules::{
@@ -34,6 +36,10 @@ pub struct Judge {
     pub(super) rules: Arc<Rules>,
     pub(super) sockets: OwnSockets,
     pub(super) brokers: Brokers,
+    pub(super) learner: Option<Arc<dyn Learner>>,
+    pub reinstalls: Arc<Reinstalls>,
+    /// The granted folders that the command believes it has removed.
+    cleaned_away: Mutex<HashSet<PathBuf>>,
     features: LandlockFeatures,
     has_seen_chroot: AtomicBool,
     /// Each grant's device and inode. Landlock knows a grant by those, under any name.
@@ -63,6 +69,12 @@ pub enum Response {
     /// Succeeds, by sending this signal to these processes only.
     Deliver(i32, Vec<i32>),
     Broker(PathBuf, NameOp),
+    /// Succeeds, by making one of `Rules::makeable`.
+    MakeFolder(PathBuf),
+    /// Succeeds, and leaves the file as it is. With an open's flags, the caller gets a scratch file.
+    Reinstall(PathBuf, Option<i32>),
+    /// Continues, once the observers know that the shell's prompt comes next.
+    Prompt,
     Control {
         question: u32,
         text: Vec<u8>,
@@ -81,9 +93,24 @@ impl Response {
 }
 
 impl Judge {
-    pub fn new(rules: Arc<Rules>, features: LandlockFeatures, brokers: Brokers) -> Self {
-        let (sockets, has_seen_chroot, identities) = Default::default();
-        Self { rules, sockets, brokers, features, has_seen_chroot, identities }
+    pub fn new(
+        rules: Arc<Rules>,
+        features: LandlockFeatures,
+        brokers: Brokers,
+        learner: Option<Arc<dyn Learner>>,
+    ) -> Self {
+        let (sockets, reinstalls, cleaned_away, has_seen_chroot, identities) = Default::default();
+        Self {
+            rules,
+            sockets,
+            brokers,
+            learner,
+            reinstalls,
+            cleaned_away,
+            features,
+            has_seen_chroot,
+            identities,
+        }
     }
 
     pub(super) fn has_seen_chroot(&self) -> bool {
@@ -116,7 +143,7 @@ impl Judge {
         detail: Detail,
         facts: &LiveFacts,
     ) -> Decision {
-        let mut needs_broker = true;
+        let (mut needs_broker, mut learned) = (true, Vec::new());
         for op in &ops {
             let path = match &op.path {
                 Ok(path) => path,
@@ -136,11 +163,22 @@ impl Judge {
             };
             match self.verdict(op.action, path, facts) {
                 Verdict::Allowed(grant) => needs_broker &= grant.kind == GrantKind::Names,
+                Verdict::Makeable => return Response::MakeFolder(path.clone()).quietly(),
+                Verdict::Learned => {
+                    needs_broker = false;
+                    learned.push((op.action, path));
+                }
                 // So that `chmod -R` and `chown -R` get past what is already as they want it.
                 Verdict::Protected(_) if changes_nothing(detail, path) => {
                     return Response::Return(0).quietly();
                 }
-                verdict => return self.refuse_file(op, path, &verdict, &ops, facts),
+                verdict => {
+                    let harmless = self.without_effect(op, path, &verdict, detail, facts.caller);
+                    return harmless.map_or_else(
+                        || self.refuse_file(op, path, &verdict, &ops, facts),
+                        Response::quietly,
+                    );
+                }
             }
         }
         if let [source @ PathOp { path: Ok(from), .. }, end @ PathOp { path: Ok(to), .. }] =
@@ -154,9 +192,52 @@ impl Judge {
                 }
             }
         }
+        if let Some(learner) = self.learner.as_ref().filter(|_| !learned.is_empty())
+            && self.unfenced_outcome(&ops, facts.caller.user().id).is_ok()
+        {
+            learned.into_iter().for_each(|(action, path)| learner.learn(action, path));
+        }
         self.sockets.track(&ops, detail);
         let brokered = needs_broker.then(|| self.through_broker(&ops, detail)).flatten();
-        brokered.or_else(|| as_change(ops)).unwrap_or(Response::Continue).quietly()
+        brokered.or_else(|| as_change(ops, detail)).unwrap_or(Response::Continue).quietly()
+    }
+
+    /// For a refused call that can be answered as if it had been carried out.
+    fn without_effect(
+        &self,
+        op: &PathOp<PathBuf>,
+        path: &Path,
+        verdict: &Verdict,
+        detail: Detail,
+        caller: &Caller,
+    ) -> Option<Response> {
+        let is_rmdir = op.needs == Precondition::RemovableFolder;
+        if let Verdict::Protected(protection) = verdict {
+            let flags = match (op.action, detail) {
+                (Action::Write, Detail::Open { flags })
+                    if flags & (libc::O_TRUNC | libc::O_EXCL) != 0 =>
+                {
+                    Some(flags)
+                }
+                (Action::Delete, _) if !is_rmdir => None,
+                _ => return None,
+            };
+            return is_by_installer(protection, path, caller.process())
+                .then(|| Response::Reinstall(path.to_owned(), flags));
+        }
+        // Landlock knows a grant by its inode, so a cache that is cleaned away has to stay, empty.
+        let is_cache =
+            || self.rules.grants.iter().any(|grant| grant.path == path && grant.is_removable());
+        let cleaned = || self.cleaned_away.lock().unwrap_or_else(PoisonError::into_inner);
+        let succeeds = match op.action {
+            Action::Delete if is_rmdir && is_cache() && !is_full_folder(path) => {
+                cleaned().insert(path.to_owned());
+                true
+            }
+            Action::Mkdir => cleaned().remove(path),
+            _ => false,
+        };
+        succeeds.then_some(Response::Return(0))
     }
 
     /// A path may reach a grant under another name, through a bind mount or a hard link.
@@ -240,6 +321,7 @@ impl Judge {
 
     fn landlock_covers(&self, action: Action) -> bool {
         match action {
+            _ if self.rules.learning.is_some() => false,
             Action::Truncate => self.features.truncation,
             _ => self.features.writes && !action.changes_metadata(),
         }
@@ -250,6 +332,7 @@ impl Judge {
         let (first, path) = (ops.first()?, ops.first()?.path.clone().ok()?);
         let op = match (first.action, detail, ops.get(1)) {
             (Action::Mkdir, ..) => NameOp::Mkdir,
+            (Action::Create, ..) => NameOp::Lock,
             (Action::Delete, ..) => {
                 NameOp::Remove { is_folder: first.needs == Precondition::RemovableFolder }
             }
@@ -277,7 +360,9 @@ impl Judge {
         } else {
             let mut trees = self.rules.grants.iter().filter(|grant| grant.kind == GrantKind::Tree);
             (
-                self.features.sockets && !trees.any(|tree| socket.starts_with(&tree.path)),
+                self.features.sockets
+                    && self.rules.learning.is_none()
+                    && !trees.any(|tree| socket.starts_with(&tree.path)),
                 Errno::EACCES,
             )
         };
@@ -342,6 +427,14 @@ impl Judge {
                 let target = Target::Other("a seccomp listener of its own".to_owned());
                 Response::Continue.denying(Action::Sandbox, target, Rule::Listener)
             }
+            // The monitor's child is the shell itself, and not an editor that it has started.
+            Other::TakeTerminal
+                if proc::Stat::of(caller.thread)
+                    .is_some_and(|at| at.parent == Pid::this().as_raw()) =>
+            {
+                Response::Prompt.quietly()
+            }
+            Other::TakeTerminal => Response::Continue.quietly(),
             Other::Chroot => {
                 self.has_seen_chroot.store(true, Ordering::Relaxed);
                 Response::Continue.quietly()
@@ -377,7 +470,7 @@ fn changes_nothing(detail: Detail, path: &Path) -> bool {
     })
 }
 
-fn as_change(ops: Vec<PathOp<PathBuf>>) -> Option<Response> {
+fn as_change(ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Option<Response> {
     let mut ops = ops.into_iter();
     let (first, second) = (ops.next()?, ops.next());
     let is_absent = first.is_absent && second.is_none();
@@ -391,7 +484,10 @@ fn as_change(ops: Vec<PathOp<PathBuf>>) -> Option<Response> {
         (action, path, None) => {
             let effect = match action {
                 _ if first.needs == Precondition::FreeName => Effect::Create,
-                Action::Write | Action::Truncate => Effect::Write,
+                Action::Write if !matches!(detail, Detail::Open { flags } if flags & libc::O_TRUNC != 0) => {
+                    Effect::Write
+                }
+                Action::Write | Action::Truncate => Effect::Truncate,
                 Action::Delete => Effect::Remove,
                 Action::Chmod | Action::Chown | Action::Times => Effect::Metadata,
                 _ => return None,

@@ -13,6 +13,7 @@ mod decode;
 mod facts;
 mod judge;
 mod pool;
+mod reinstalls;
 mod request;
 mod resolve;
 mod respond;
@@ -30,6 +31,7 @@ pub use caller::may_read_children;
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
+pub use reinstalls::Reinstalls;
 
 use crate::error::{Context, Result};
 use crate::fence::dispatch::Dispatch;

@@ -54,6 +54,8 @@ pub enum Other {
     Machine(MachineOp),
     /// Pushing input into a terminal.
     Type,
+    /// Setting the terminal's modes or its foreground group.
+    TakeTerminal,
     /// Asking for a seccomp listener.
     Listener,
     Chroot,

@@ -1,10 +1,11 @@
 //! Step 4: tells the observers, does what the decision asks for, and answers the kernel.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
+use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::Pid;
 
 use super::Supervisor;
@@ -13,6 +14,7 @@ use super::caller::Caller;
 use super::facts::LiveFacts;
 use super::judge::{Decision, Response};
 use crate::fence::events::{Block, Change, FsOp, Progress, Reply};
+use crate::sys::fs::Dir;
 use crate::sys::linux::{proc, proc_cache};
 use crate::sys::{signals, thread};
 
@@ -39,7 +41,11 @@ impl Supervisor {
         // If the caller has died, what was read may be another process's, and must not be acted on.
         let acts = matches!(
             response,
-            Response::Deliver(..) | Response::Broker(..) | Response::Control { .. }
+            Response::Deliver(..)
+                | Response::Broker(..)
+                | Response::MakeFolder(_)
+                | Response::Reinstall(..)
+                | Response::Control { .. }
         );
         if (acts || block.is_some()) && !listener.id_valid(id) {
             return;
@@ -77,15 +83,37 @@ impl Supervisor {
             Response::Broker(path, op) => {
                 let closes_on_exec =
                     matches!(op, NameOp::Open { flags } if flags & libc::O_CLOEXEC != 0);
-                let sent =
-                    self.judge.brokers.act_on_name(path, op, caller.user()).and_then(|file| {
-                        file.map(|at| listener.respond_with_file(id, at.as_fd(), closes_on_exec))
-                            .transpose()
-                    });
-                if sent != Ok(Some(())) {
-                    listener.respond(id, sent.map(|_| 0));
-                }
+                self.hand_over(
+                    id,
+                    self.judge.brokers.act_on_name(path, op, caller.user()),
+                    closes_on_exec,
+                );
             }
+            Response::MakeFolder(path) => {
+                let made = caller.user().run(|| {
+                    Dir::holding(&path)
+                        .and_then(|(above, name)| Ok(mkdirat(above, name, Mode::S_IRWXU)?))
+                });
+                listener.respond(
+                    id,
+                    made.map(|()| 0)
+                        .map_err(|error| Errno::try_from(error).unwrap_or(Errno::EACCES)),
+                );
+            }
+            Response::Reinstall(path, flags) => {
+                let scratch = self.judge.reinstalls.begin(
+                    path,
+                    proc::program(caller.process()),
+                    flags.is_none(),
+                );
+                let closes_on_exec = flags.is_some_and(|flags| flags & libc::O_CLOEXEC != 0);
+                self.hand_over(id, scratch.map(|file| file.map(Into::into)), closes_on_exec);
+            }
+            Response::Prompt => self.later(Box::new(move |supervisor| {
+                supervisor.judge.reinstalls.report(&supervisor.dispatch);
+                supervisor.dispatch.before_prompt();
+                supervisor.listener.respond_continue(id);
+            })),
             // The empty first question only asks whether there is a supervisor.
             Response::Control { question: 0, text, .. } if text.is_empty() => {
                 listener.respond(id, Ok(1))
@@ -93,6 +121,16 @@ impl Supervisor {
             Response::Control { question, text, room } => self.later(Box::new(move |supervisor| {
                 supervisor.listener.respond(id, supervisor.answer(question, &text, room, &caller));
             })),
+        }
+    }
+
+    /// Answers with a descriptor, or with 0 if there is none.
+    fn hand_over(&self, id: u64, opened: nix::Result<Option<OwnedFd>>, closes_on_exec: bool) {
+        let send =
+            |file: OwnedFd| self.listener.respond_with_file(id, file.as_fd(), closes_on_exec);
+        let sent = opened.and_then(|file| file.map(send).transpose());
+        if sent != Ok(Some(())) {
+            self.listener.respond(id, sent.map(|_| 0));
         }
     }
 

@@ -40,7 +40,7 @@ impl Scene {
         let features = LandlockFeatures { writes: true, ..LandlockFeatures::default() };
         Self {
             top,
-            judge: Judge::new(rules.into(), features, Brokers::default()),
+            judge: Judge::new(rules.into(), features, Brokers::default(), None),
             _scratch: scratch,
         }
     }

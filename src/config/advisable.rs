@@ -1,0 +1,162 @@
+//! Which grant the card may advise for a refused change, and `--learn` may let through.
+
+use std::path::{Path, PathBuf};
+
+use super::{Host, Policy, profiles};
+use crate::rules::Action;
+use crate::rules::paths::{is_below, is_within};
+use crate::sys::paths::is_shared_folder;
+
+#[rustfmt::skip]
+const SYSTEM: [&str; 13] = [
+    "/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr",
+    "/System", "/private/etc",
+];
+
+/// In home: how the names start of what runs later or holds keys.
+const SENSITIVE: &str = ".aider .aws .bash .cargo/config .cargo/env .claude .codex .config/Code \
+    .config/autostart .config/environment.d .config/fish .config/git .config/nvim .config/opencode \
+    .config/systemd .config/tmux .config/zsh .copilot .cshrc .cursor .docker .emacs .gemini .gitconfig \
+    .gnupg .inputrc .kshrc .kube .local/share/Trash .local/share/applications \
+    .local/share/bash-completion .local/share/nvim .local/share/pnpm .local/share/systemd .login .netrc \
+    .npmrc .nvm .oh-my- .pi/ .profile .pyenv .rustup .ssh .tcshrc .tmux .vim .vscode .xinitrc .xprofile \
+    .xsession .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
+/// Folders with these names hold programs.
+const PROGRAMS: [&str; 3] = ["bin", "shims", "tools"];
+
+/// The folders in which each tool has one of its own.
+fn bases(host: &Host) -> Vec<PathBuf> {
+    let xdg = [
+        ("XDG_CACHE_HOME", ".cache"),
+        ("XDG_DATA_HOME", ".local/share"),
+        ("XDG_STATE_HOME", ".local/state"),
+    ];
+    let moved =
+        xdg.iter().filter_map(|(variable, usual)| Some(host.xdg(variable, usual)?.into_owned()));
+    let usual = xdg
+        .iter()
+        .map(|(_, usual)| *usual)
+        .chain(["Library/Caches", "Library/Application Support"]);
+    let all = moved.chain(usual.filter_map(|name| Some(host.home.as_ref()?.join(name))));
+    all.filter_map(|base| host.resolve(&base).ok()).collect()
+}
+
+/// A tool makes these on the way to its own folder, whose name is not known until it has.
+pub(super) fn makeable(host: &Host) -> Vec<PathBuf> {
+    let names = [".cache", ".config", ".local", ".local/share", ".local/state"];
+    host.home.iter().flat_map(|home| names.map(|name| home.join(name))).collect()
+}
+
+/// Judges paths, and remembers what is slow to find.
+pub struct Adviser<'a> {
+    policy: &'a Policy,
+    bases: Vec<PathBuf>,
+    credentials: Vec<PathBuf>,
+}
+
+impl<'a> Adviser<'a> {
+    pub fn new(policy: &'a Policy) -> Self {
+        Self {
+            policy,
+            bases: bases(&policy.host),
+            credentials: profiles::credentials(&policy.host),
+        }
+    }
+
+    /// The tool's own folder, or as much of it as is safe to name. Elsewhere, the least that helps.
+    pub fn grant_for(&self, action: Action, path: &Path) -> Option<PathBuf> {
+        let least = narrowest(action, path);
+        let own = self.own_folder(least).unwrap_or(least);
+        let mut candidates: Vec<_> =
+            least.ancestors().take_while(|above| is_within(above, own)).collect();
+        candidates.reverse();
+        candidates.into_iter().find(|grant| self.is_safe_to_name(grant)).map(Path::to_owned)
+    }
+
+    fn own_folder<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let is_in_base = |at: &&Path| self.bases.iter().any(|base| at.parent() == Some(base));
+        let is_hidden_in_home = |at: &&Path| {
+            let name = at.file_name().unwrap_or_default().as_encoded_bytes();
+            at.parent() == self.policy.host.home.as_deref()
+                && name.starts_with(b".")
+                && name != b".config"
+        };
+        path.ancestors().find(is_in_base).or_else(|| path.ancestors().find(is_hidden_in_home))
+    }
+
+    pub fn is_safe_to_name(&self, path: &Path) -> bool {
+        let (policy, host) = (self.policy, &self.policy.host);
+        let overlaps = |other: &Path| is_within(path, other) || is_within(other, path);
+        let in_home = |name: &str| host.home.as_ref().map(|home| home.join(name));
+        let is_sensitive = |start: PathBuf| {
+            is_within(&start, path)
+                || path
+                    .as_os_str()
+                    .as_encoded_bytes()
+                    .starts_with(start.as_os_str().as_encoded_bytes())
+        };
+        let in_repository = || {
+            let mut above = path.ancestors().take_while(|above| !host.covers_home(above));
+            above.any(|above| above.join(".git").exists())
+        };
+        let holds_repository = || {
+            let entries = path.read_dir().into_iter().flatten().flatten();
+            entries.take(1000).any(|entry| entry.path().join(".git").exists())
+        };
+        let is_another_project = || {
+            let beside = policy.root().parent();
+            path.ancestors()
+                .any(|above| beside.is_some() && above.parent() == beside && is_project(above))
+        };
+        let is_environment = || {
+            path.ancestors().any(|above| is_below(path, above) && above.join("pyvenv.cfg").exists())
+        };
+        !(host.covers_home(path)
+            || is_within(policy.root(), path)
+            || is_shared_folder(path)
+            || host.path_variable("TMPDIR").is_some_and(|temp| temp == path)
+            || [host.config_folder(), host.state_folder()]
+                .iter()
+                .flatten()
+                .any(|own| overlaps(own))
+            || path.iter().any(|name| name == "bin")
+            || PROGRAMS.iter().any(|name| path.join(name).is_dir())
+            || policy.rules.hidden_around(path).is_some()
+            || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))
+            || host.program_folders().iter().any(|folder| overlaps(folder))
+            || SENSITIVE.split_whitespace().filter_map(in_home).any(is_sensitive)
+            || self
+                .credentials
+                .iter()
+                .any(|store| is_within(path, store) || is_within(store, path) && store.exists())
+            || self.bases.iter().any(|base| is_within(base, path))
+            || in_repository()
+            || is_another_project()
+            || is_environment()
+            || holds_repository())
+    }
+}
+
+/// A folder that is missing is made for the run, which is narrower than granting its parent.
+fn narrowest(action: Action, path: &Path) -> &Path {
+    let is_enough = if path.exists() {
+        !action.changes_entry()
+    } else {
+        action == Action::Mkdir && !has_random_name(path)
+    };
+    if is_enough { path } else { path.parent().unwrap_or(path) }
+}
+
+/// The next run would pick another name, so granting this one would not help.
+fn has_random_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_random =
+        |part: &str| part.len() >= 6 && part.bytes().filter(u8::is_ascii_digit).count() >= 3;
+    name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) || name.starts_with("tmp")
+}
+
+fn is_project(folder: &Path) -> bool {
+    ["package.json", "Cargo.toml", "pyproject.toml", "go.mod"]
+        .iter()
+        .any(|m| folder.join(m).exists())
+}

@@ -1,0 +1,33 @@
+//! What the last card or `--learn` run in a project advised, for `fenced allow --last`.
+
+use std::path::PathBuf;
+
+use super::settings::saved;
+use super::{Host, Project};
+use crate::sys::state;
+
+pub fn store(paths: &[PathBuf], project: &Project, host: &Host) {
+    if let Some((file, Ok(json))) = file_for(project, host)
+        .filter(|_| !host.is_fenced())
+        .map(|at| (at, serde_json::to_vec(paths)))
+    {
+        let _ = state::create_dir(file.parent().unwrap_or(&file))
+            .and_then(|()| state::replace(&file, json));
+    }
+}
+
+/// A later card that advises nothing must not leave an earlier one's advice to be taken for its own.
+pub fn forget(project: &Project, host: &Host) {
+    if let Some(file) = file_for(project, host).filter(|file| !host.is_fenced() && file.exists()) {
+        let _ = state::remove_file(&file);
+    }
+}
+
+pub fn read(project: &Project, host: &Host) -> Vec<PathBuf> {
+    let bytes = file_for(project, host).and_then(|file| saved::read_bytes(&file).ok());
+    bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+}
+
+fn file_for(project: &Project, host: &Host) -> Option<PathBuf> {
+    Some(host.state_folder()?.join(format!("advised/{}.json", project.key())))
+}
