@@ -45,7 +45,12 @@ impl Restrictions {
         add("temp", steps_up_to(&settings.temp));
         add("leftovers", steps_up_to(&settings.leftovers));
         add("on_block", steps_up_to(&settings.on_block));
-        add("best_effort", settings.best_effort.iter().map(|key| key.value.to_string()).collect());
+        let if_false = |key: &Option<Sourced<bool>>| {
+            key.iter().filter(|key| !key.value).map(|_| "false".to_owned()).collect()
+        };
+        add("best_effort", if_false(&settings.best_effort));
+        add("learn", if_false(&settings.learn));
+        add("default_profiles", if_false(&settings.default_profiles));
         Self(all)
     }
 
@@ -83,6 +88,8 @@ impl Restrictions {
             leftovers: self.strictest("leftovers", &source),
             on_block: self.strictest("on_block", &source),
             best_effort: self.list("best_effort", &source, |_| Some(false)).pop(),
+            learn: self.list("learn", &source, |_| Some(false)).pop(),
+            default_profiles: self.list("default_profiles", &source, |_| Some(false)).pop(),
             ..Settings::default()
         }
     }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use super::host::Traced;
 use super::layers::{Layer, Rank};
-use super::profiles::{Needs, Profile};
+use super::profiles::{Needs, Place, Profile};
 use super::trust::{Trust, Widening};
 use super::{Host, Project};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
 use crate::rules::{Grant, GrantKind, Source, Sourced};
-use crate::sys::paths::looks_like_file;
+use crate::sys::paths::{is_full_folder, looks_like_file};
 
 const PRIVATE_CACHES: &str = "FENCED_CACHES";
 
@@ -105,7 +105,13 @@ impl<'a> Writable<'a> {
                     tool.variables(host).map(|value| Sourced { value, source: source.clone() }),
                 );
             }
-            let caches = tool.caches().map(|place| (place, GrantKind::Tree));
+            let is_unused = |place: &&Place| {
+                is_needed && place.locate(host).is_some_and(|(path, _)| !is_full_folder(&path))
+            };
+            let caches = tool
+                .caches()
+                .chain(tool.first_use.iter().filter(is_unused))
+                .map(|place| (place, GrantKind::Tree));
             for (place, kind) in
                 caches.chain(tool.files.iter().map(|place| (place, GrantKind::File)))
             {
@@ -124,7 +130,9 @@ impl<'a> Writable<'a> {
                 let source = Source::State(profile.name.clone());
                 self.add_cache(&path, GrantKind::Tree, &source, !host.is_fenced(), moved);
             }
-            for (start, _) in tool.names.iter().filter_map(|place| place.locate(host)) {
+            // These cost a thread, so a default profile has them only where its tool is used.
+            let names = tool.names.iter().filter(|_| is_needed || tool.commands.is_empty());
+            for (start, _) in names.filter_map(|place| place.locate(host)) {
                 if let Some((Ok(folder), name)) =
                     start.parent().map(|at| host.trace(at)).zip(start.file_name())
                 {

@@ -51,6 +51,8 @@ pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
                 || path.starts_with("/proc") && OWN_SETTINGS.iter().any(|s| s.as_bytes() == name)
                 || is_history()
         }
+        // Some tools set the mode of each folder that they have made on the way to their own.
+        Action::Chmod if policy.rules.makeable.iter().any(|folder| folder == path) => true,
         Action::Chmod | Action::Chown | Action::Rename => is_history(),
         Action::Link => path.exists() && LINK_OR_COPY.iter().any(|p| p.as_bytes() == program),
         _ => false,

@@ -154,3 +154,20 @@ class ClaudeWhole(Whole, Scene):
 
 class CodexWhole(Whole, Scene):
     command = ("fenced", *CODEX)
+
+
+class OwnSandbox(Scene):
+    def test_setup_refuses_claudes_sandbox_with_the_reason(self):
+        (self.home / ".claude").mkdir()
+        (self.home / ".claude/settings.json").write_text('{"sandbox": {"enabled": true}}')
+        ran = self.call(["sh", "-c", "fenced setup claude; echo status $?"])
+        self.assertIn("status 125", ran.stdout)
+        self.assertIn("sandbox", ran.stderr)
+        (result,), _ = self.converse(CLAUDE, "echo $((6 * 7))")
+        self.assertIn("42", result.split())
+
+    def test_a_command_under_codexs_sandbox_has_its_true_status(self):
+        inside = "codex sandbox -c 'sandbox_mode=\"workspace-write\"' -- fenced"
+        ran = self.call(["sh", "-c", f"{inside} touch made; echo $?; {inside} sh -c 'exit 7'; echo $?"])
+        self.assertEqual(ran.stdout.split(), ["0", "7"], ran.stderr)
+        self.assertTrue((self.root / "made").exists())

@@ -3,6 +3,7 @@
 // Some helpers serve only the Linux tests.
 #![cfg_attr(target_os = "macos", allow(dead_code, unused_imports))]
 
+mod advice;
 mod agents;
 mod agreement;
 mod caches;
@@ -28,3 +29,5 @@ mod writes;
 mod signals;
 #[cfg(target_os = "linux")]
 mod syscalls;
+#[cfg(target_os = "linux")]
+mod traps;

@@ -79,7 +79,16 @@ pub fn housekeepers(processes: &[Process]) -> Vec<Pid> {
         GIT.subcommand_in(&arguments).is_some_and(|task| ["gc", "maintenance"].contains(&task))
             && arguments.iter().any(|word| word == "--auto")
     };
-    if gits.iter().any(is_gc) { gits } else { Vec::new() }
+    if !gits.iter().any(is_gc) {
+        return Vec::new();
+    }
+    let is_gits = |pid: &Pid| {
+        gits.contains(pid)
+            || crate::sys::os::lineage(pid.as_raw())
+                .into_iter()
+                .any(|above| gits.contains(&Pid::from_raw(above)))
+    };
+    processes.iter().map(|at| at.pid).filter(is_gits).collect()
 }
 
 /// A default in the working tree, of which git may check another version out.

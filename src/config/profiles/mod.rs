@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use needs::Needs;
-use place::Place;
+pub use place::Place;
 use serde::Deserialize;
 use tool::Tool;
 
@@ -111,10 +111,14 @@ pub fn select(
         }
     }
     // Any project's file can name these, so naming one must not open a shared cache again.
-    if profiles.iter().any(|profile| profile.is_private) {
-        for profile in profiles.iter_mut().filter(|profile| profile.is_shared) {
-            profile.tools = profile.tools.drain(..).map(Tool::without_grants).collect();
-        }
+    let is_private = profiles.iter().any(|profile| profile.is_private);
+    let mut switches = layers.0.iter().filter_map(|layer| layer.settings.default_profiles.as_ref());
+    let are_defaults_off = switches.any(|switch| !switch.value);
+    let is_closed = |profile: &&mut Profile| {
+        profile.is_shared && (is_private || are_defaults_off && profile.source == Source::Default)
+    };
+    for profile in profiles.iter_mut().filter(is_closed) {
+        profile.tools = profile.tools.drain(..).map(Tool::without_grants).collect();
     }
     Ok(profiles)
 }

@@ -20,6 +20,8 @@ pub struct Tool {
     caches: Vec<Place>,
     linux: Vec<Place>,
     macos: Vec<Place>,
+    /// Folders in which it writes its default settings once. They are granted only while empty.
+    pub first_use: Vec<Place>,
     /// Folders that are not a cache, so undo keeps them.
     pub state: Vec<Place>,
     protect_in_state: Vec<PathBuf>,

@@ -29,6 +29,7 @@ pub struct Settings {
     pub on_block: Option<Sourced<OnBlock>>,
     pub best_effort: Option<Sourced<bool>>,
     pub learn: Option<Sourced<bool>>,
+    pub default_profiles: Option<Sourced<bool>>,
     pub undo: UndoKeys,
     pub guard: GuardKeys,
 }
@@ -120,6 +121,7 @@ impl Request {
             on_block: self.on_block.as_ref().map(flag),
             best_effort: None,
             learn: None,
+            default_profiles: None,
             guard: GuardKeys::default(),
             undo: UndoKeys {
                 enabled: self.no_undo.then(|| flag(&false)),

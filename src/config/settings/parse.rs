@@ -16,9 +16,9 @@ use crate::rules::{Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "profiles", "writable", "protect", "unprotect", "sockets", "hide", "temp", "leftovers",
-    "on_block", "best_effort", "learn", "undo", "guard",
+    "on_block", "best_effort", "learn", "default_profiles", "undo", "guard",
 ];
 const TABLES: [(&str, &[&str]); 2] = [
     ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
@@ -42,6 +42,7 @@ struct Document {
     on_block: One<Choice<OnBlock>>,
     best_effort: One<bool>,
     learn: One<bool>,
+    default_profiles: One<bool>,
     #[serde(default)]
     undo: UndoTable,
     #[serde(default)]
@@ -92,6 +93,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         on_block: file.one(document.on_block),
         best_effort: file.one(document.best_effort),
         learn: file.one(document.learn),
+        default_profiles: file.one(document.default_profiles),
         undo: UndoKeys {
             enabled: file.one(undo.enabled),
             method: file.one(undo.method),

@@ -175,3 +175,49 @@ fn each_prompt_starts_a_labelled_snapshot() {
         .lists("snapshot: add a file\n          1 created")
         .lists("snapshot: thanks");
 }
+
+#[test]
+fn users_add_rules_of_their_own_and_a_mistake_there_names_its_line() {
+    let world = World::new();
+    let (file, guard) =
+        ("../../.config/fenced/guard.toml", |line| world.fenced().args(["guard", line]).run());
+    guard("ops wipe --env prod").exits(0);
+    world.write(
+        file,
+        "[[rule]]\nreason = 'it empties production'\ncommands = ['ops wipe|nuke prod*']",
+    );
+    guard("sudo ops nuke --env prod").exits(2).says("it empties production");
+    guard("ops wipe --env staging").exits(0);
+    world.write(file, "[[rule]]\nreson = 'x'");
+    guard("ops wipe --env prod").exits(0).says("guard.toml:2");
+    guard("terraform destroy").exits(2);
+}
+
+#[test]
+fn a_line_is_judged_in_the_tools_own_folder() {
+    let world = World::new();
+    world.write("dist/old/file", "");
+    world.write("old/file", "");
+    for (agent, tool, key) in
+        [("gemini", "run_shell_command", "dir_path"), ("codex", "Bash", "workdir")]
+    {
+        for (folder, status) in [("dist", 0), (".", 2)] {
+            let event = serde_json::json!({"cwd": world.root, "tool_name": tool, "tool_input": {"command": "rm -rf old", key: folder}});
+            world.fenced().args(["hook", agent]).fed(&event.to_string()).exits(status);
+        }
+    }
+}
+
+#[test]
+fn a_script_written_into_temp_gets_a_note_and_no_refusal() {
+    let world = World::new();
+    let write = |name: &str, content: &str| {
+        let input =
+            serde_json::json!({"file_path": world.top.join("tmp").join(name), "content": content});
+        let event =
+            serde_json::json!({"cwd": world.root, "tool_name": "Write", "tool_input": input});
+        world.fenced().args(["hook", "claude"]).fed(&event.to_string()).exits(0)
+    };
+    write("migrate.sh", "#!/bin/sh\n").lists("additionalContext");
+    write("notes.txt", "words").prints("");
+}

@@ -127,3 +127,31 @@ fn doctor_lists_what_is_doomed_and_what_exists_only_here() {
     let ran = ran.lists("~/bin/absent, which is missing").lists("nightly.sh, which is in temp");
     ran.lists("nowhere else: .env, scripts/ and 1 unpushed commit.");
 }
+
+#[test]
+fn setup_leaves_every_other_byte_and_names_the_folders_that_are_closed() {
+    let world = World::new();
+    install(&world, "~/bin");
+    let text = "{\r\n\t\"a\":\"\\u00e9\",\r\n\r\n\t\"n\": 1.0e2, \"plansDirectory\": \"~/plans\",\r\n\
+        \t\"permissions\": {\"additionalDirectories\": [\"~/code/api\"]}\r\n}";
+    world.write(SETTINGS, text);
+    installed(&world, "setup claude").exits(0).lists("fenced allow --global ~/code/api ~/plans");
+    installed(&world, "setup claude --remove").exits(0);
+    assert_eq!(world.read(SETTINGS), text);
+}
+
+#[test]
+fn claudes_own_sandbox_stops_setup_and_fails_doctor() {
+    let world = World::new();
+    install(&world, "~/bin");
+    for (text, word) in [
+        (r#"{"sandbox": {"enabled": true}}"#, "sandbox"),
+        (r#"{"env": {"CLAUDE_CODE_SUBPROCESS_ENV_SCRUB": "1"}}"#, "ENV_SCRUB"),
+    ] {
+        world.write(".claude/settings.local.json", "{}");
+        installed(&world, "setup claude").exits(0);
+        world.write(".claude/settings.local.json", text);
+        installed(&world, "doctor").exits(1).lists(word);
+        installed(&world, "setup claude").exits(125).says(word);
+    }
+}

@@ -1,0 +1,107 @@
+//! One step from a block to a working command: the card's line, `allow` and `--learn`.
+
+use crate::support::{Ran, Run, World};
+
+/// A tool that needs three places, none of which exists, and goes on past each failure.
+const TOOL: &str = "s=0; for at in .cache/tool/a/b .local/share/tool/c .tool/d; do \
+    mkdir -p ~/$at && echo x > ~/$at/file || s=1; done; exit $s";
+
+fn advised_line(ran: &Ran) -> &str {
+    let mut lines = ran.stderr.lines().map(|line| line.trim_start_matches(['│', ' ']));
+    lines.find(|line| line.starts_with("fenced allow ")).unwrap_or_else(|| panic!("{ran:#?}"))
+}
+
+#[test]
+fn the_cards_one_line_mends_every_block() {
+    let world = World::new();
+    let ran = world.fenced().line(TOOL).exits(1);
+    #[cfg(target_os = "linux")]
+    assert_eq!(advised_line(&ran), "fenced allow ~/.cache/tool ~/.local/share/tool ~/.tool");
+    world.prepare(advised_line(&ran));
+    world.fenced().line(TOOL).succeeds_silently();
+}
+
+#[test]
+fn allow_last_takes_the_last_card_only() {
+    let world = World::new();
+    world.ask("allow --last").exits(125).says("advised no grant");
+    world.fenced().line("mkdir ~/.first").fails();
+    world.fenced().line("mkdir ~/.second").fails();
+    world.ask("allow --last").exits(0).lists("~/.second");
+    assert!(world.can_write(&[], "~/.second/x") && !world.can_write(&[], "~/.first"));
+    world.fenced().line("rm -rf ../api").fails().says("runaway delete");
+    world.ask("allow --last").exits(125);
+}
+
+#[test]
+fn a_global_grant_holds_in_every_project_until_it_is_removed() {
+    let world = World::new();
+    world.prepare("fenced allow --global ~/.one ~/.two");
+    let next_door = || world.fenced().current_dir(&world.sibling).line("touch ~/.one/x ~/.two/x");
+    next_door().succeeds_silently();
+    world.prepare("fenced allow --global --remove ~/.two");
+    next_door().fails().says("~/.two/x");
+}
+
+#[test]
+fn a_missing_folder_is_made_for_the_run_and_not_left_empty() {
+    let world = World::new();
+    world.write("fenced.toml", "writable = ['~/.cache/tool']");
+    world.ask("--trust true").succeeds_silently();
+    assert!(!world.has("../../.cache/tool"));
+    world.fenced().arg("--trust").line("touch ~/.cache/tool/x").succeeds_silently();
+}
+
+#[test]
+fn a_tool_can_clean_its_granted_cache_away() {
+    let world = World::new();
+    world.prepare("mkdir -p ~/.cache/tool/a; fenced allow ~/.cache/tool");
+    world.fenced().line("rm -r ~/.cache/tool && mkdir -p ~/.cache/tool/b").succeeds_silently();
+    assert!(!world.has("../../.cache/tool/a") && world.has("../../.cache/tool/b"));
+}
+
+#[test]
+fn advice_names_a_profile_and_never_a_dangerous_place() {
+    let world = World::new();
+    world.prepare("mkdir -p ~/.gnupg ~/.ssh ~/.local/bin ~/.cache/repo/.git");
+    world.fenced().line("touch ~/.gnupg/lock").fails().says("--profile gpg");
+    for path in ["new", ".bashrc", ".ssh/config", ".local/bin/x", ".cache/repo/x"] {
+        world.fenced().line(&format!("touch ~/{path}")).fails().never_says("fenced allow");
+    }
+}
+
+#[test]
+fn the_default_profiles_can_be_switched_off() {
+    let world = World::new();
+    world.prepare("mkdir -p ~/.npm ~/.cargo/registry");
+    world.write("fenced.toml", "default_profiles = false\nprofiles = ['rust']");
+    assert!(!world.can_write(&[], "~/.npm/x") && world.can_write(&[], "~/.cargo/registry/x"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn learn_lets_through_what_the_card_would_advise_and_no_more() {
+    let world = World::new();
+    let ran = world.fenced().arg("--learn").line(TOOL).exits(0).has_no_card();
+    let ran = ran.says("guarded by the supervisor alone").says(r#"writable = ["~/.cache/tool", "#);
+    assert_eq!(advised_line(&ran), "fenced allow ~/.cache/tool ~/.local/share/tool ~/.tool");
+    world.fenced().line(TOOL).exits(1);
+
+    world.write("../../.tool/kept", "");
+    for line in ["touch ~/.bashrc", "touch ~/new", "rm -r ../api", "rm ~/.tool/kept"] {
+        world.fenced().arg("--learn").line(line).fails().says("fenced: blocked");
+    }
+    assert!(world.has("../api/file") && world.has("../../.tool/kept") && !world.has("../../new"));
+}
+
+#[test]
+fn learn_is_an_error_where_it_is_forbidden_or_cannot_work() {
+    let world = World::new();
+    world.ask("--learn --kernel-only touch made").exits(125).says("--learn needs");
+    world.write("fenced.toml", "learn = true");
+    world.ask("touch made").exits(125).says("fenced.toml:1");
+    world.write("fenced.toml", "");
+    world.write(world.top.join("system.toml"), "learn = false");
+    world.ask("--learn touch made").exits(125).says("system.toml:1 forbids --learn");
+    assert!(!world.has("made"));
+}
