@@ -195,6 +195,8 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     if is_missing && !host.home.as_ref().is_some_and(|home| is_within(path, home)) {
         fs::Dir::create(path, 0o777).context(format_args!("cannot create {shown}"))?;
         print(&format!("Created the folder {shown}.\n"))?;
+    } else if is_missing {
+        print(&format!("While {shown} is missing, each run starts with it as an empty folder.\n"))?;
     }
     match edit {
         Some((file, text)) => {

@@ -119,6 +119,9 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
     let protected = policy.rules.protections.iter().map(|protection| {
         let note = match protection.extent {
             Extent::Nested(_) => Some("only the hooks".to_owned()),
+            Extent::Deletion(layout) if layout.names.is_empty() => {
+                Some("only against deleting".to_owned())
+            }
             Extent::Deletion(_) => Some("only git deletes history".to_owned()),
             _ => None,
         };

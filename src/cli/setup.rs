@@ -9,9 +9,10 @@ use crate::agent::wiring::{self, Settings};
 use crate::agent::{Agent, checks, json_edit, shell};
 use crate::config::settings::expand::expand;
 use crate::config::settings::saved;
-use crate::config::{Host, Policy, Request, lies_in_temp};
+use crate::config::{Adviser, Host, Policy, Request, lies_in_temp};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
+use crate::sys::paths::looks_like_file;
 use crate::text;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
@@ -95,16 +96,30 @@ fn closed_folders(files: &[Settings], policy: Option<&Policy>, host: &Host) -> S
         !path.starts_with("/dev") && policy.is_none_or(|policy| !policy.explain(path).writable)
     };
     let closed: BTreeSet<_> = named.filter(is_closed).collect();
-    if closed.is_empty() {
-        return String::new();
+    let adviser = policy.map(Adviser::new);
+    let is_plain = |path: &&PathBuf| {
+        (path.exists() || !looks_like_file(path))
+            && adviser.as_ref().is_some_and(|adviser| adviser.is_safe_to_name(path))
+    };
+    let (plain, others): (Vec<_>, Vec<_>) = closed.iter().partition(is_plain);
+    let words = |paths: &[&PathBuf]| -> String {
+        paths
+            .iter()
+            .map(|path| format!(" {}", text::quote_path(path, host.home.as_deref())))
+            .collect()
+    };
+    let mut lines = String::new();
+    if !plain.is_empty() {
+        lines +=
+            "Its settings name places that fenced commands and hooks cannot write. To open them:\n";
+        lines += &format!("  fenced allow --global{}\n", words(&plain));
     }
-    let words: String = closed
-        .iter()
-        .map(|path| format!(" {}", text::quote_path(path, host.home.as_deref())))
-        .collect();
-    format!(
-        "Its settings name places that fenced commands and hooks cannot write. To open them (a log file has to exist first):\n  fenced allow --global{words}\n"
-    )
+    if !others.is_empty() {
+        lines += "Its settings name these too, which stay closed. Each is a missing file, or holds keys, programs \
+            or a repository. Use `fenced allow` only if you are sure:\n";
+        lines += &format!(" {}\n", words(&others));
+    }
+    lines
 }
 
 /// A hook that goes missing fails open, and one that a fenced command can rewrite is worse.

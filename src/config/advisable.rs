@@ -1,5 +1,6 @@
 //! Which grant the card may advise for a refused change, and `--learn` may let through.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use super::{Host, Policy, profiles};
@@ -20,7 +21,8 @@ const SENSITIVE: &str = ".aider .aws .bash .cargo/config .cargo/env .claude .cod
     .gnupg .inputrc .kshrc .kube .local/share/Trash .local/share/applications \
     .local/share/bash-completion .local/share/nvim .local/share/pnpm .local/share/systemd .login .netrc \
     .npmrc .nvm .oh-my- .pi/ .profile .pyenv .rustup .ssh .tcshrc .tmux .vim .vscode .xinitrc .xprofile \
-    .xsession .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
+    .xsession .aliases .config/direnv .config/nushell .config/sops .dotfiles .env .fzf .local/share/direnv \
+    .p10k .pam_environment .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
 /// Folders with these names hold programs.
 const PROGRAMS: [&str; 3] = ["bin", "shims", "tools"];
 
@@ -51,7 +53,8 @@ pub(super) fn makeable(host: &Host) -> Vec<PathBuf> {
 pub struct Adviser<'a> {
     policy: &'a Policy,
     bases: Vec<PathBuf>,
-    credentials: Vec<PathBuf>,
+    /// Credential stores, and where the links among the dotfiles lead.
+    credentials: LazyCell<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + 'a>>,
 }
 
 impl<'a> Adviser<'a> {
@@ -59,7 +62,9 @@ impl<'a> Adviser<'a> {
         Self {
             policy,
             bases: bases(&policy.host),
-            credentials: profiles::credentials(&policy.host),
+            credentials: LazyCell::new(Box::new(|| {
+                [profiles::credentials(&policy.host), linked_dotfiles(&policy.host)].concat()
+            })),
         }
     }
 
@@ -71,6 +76,17 @@ impl<'a> Adviser<'a> {
             least.ancestors().take_while(|above| is_within(above, own)).collect();
         candidates.reverse();
         candidates.into_iter().find(|grant| self.is_safe_to_name(grant)).map(Path::to_owned)
+    }
+
+    /// The tool's folder in a cache that holds `path`.
+    pub fn cache_holding<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let host = &self.policy.host;
+        let caches = host.resolve(&host.cache_folder()?).ok()?;
+        path.ancestors().skip(1).find(|above| above.parent() == Some(&caches))
+    }
+
+    pub fn is_in_own_folder(&self, path: &Path) -> bool {
+        self.own_folder(path).is_some_and(|own| own != path)
     }
 
     fn own_folder<'p>(&self, path: &'p Path) -> Option<&'p Path> {
@@ -99,10 +115,8 @@ impl<'a> Adviser<'a> {
             let mut above = path.ancestors().take_while(|above| !host.covers_home(above));
             above.any(|above| above.join(".git").exists())
         };
-        let holds_repository = || {
-            let entries = path.read_dir().into_iter().flatten().flatten();
-            entries.take(1000).any(|entry| entry.path().join(".git").exists())
-        };
+        // Tools keep clones deep in their own folders, and those are not the user's work.
+        let depth = if self.own_folder(path).is_some() { 1 } else { 6 };
         let is_another_project = || {
             let beside = policy.root().parent();
             path.ancestors()
@@ -133,7 +147,7 @@ impl<'a> Adviser<'a> {
             || in_repository()
             || is_another_project()
             || is_environment()
-            || holds_repository())
+            || may_hold_repository(path, depth))
     }
 }
 
@@ -159,4 +173,40 @@ fn is_project(folder: &Path) -> bool {
     ["package.json", "Cargo.toml", "pyproject.toml", "go.mod"]
         .iter()
         .any(|m| folder.join(m).exists())
+}
+
+/// A tree that is too large to search is taken to hold one, unless only its top is asked for.
+fn may_hold_repository(top: &Path, depth: usize) -> bool {
+    const MOST_SEARCHED: usize = 1000;
+    let (mut level, mut searched) = (vec![top.to_owned()], 0);
+    for _ in 0..depth {
+        let entries = level.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        level = folders.map(|entry| entry.path()).take(MOST_SEARCHED).collect();
+        searched += level.len();
+        if level.iter().any(|folder| folder.join(".git").exists())
+            || depth > 1 && searched >= MOST_SEARCHED
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// Where the start-up files and keys really are, for people who link them from a folder of dotfiles.
+fn linked_dotfiles(host: &Host) -> Vec<PathBuf> {
+    let Some(home) = &host.home else { return Vec::new() };
+    let entries =
+        [home.clone(), home.join(".config")].into_iter().filter_map(|at| at.read_dir().ok());
+    let links =
+        entries.flatten().flatten().filter(|at| at.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let is_sensitive = |link: &PathBuf| {
+        let name = link.strip_prefix(home).unwrap_or(link).to_string_lossy().into_owned();
+        SENSITIVE.split_whitespace().any(|start| name.starts_with(start))
+    };
+    links
+        .map(|link| link.path())
+        .filter(is_sensitive)
+        .filter_map(|link| link.canonicalize().ok())
+        .collect()
 }

@@ -10,7 +10,7 @@ use super::trust::{Trust, Widening};
 use super::{Host, Profile, Project, git, profiles};
 use crate::error::Result;
 use crate::rules::paths::{is_below, is_within};
-use crate::rules::{Action, Grant, GrantKind, Protection, Source, Sourced};
+use crate::rules::{Action, Extent, Grant, GrantKind, Layout, Protection, Source, Sourced};
 
 /// Files at the root that make something run later, outside the fence.
 const RUN_LATER: [&str; 33] = [
@@ -48,6 +48,7 @@ const RUN_LATER: [&str; 33] = [
     "opencode.json",
     "opencode.jsonc",
 ];
+const ONE_FILE: Layout = Layout { names: &[], repeated_in: "", scratch: ("", "") };
 const GIT_HOOKS: &str = ".git/hooks";
 
 pub fn collect(
@@ -84,6 +85,17 @@ pub fn collect(
         listed.extend(file.map(|file| Protection::new(file, Source::Own)));
     }
     for profile in profiles {
+        for (path, _) in
+            profile.tools.iter().flat_map(|tool| &tool.histories).filter_map(|at| at.locate(host))
+        {
+            let protection = Protection::new(path, Source::Profile(profile.name.clone()));
+            listed.extend(
+                protection
+                    .path
+                    .exists()
+                    .then_some(Protection { extent: Extent::Deletion(&ONE_FILE), ..protection }),
+            );
+        }
         let paths = profile.tools.iter().flat_map(|tool| tool.protected(host));
         listed
             .extend(paths.map(|path| Protection::new(path, Source::Profile(profile.name.clone()))));

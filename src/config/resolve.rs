@@ -178,7 +178,7 @@ impl Policy {
             let missing: Vec<_> = missing.map(Path::to_owned).collect();
             self.run.made.extend(missing.into_iter().rev());
             let made = create(grant);
-            grant.is_missing = made.is_err();
+            (grant.is_missing, grant.is_made_for_run) = (made.is_err(), made.is_ok());
             // A cache that cannot be made is one that the tool could not have made either.
             if grant.source == Source::Temp {
                 made.context(format_args!("cannot create {}", grant.path.display()))?;

@@ -132,14 +132,21 @@ impl<'a> Writable<'a> {
             }
             // These cost a thread, so a default profile has them only where its tool is used.
             let names = tool.names.iter().filter(|_| is_needed || tool.commands.is_empty());
-            for (start, _) in names.filter_map(|place| place.locate(host)) {
+            let names = names
+                .map(|place| (place, false))
+                .chain(tool.histories.iter().map(|place| (place, true)));
+            for (start, is_history) in
+                names.filter_map(|(place, is)| Some((place.locate(host)?.0, is)))
+            {
                 if let Some((Ok(folder), name)) =
                     start.parent().map(|at| host.trace(at)).zip(start.file_name())
                 {
-                    self.add(
-                        Grant::new(folder.path.join(name), GrantKind::Names, source.clone()),
-                        folder.links,
-                    );
+                    let mut grant =
+                        Grant::new(folder.path.join(name), GrantKind::Names, source.clone());
+                    if is_history {
+                        grant.except = earlier_copies(&grant.path);
+                    }
+                    self.add(grant, folder.links);
                 }
             }
             for device in tool.devices.iter().flat_map(|place| place.matches(host)) {
@@ -316,6 +323,20 @@ impl<'a> Writable<'a> {
             self.host.describe(source)
         ));
     }
+}
+
+/// Files such as `.bash_history.2024`, but not the drafts and locks that a shell leaves behind.
+fn earlier_copies(history: &Path) -> Vec<PathBuf> {
+    let entries =
+        history.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    let is_copy = |path: &PathBuf| {
+        let rest =
+            path.to_str().zip(history.to_str()).and_then(|(path, start)| path.strip_prefix(start));
+        rest.is_some_and(|rest| {
+            !rest.is_empty() && [".LOCK", ".new", ".tmp"].iter().all(|end| !rest.ends_with(end))
+        })
+    };
+    entries.map(|entry| entry.path()).filter(is_copy).collect()
 }
 
 fn has_slash(path: &Path) -> bool {

@@ -41,7 +41,19 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     let is_gits_work =
         |(block, _): &(&Block, &Path)| block.action != Action::Delete || block.program == "git";
     let is_checkout = super::git::deletes_only_its_own(ledger) && outside.iter().all(is_gits_work);
-    if !is_checkout && (ledger.deletions() >= RUNAWAY || outside.iter().any(wipes)) {
+    let adviser = Adviser::new(policy);
+    let deleted = outside.iter().filter(|(block, _)| block.action == Action::Delete);
+    let caches: BTreeSet<_> = deleted.map(|(_, path)| adviser.cache_holding(path)).collect();
+    let cleans_one_cache = caches.len() == 1
+        && !caches.contains(&None)
+        && ledger.real.omitted == 0
+        && entries
+            .iter()
+            .all(|(block, _)| block.rule == Rule::Outside || block.action != Action::Delete);
+    if !is_checkout
+        && !cleans_one_cache
+        && (ledger.deletions() >= RUNAWAY || outside.iter().any(wipes))
+    {
         return Advice::Runaway;
     }
     // A grant would open to untrusted code what the profile has closed.
@@ -52,11 +64,14 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     if top != policy.root() && outside.iter().any(|(_, path)| is_within(path, top)) {
         return Advice::WidenRoot(top.to_owned());
     }
-    let (adviser, mut seen) = (Adviser::new(policy), HashMap::new());
+    let mut seen = HashMap::new();
     let mut wanted = Vec::<PathBuf>::new();
     for (block, path) in &outside {
-        let by_profile =
-            || crate::config::that_would_allow(path, &policy.profiles, &policy.host).is_some();
+        // Whoever has switched the default profiles off wants to name folders instead.
+        let by_profile = || {
+            let name = crate::config::that_would_allow(path, &policy.profiles, &policy.host);
+            name.is_some_and(|name| policy.profiles.iter().all(|profile| profile.name != name))
+        };
         // Of a flood in one folder, the first few stand for all.
         let tries = seen.entry(path.parent()).or_insert(0);
         *tries += 1;

@@ -171,7 +171,7 @@ fn guidance(run: &Run) -> Vec<String> {
         }
         _ => advised::forget(project, host),
     }
-    let remedies = remedies::for_run(run);
+    let mut remedies = remedies::for_run(run);
     let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
     let (words, commands) = match advice {
         Advice::Runaway => (
@@ -179,7 +179,10 @@ fn guidance(run: &Run) -> Vec<String> {
              find the cause, and check the project's own files.",
             Vec::new(),
         ),
-        Advice::Grant(wanted) => (&*ask, vec![allow_line(&wanted, run.policy)]),
+        Advice::Grant(wanted) => {
+            remedies.extend(remedies::for_what_is_left(run, &wanted));
+            (&*ask, vec![allow_line(&wanted, run.policy)])
+        }
         Advice::Unprotect(names) => (
             &*ask,
             vec![format!("fenced --unprotect {} ...", Vec::from_iter(names).join(" --unprotect "))],

@@ -8,7 +8,7 @@ use crate::rules::Rule;
 use crate::text;
 
 /// These delete only what git tracks, or a worktree that the user has named.
-const TIDY: [&str; 11] = [
+const TIDY: [&str; 12] = [
     "checkout",
     "cherry-pick",
     "merge",
@@ -17,6 +17,7 @@ const TIDY: [&str; 11] = [
     "reset",
     "restore",
     "revert",
+    "rm",
     "stash",
     "switch",
     "worktree",
@@ -45,6 +46,11 @@ pub fn cut_short(run: &Run) -> Option<String> {
             "`fenced history` shows what it had done, and `fenced undo` takes that back".to_owned()
         }
     };
+    // One git command starts others, and the user knows only the first.
+    let typed: Vec<_> =
+        run.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let task =
+        GIT.subcommand_in(&typed).filter(|first| is_alone && TIDY.contains(first)).unwrap_or(task);
     let task = text::shorten(&text::inert(task), 30);
     Some(match &*task {
         "init" if block.rule == Rule::Protected => {

@@ -1,6 +1,6 @@
 //! Extra sentences for blocks that no grant can lift.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Run;
 use crate::config::that_would_allow;
@@ -39,6 +39,15 @@ pub fn for_run(run: &Run) -> Vec<String> {
         warnings.map(|(name, warning)| format!("The {name} profile is on, which {warning}.")),
     );
     sentences
+}
+
+/// Says so if the advised grants leave a block unmended.
+pub fn for_what_is_left(run: &Run, grants: &[PathBuf]) -> Option<String> {
+    let outside =
+        run.ledger.real.in_order().into_iter().filter(|(block, _)| block.rule == Rule::Outside);
+    let mut paths = outside.filter_map(|(block, _)| block.target.path());
+    let left = paths.find(|path| !grants.iter().any(|grant| path.starts_with(grant)))?;
+    Some(format!("That line does not cover {}.", text::shorten(&run.policy.show(left), 60)))
 }
 
 fn for_block(block: &Block, run: &Run) -> Option<String> {

@@ -60,7 +60,13 @@ impl Reporter {
             has_change: AtomicBool::new(false),
             ledger: Mutex::default(),
             unshown: Mutex::default(),
-            has_pushed: AtomicBool::new(options.command.iter().any(|word| word == "push")),
+            has_pushed: AtomicBool::new(
+                options
+                    .command
+                    .iter()
+                    .find(|word| *word == "push" || *word == "lfs")
+                    .is_some_and(|word| word == "push"),
+            ),
             is_finished: Arc::default(),
             policy,
             options,

@@ -15,6 +15,8 @@ pub struct Grant {
     pub except: Vec<PathBuf>,
     /// It has to be created before the run.
     pub is_missing: bool,
+    /// It has been, so a bare command would not have found it.
+    pub is_made_for_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +37,7 @@ pub enum GrantKind {
 
 impl Grant {
     pub fn new(path: PathBuf, kind: GrantKind, source: Source) -> Self {
-        Self { path, kind, source, except: Vec::new(), is_missing: false }
+        Self { path, kind, source, except: Vec::new(), is_missing: false, is_made_for_run: false }
     }
 
     /// Whether the grant covers the action, leaving its exceptions aside.

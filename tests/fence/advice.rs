@@ -49,7 +49,15 @@ fn a_missing_folder_is_made_for_the_run_and_not_left_empty() {
     world.write("fenced.toml", "writable = ['~/.cache/tool']");
     world.ask("--trust true").succeeds_silently();
     assert!(!world.has("../../.cache/tool"));
-    world.fenced().arg("--trust").line("touch ~/.cache/tool/x").succeeds_silently();
+    world
+        .fenced()
+        .arg("--trust")
+        .line(if cfg!(target_os = "linux") {
+            "mkdir ~/.cache/tool && touch ~/.cache/tool/x"
+        } else {
+            "touch ~/.cache/tool/x"
+        })
+        .succeeds_silently();
 }
 
 #[test]
@@ -92,6 +100,37 @@ fn learn_lets_through_what_the_card_would_advise_and_no_more() {
         world.fenced().arg("--learn").line(line).fails().says("fenced: blocked");
     }
     assert!(world.has("../api/file") && world.has("../../.tool/kept") && !world.has("../../new"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn learn_destroys_nothing_of_the_users_after_a_harmless_write() {
+    let world = World::new();
+    world.prepare(
+        "cd; mkdir -p Documents .notes work/a/b/.git stow/zsh; ln -s stow/zsh/rc .zshrc
+        for file in Documents/a .notes/a work/a/b/a stow/zsh/rc; do echo mine > $file; done",
+    );
+    let line = "cd; touch Documents/new .notes/new work/new; : > Documents/a; : > .zshrc; mv Documents/a Documents/b
+        rm -rf Documents/* .notes/* work/*";
+    world.fenced().arg("--learn").line(line).fails();
+    world.sh().line("cd; cat Documents/a .notes/a work/a/b/a .zshrc").prints(&"mine\n".repeat(4));
+    for path in ["work/new", ".zshrc"] {
+        world.fenced().line(&format!("echo x >> ~/{path}")).fails().never_says("fenced allow");
+    }
+}
+
+#[test]
+fn cleaning_one_cache_is_no_runaway_and_partial_advice_says_so() {
+    let world = World::new();
+    let cache = if cfg!(target_os = "macos") { "~/Library/Caches/tool" } else { "~/.cache/tool" };
+    world.prepare(&format!(
+        "mkdir -p {cache} ~/.other/bin; cd {cache}; touch a b c d e f g h i j k l"
+    ));
+    world.fenced().line(&format!("rm {cache}/*")).says(&format!("fenced allow {cache}"));
+    world
+        .fenced()
+        .line("mkdir ~/.other/cache; touch ~/.other/lock")
+        .says("does not cover ~/.other/lock");
 }
 
 #[test]

@@ -98,3 +98,14 @@ fn a_fenced_shell_shows_each_card_before_its_prompt_and_keeps_history() {
         assert_eq!(world.read("../../.bashrc"), prompt);
     }
 }
+
+#[test]
+fn a_fenced_shell_can_make_its_dump_and_cannot_delete_histories() {
+    let world = World::new();
+    world.prepare("cd; echo old | tee .bash_history .bash_history.2024");
+    let inside = |line| world.fenced().args(["--profile", "interactive"]).line(line);
+    inside("cd; echo a > .zcompdump.x && mv -f .zcompdump.x .zcompdump").succeeds_silently();
+    inside("cd; echo new >> .bash_history; rm -f .bash_history*; : > .bash_history.2024")
+        .says("blocked 3 actions");
+    world.sh().line("cat ~/.bash_history*").prints("old\nnew\nold\n");
+}

@@ -45,7 +45,9 @@ fn only_reads(name: &str, rest: &[Word]) -> bool {
         [name].into_iter().chain(rest.iter().map(|word| &*word.text)).map(str::to_owned).collect();
     match GIT.subcommand_in(&words).filter(|_| name == "git") {
         Some("branch") => words.last().is_some_and(|word| word == "--show-current"),
-        Some(task) => is_among(task, GIT_READERS),
+        Some(task) => {
+            is_among(task, GIT_READERS) && !words.iter().any(|word| word.starts_with("--output"))
+        }
         None => is_among(name, READERS),
     }
 }

@@ -18,7 +18,11 @@ impl Walker<'_> {
         let words: Vec<_> = words.iter().map(|word| &*word.text).collect();
         let is_runner = words.first().is_some_and(|program| is_among(base_name(program), RUNNERS));
         let starts = words.len().min(if is_runner { MOST_SKIPPED } else { 1 });
-        let only_asks = |word: &&str| is_among(word.split('=').next().unwrap_or(word), ONLY_ASKING);
+        let only_asks = |word: &&str| {
+            is_among(word.split('=').next().unwrap_or(word), ONLY_ASKING)
+                && !word.ends_with("=none")
+                && !word.ends_with("=false")
+        };
         for command in (0..starts).map(|start| &words[start..]) {
             let is_dry =
                 command.iter().any(only_asks) || command[0] == "git" && command.contains(&"-n");
@@ -40,22 +44,51 @@ impl Walker<'_> {
     }
 }
 
-/// The pattern's options may stand anywhere. Its other words have to come in their order.
+/// The pattern's options may stand anywhere. Its other words are the command's first operands.
 fn fits_command(pattern: &str, command: &[&str]) -> bool {
-    let (mut wanted, mut operands) = (pattern.split_whitespace(), command[1..].iter());
-    let has_option = |choices: &str, word: &str| {
-        let is_cluster = word.starts_with('-') && !word.starts_with("--") && word.len() <= 5;
-        let in_cluster =
-            |choice: &str| is_cluster && choice.len() == 2 && word[1..].contains(&choice[1..]);
-        choices.split('|').any(|choice| {
-            word.split('=').next() == Some(choice) || choice.is_ascii() && in_cluster(choice)
-        })
-    };
-    wanted.next().is_some_and(|programs| fits(programs, base_name(command[0])))
-        && wanted.all(|choices| match choices.starts_with('-') {
-            true => command[1..].iter().any(|word| has_option(choices, word)),
-            false => operands.any(|word| fits(choices, word)),
-        })
+    let mut wanted = pattern.split_whitespace();
+    let program = base_name(command[0]).split('@').next().unwrap_or_default();
+    if !wanted.next().is_some_and(|programs| fits(programs, program)) {
+        return false;
+    }
+    let (options, operands): (Vec<_>, Vec<_>) = wanted.partition(|word| word.starts_with('-'));
+    options.iter().all(|choices| command[1..].iter().any(|word| has_option(choices, word)))
+        && starts_with_operands(&command[1..], &operands)
+}
+
+fn has_option(choices: &str, word: &str) -> bool {
+    let is_cluster = word.starts_with('-') && !word.starts_with("--") && word.len() <= 5;
+    let in_cluster =
+        |choice: &str| is_cluster && choice.len() == 2 && word[1..].contains(&choice[1..]);
+    choices.split('|').any(|choice| {
+        word == choice
+            || word.split('=').next() == Some(choice)
+            || choice.is_ascii() && in_cluster(choice)
+    })
+}
+
+/// A word after an option may be that option's value, so it can be matched or passed over.
+fn starts_with_operands(words: &[&str], wanted: &[&str]) -> bool {
+    // Each place in `wanted` that the words so far can have led to.
+    let (mut places, mut may_be_value) = (vec![0], false);
+    for word in words {
+        let is_option = word.starts_with('-');
+        let mut next = Vec::new();
+        for place in places {
+            let is_gap = wanted.get(place) == Some(&"...");
+            let ahead = place + usize::from(is_gap);
+            let Some(choices) = wanted.get(ahead) else { return true };
+            next.extend((is_option || may_be_value || is_gap).then_some(place));
+            next.extend(
+                (!is_option && word.split(',').any(|part| fits(choices, part)))
+                    .then_some(ahead + 1),
+            );
+        }
+        next.sort_unstable();
+        next.dedup();
+        (places, may_be_value) = (next, is_option && !word.contains('='));
+    }
+    places.contains(&wanted.len())
 }
 
 fn fits(choices: &str, word: &str) -> bool {

@@ -118,8 +118,8 @@ impl Walker<'_> {
                     let output = self.apart(|walker| walker.line(line))?;
                     // As git's operands, these name all the work that is not committed.
                     let lists_changes = line.contains("--name-only") || line.contains("ls-files");
-                    let is_quotation = (output.is_quotation
-                        || self.effects == effects && !lists_changes)
+                    let is_quotation = self.effects == effects
+                        && (output.is_quotation || !lists_changes)
                         && matches!(piece, WordPiece::CommandSubstitution(_));
                     *ran = ran.take().or(if is_quotation {
                         output.ran

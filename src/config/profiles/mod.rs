@@ -60,6 +60,8 @@ pub struct Profile {
     pub is_private: bool,
     /// Whether a private profile takes its place.
     is_shared: bool,
+    /// A default that `default_profiles = false` has emptied.
+    is_off: bool,
 }
 
 /// The default profiles, those that the layers name, and the agent's that `command` starts.
@@ -118,7 +120,9 @@ pub fn select(
         profile.is_shared && (is_private || are_defaults_off && profile.source == Source::Default)
     };
     for profile in profiles.iter_mut().filter(is_closed) {
-        profile.tools = profile.tools.drain(..).map(Tool::without_grants).collect();
+        profile.is_off = !is_private;
+        profile.tools =
+            profile.tools.drain(..).map(|tool| tool.without_grants(is_private)).collect();
     }
     Ok(profiles)
 }
@@ -165,7 +169,7 @@ pub fn that_would_allow(path: &Path, active: &[Profile], host: &Host) -> Option<
     let off = BUILT_IN
         .iter()
         .map(|(name, _)| *name)
-        .filter(|name| active.iter().all(|at| at.name != *name));
+        .filter(|name| active.iter().all(|at| at.name != *name || at.is_off));
     off.filter(|name| *name != INTERACTIVE).find(|name| {
         let definition = built_in(name).ok().flatten().filter(|found| !found.agent);
         definition.is_some_and(|found| found.tool.iter().any(|tool| tool.covers(path, host)))
@@ -228,6 +232,7 @@ impl Definition {
             tools: self.tool,
             warning: self.warning,
             is_private: self.private,
+            is_off: false,
             is_shared,
         }
     }

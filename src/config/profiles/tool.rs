@@ -28,6 +28,8 @@ pub struct Tool {
     regenerated_in_state: Vec<PathBuf>,
     /// The entries of a folder whose names start like this.
     pub names: Vec<Place>,
+    /// The same for a history: it cannot be deleted, and earlier copies beside it stay closed.
+    pub histories: Vec<Place>,
     pub files: Vec<Place>,
     pub devices: Vec<Place>,
     sockets: Vec<Place>,
@@ -73,8 +75,10 @@ impl Tool {
         })
     }
 
-    pub(super) fn without_grants(self) -> Self {
-        let Self { regenerated, noise, noise_from, .. } = self;
+    /// Unless it gets other caches, a refusal on the way to its noise may be what makes it fail.
+    pub(super) fn without_grants(self, gets_other_caches: bool) -> Self {
+        let Self { regenerated, noise, mut noise_from, .. } = self;
+        noise_from.retain(|_| gets_other_caches);
         Self { regenerated, noise, noise_from, ..Self::default() }
     }
 
@@ -148,7 +152,7 @@ impl Tool {
     pub fn covers(&self, path: &Path, host: &Host) -> bool {
         let places = self.caches().chain(&self.files).chain(&self.environments).chain(&self.state);
         let mut all = places.filter_map(|place| host.resolve(&place.locate(host)?.0).ok());
-        all.any(|place| path.starts_with(place))
+        all.any(|place| path.starts_with(&place) || place.starts_with(path) && !path.exists())
             || self.devices.iter().any(|at| at.matches(host).iter().any(|device| device == path))
     }
 }

@@ -97,7 +97,10 @@ fn allow(grant: &Grant, policy: &Rules) -> Option<Rule> {
             let not_itself = (grant.source == Source::Temp).then(|| not(literal(path)));
             (&[WRITE], [subpath(path)].into_iter().chain(not_itself).chain(exceptions).collect())
         }
-        GrantKind::Names => (&[WRITE], vec![Filter::Prefix(as_matched(path))]),
+        GrantKind::Names => {
+            let exceptions = grant.except.iter().map(|entry| not(subpath(entry)));
+            (&[WRITE], [Filter::Prefix(as_matched(path))].into_iter().chain(exceptions).collect())
+        }
         GrantKind::File => (&[WRITE], vec![literal(path)]),
         GrantKind::Stream
             if policy.protections.iter().any(|found| is_within(path, &found.path)) =>

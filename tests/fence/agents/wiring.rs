@@ -133,9 +133,12 @@ fn setup_leaves_every_other_byte_and_names_the_folders_that_are_closed() {
     let world = World::new();
     install(&world, "~/bin");
     let text = "{\r\n\t\"a\":\"\\u00e9\",\r\n\r\n\t\"n\": 1.0e2, \"plansDirectory\": \"~/plans\",\r\n\
-        \t\"permissions\": {\"additionalDirectories\": [\"~/code/api\"]}\r\n}";
+        \t\"permissions\": {\"additionalDirectories\": [\"~/code/api\", \"~/.ssh\"]}\r\n}";
     world.write(SETTINGS, text);
-    installed(&world, "setup claude").exits(0).lists("fenced allow --global ~/code/api ~/plans");
+    installed(&world, "setup claude")
+        .exits(0)
+        .lists("fenced allow --global ~/code/api ~/plans\n")
+        .lists("  ~/.ssh\n");
     installed(&world, "setup claude --remove").exits(0);
     assert_eq!(world.read(SETTINGS), text);
 }

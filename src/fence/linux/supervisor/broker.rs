@@ -27,7 +27,10 @@ pub enum NameOp {
     Remove {
         is_folder: bool,
     },
-    RenameTo(PathBuf),
+    Rename {
+        to: PathBuf,
+        replaces: bool,
+    },
     Open {
         flags: i32,
     },
@@ -85,7 +88,10 @@ fn act(path: PathBuf, op: NameOp, rules: &Rules) -> Opened {
         NameOp::Lock => symlinkat("/dev/null/lock", AT_FDCWD, &path)?,
         NameOp::Remove { is_folder: true } => unlinkat(AT_FDCWD, &path, UnlinkatFlags::RemoveDir)?,
         NameOp::Remove { .. } => unlinkat(AT_FDCWD, &path, UnlinkatFlags::NoRemoveDir)?,
-        NameOp::RenameTo(to) => {
+        NameOp::Rename { to, replaces: false } if to.symlink_metadata().is_ok() => {
+            return Err(Errno::EEXIST);
+        }
+        NameOp::Rename { to, .. } => {
             check(&to).and_then(|()| renameat(AT_FDCWD, &path, AT_FDCWD, &to))?
         }
         NameOp::Open { flags } => {

@@ -38,7 +38,7 @@ pub struct Judge {
     pub(super) brokers: Brokers,
     pub(super) learner: Option<Arc<dyn Learner>>,
     pub reinstalls: Arc<Reinstalls>,
-    /// The granted folders that the command believes it has removed.
+    /// The granted folders that the command takes to be missing: it removed them, or fenced made them.
     cleaned_away: Mutex<HashSet<PathBuf>>,
     features: LandlockFeatures,
     has_seen_chroot: AtomicBool,
@@ -99,7 +99,9 @@ impl Judge {
         brokers: Brokers,
         learner: Option<Arc<dyn Learner>>,
     ) -> Self {
-        let (sockets, reinstalls, cleaned_away, has_seen_chroot, identities) = Default::default();
+        let (sockets, reinstalls, has_seen_chroot, identities) = Default::default();
+        let made = rules.grants.iter().filter(|grant| grant.is_made_for_run);
+        let cleaned_away = Mutex::new(made.map(|grant| grant.path.clone()).collect());
         Self {
             rules,
             sockets,
@@ -336,9 +338,10 @@ impl Judge {
             (Action::Delete, ..) => {
                 NameOp::Remove { is_folder: first.needs == Precondition::RemovableFolder }
             }
-            (Action::Rename, _, Some(to)) if to.needs == Precondition::ReplaceableName => {
-                NameOp::RenameTo(to.path.clone().ok()?)
-            }
+            (Action::Rename, _, Some(to)) if to.needs != Precondition::Movable => NameOp::Rename {
+                to: to.path.clone().ok()?,
+                replaces: to.needs == Precondition::ReplaceableName,
+            },
             // Beside a hidden path a new file could not be read, so the old one is written in place.
             (Action::Write, ..) if !path.exists() && self.rules.leads_to_hidden(path.parent()?) => {
                 return Some(Response::Fail(Errno::EACCES));
