@@ -85,7 +85,7 @@ impl Enforcement {
 pub enum Task {
     /// Write a fenced.toml for this project
     Init,
-    /// Let this project's commands write PATH
+    /// Let this project's commands write PATH, or with --host reach a host
     Allow(AllowArgs),
     /// Approve the project's fenced.toml as it is now
     Trust {
@@ -101,11 +101,11 @@ pub enum Task {
         #[arg(long)]
         seatbelt: bool,
     },
-    /// Say whether PATH is writable, hidden or a reachable socket, and by which rule; exits 1 if blocked
+    /// Say whether PATH is writable, hidden, or a socket or host that can be reached, and by which rule; exits 1 if blocked
     Why {
-        /// A file, a folder, a socket, or @NAME for an abstract socket
+        /// A file, a folder, a socket, @NAME for an abstract socket, or a host as NAME:PORT or a URL
         #[arg(value_parser = flag_path())]
-        path: PathBuf,
+        path: Option<PathBuf>,
         #[command(flatten)]
         output: Output,
     },
@@ -232,7 +232,7 @@ pub struct PruneArgs {
 #[derive(Args)]
 pub struct AllowArgs {
     /// Files or folders; a missing one counts as a folder, unless it is named like a file
-    #[arg(value_name = "PATH", value_parser = flag_path(), required_unless_present = "last")]
+    #[arg(value_name = "PATH", value_parser = flag_path())]
     pub paths: Vec<PathBuf>,
     /// What the last card or --learn run in this project advised
     #[arg(long, conflicts_with_all = ["paths", "remove"])]

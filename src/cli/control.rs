@@ -8,10 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
+
 use crate::agent::passes::{Passes, Refusal};
-use crate::config::{Explanation, Policy};
+use crate::config::{Explanation, HostExplanation, Policy};
 use crate::fence::Backend;
 use crate::fence::events::{Control, Effect, Reply};
+use crate::rules::{Endpoint, Network, Source};
 use crate::undo::restore::Keeper;
 use crate::undo::{Session, View};
 
@@ -23,6 +26,8 @@ const FLUSH: u32 = 4;
 const BEGIN_UNDO: u32 = 5;
 const KEEP: u32 = 6;
 const END_UNDO: u32 = 7;
+const NETWORK: u32 = 8;
+const EXPLAIN_HOST: u32 = 9;
 
 const LONGEST_LABEL: usize = 500;
 
@@ -39,6 +44,18 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
             let (folder, line): (String, String) = serde_json::from_slice(text).ok()?;
             let had_pass = Passes::of(&policy.host)?.present(&Refusal::new(&folder, &line));
             Some(Reply::Number(had_pass.into()))
+        }
+        NETWORK => {
+            let network = policy.rules.network.as_ref().filter(|network| !network.is_learning)?;
+            // An agent's own API is no reason to refuse a fence for each of its commands.
+            let listed =
+                network.hosts.iter().filter(|entry| !matches!(entry.source, Source::Profile(_)));
+            let hosts: Vec<_> = listed.map(|entry| entry.value.to_string()).collect();
+            serde_json::to_vec(&(!network.is_off).then_some(hosts)).ok().map(Reply::Bytes)
+        }
+        EXPLAIN_HOST => {
+            let to = Endpoint::parse(str::from_utf8(text).ok()?).ok()?;
+            serde_json::to_vec(&policy.explain_host(&to)).ok().map(Reply::Bytes)
         }
         FLUSH => undo.flush().then_some(Reply::Number(0)),
         BEGIN_UNDO => undo.begin_undo(ids(text)?).then_some(Reply::Number(0)),
@@ -80,8 +97,25 @@ pub fn label(text: &str) -> Option<String> {
 
 /// The running supervisor's verdict on a resolved path, if there is a supervisor.
 pub fn explain<B: Backend>(path: &Path) -> Option<Explanation> {
-    let mut answer = vec![0; 64 * 1024];
-    let length = B::ask_outer(EXPLAIN, path.as_os_str().as_bytes(), &mut answer)?;
+    ask::<B, _>(EXPLAIN, path.as_os_str().as_bytes())
+}
+
+pub fn explain_host<B: Backend>(to: &Endpoint) -> Option<HostExplanation> {
+    ask::<B, _>(EXPLAIN_HOST, to.to_string().as_bytes())
+}
+
+/// Whether the fence around this process already allows no more than `own` does.
+pub fn outer_network_is_within<B: Backend>(own: &Network) -> bool {
+    let is_listed = |text: &String| {
+        Endpoint::parse(text).is_ok_and(|to| own.hosts.iter().any(|entry| entry.value.covers(&to)))
+    };
+    let outer = ask::<B, Option<Vec<String>>>(NETWORK, b"");
+    outer.is_some_and(|hosts| hosts.is_none_or(|hosts| !own.is_off && hosts.iter().all(is_listed)))
+}
+
+fn ask<B: Backend, T: DeserializeOwned>(question: u32, text: &[u8]) -> Option<T> {
+    let mut answer = vec![0; 256 * 1024];
+    let length = B::ask_outer(question, text, &mut answer)?;
     serde_json::from_slice(answer.get(..length)?).ok()
 }
 

@@ -31,7 +31,7 @@ pub fn policy(policy: &Policy, events: ChangeEvents, json: bool) -> Result<i32> 
             "version": 1, "root": policy.root().to_string_lossy(), "needs_approval": pending, "notes": policy.notes,
         });
         for (name, entries) in &sections {
-            let is_single = ["temp", "leftovers", "on_block", "undo"].contains(name);
+            let is_single = ["network", "temp", "leftovers", "on_block", "undo"].contains(name);
             object[name] = if is_single {
                 serde_json::json!(entries.first())
             } else {
@@ -150,6 +150,17 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             policy.rules.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect(),
         ),
         ("hide", hidden.collect()),
+        ("network", vec![word(name_of(&policy.run.network.value), &policy.run.network.source)]),
+        (
+            "hosts",
+            policy
+                .rules
+                .network
+                .iter()
+                .flat_map(|at| &at.hosts)
+                .map(|at| word(at.value.to_string(), &at.source))
+                .collect(),
+        ),
         (
             "profiles",
             policy

@@ -1,6 +1,6 @@
 //! Arguments, and one small function per subcommand.
 
-mod approve;
+mod allow;
 mod args;
 mod changes;
 mod control;
@@ -16,6 +16,7 @@ mod records;
 mod run;
 mod setup;
 mod snapshot;
+mod trust;
 mod undo;
 mod undo_output;
 mod when;
@@ -28,7 +29,7 @@ use args::{Cli, Task};
 use records::Records;
 
 use crate::config::{Host, Policy};
-use crate::error::{Context, FAILED, Result};
+use crate::error::{Context, Error, FAILED, Result};
 use crate::fence::Backend;
 use crate::sys::descriptors::Inherited;
 use crate::text;
@@ -59,23 +60,36 @@ fn start<B: Backend>(work: impl FnOnce(Vec<OsString>, Inherited) -> Result<i32>)
     })
 }
 
-fn dispatch<B: Backend>(cli: Cli, inherited: Inherited) -> Result<i32> {
+fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
+    // For these two, `--host` names what they are about, and is no part of the policy.
+    let is_subject = matches!(cli.task, Some(Task::Allow(_) | Task::Why { path: None, .. }));
+    let hosts = if is_subject { std::mem::take(&mut cli.run.request.hosts) } else { Vec::new() };
     let host = Host::current;
     let policy = || Policy::resolve(&cli.run.request, &[], host()?);
     let events = || B::planned_change_events(cli.run.enforcement.options());
     let records = || Records::find(&cli.run.request, events());
     match cli.task {
         Some(Task::Init) => init::run(cli.run.request, host()?),
-        Some(Task::Allow(args)) if args.remove => {
-            approve::disallow(&args, &cli.run.request, &host()?)
+        Some(Task::Allow(args)) if args.paths.is_empty() && hosts.is_empty() && !args.last => {
+            Err(Error::new("nothing to allow").hint("give a PATH, --host NAME, or --last"))
         }
-        Some(Task::Allow(args)) => approve::allow(&args, &policy),
-        Some(Task::Trust { revoke: true }) => approve::revoke(&cli.run.request, &host()?),
-        Some(Task::Trust { revoke: false }) => approve::trust(&cli.run.request),
+        Some(Task::Allow(args)) if args.remove => {
+            allow::remove(&args, &hosts, &cli.run.request, &host()?)
+        }
+        Some(Task::Allow(args)) => allow::add(&args, hosts, &policy),
+        Some(Task::Trust { revoke: true }) => trust::revoke(&cli.run.request, &host()?),
+        Some(Task::Trust { revoke: false }) => trust::trust(&cli.run.request),
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
         Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, events(), output.json),
         Some(Task::Why { path, output }) => {
-            why::why::<B>(&path, &cli.run.request, host()?, output.json)
+            match (path.as_deref().and_then(why::as_host).as_ref().or(hosts.first()), path) {
+                (Some(to), _) => why::why_host::<B>(to, &cli.run.request, host()?, output.json),
+                (None, Some(path)) => why::why::<B>(&path, &cli.run.request, host()?, output.json),
+                (None, None) => {
+                    Err(Error::new("nothing to explain")
+                        .hint("give a PATH, or a host as NAME:PORT"))
+                }
+            }
         }
         None => cli.generate.map_or_else(|| run::run::<B>(cli.run, inherited), generate::run),
         Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),

@@ -12,7 +12,7 @@ use crate::config::settings::closest;
 /// Each subcommand, and the policy flags that have an effect on it. `None` stands for all.
 const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
     ("init", Some(&["root"])),
-    ("allow", Some(&["root", "policy"])),
+    ("allow", Some(&["root", "policy", "hosts"])),
     ("trust", Some(&["root", "policy"])),
     ("policy", None),
     ("why", None),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::args::RunArgs;
 use super::{control, reading};
 use crate::agent::shell;
-use crate::config::{Host, Leftovers, OnBlock, Policy, Request, TempMode};
+use crate::config::{Host, Leftovers, OnBlock, Policy, Request, TempMode, allowed_hosts};
 use crate::error::{Context, Error, Result, print_hint};
 use crate::fence::events::Observer;
 use crate::fence::launch::{self, Launch, RunFolders, RunOptions};
@@ -76,6 +76,10 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     {
         return Err(Error::new(format!("{} forbids --best-effort", policy.host.describe(source))));
     }
+    // One process has one supervisor, so an inner fence can only rely on the outer one's.
+    if policy.rules.network.as_ref().is_some_and(control::outer_network_is_within::<B>) {
+        Arc::make_mut(&mut policy.rules).network = None;
+    }
     let destination = report.map(|path| Destination::open(&path, &policy)).transpose()?;
     policy.create_missing()?;
     let own_temp = policy.rules.own_temp.clone();
@@ -97,7 +101,10 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let backend = B::prepare(policy.rules.clone(), enforcement, &outer_protects)?;
     policy.notes.iter().filter(|_| !quiet).for_each(|note| crate::text::say(note));
 
-    if request.learn {
+    if policy.rules.network.as_ref().is_some_and(|network| network.is_learning) {
+        crate::text::say("learning: for this run the command can reach any host");
+    }
+    if policy.rules.learning.is_some() {
         crate::text::say(
             "learning: for this run home is guarded by the supervisor alone, and undo does not cover it",
         );
@@ -143,6 +150,10 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         options,
         observers,
         classifier: Arc::new(BlockClassifier::new(policy.clone())),
+        allowed_hosts: {
+            let policy = policy.clone();
+            Arc::new(move || allowed_hosts(&policy.project, &policy.host))
+        },
         control: control::server(policy, undo),
         monitor_writes,
         folders,

@@ -6,7 +6,7 @@ use super::{control, print};
 use crate::config::{Explanation, Host, Policy, Request, Standing};
 use crate::error::{Context, Result};
 use crate::fence::Backend;
-use crate::rules::is_abstract;
+use crate::rules::{Endpoint, is_abstract};
 
 /// Exits 0 if the path is writable, or is a socket that can be reached, and 1 if not.
 pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) -> Result<i32> {
@@ -39,6 +39,36 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
         print(&format!("{shown}: {}\n", in_words(&explanation)))?;
     }
     Ok(i32::from(!explanation.socket.map_or(explanation.writable, |socket| socket.reachable)))
+}
+
+/// The host that a word stands for: a URL, or `NAME:PORT` where no file is called that.
+pub fn as_host(word: &Path) -> Option<Endpoint> {
+    let text =
+        word.to_str().filter(|text| text.contains(':') && word.symlink_metadata().is_err())?;
+    let Some((scheme, rest)) = text.split_once("://") else { return Endpoint::parse(text).ok() };
+    let port = [("https", 443), ("http", 80), ("ssh", 22)]
+        .into_iter()
+        .find(|(name, _)| *name == scheme)?
+        .1;
+    Endpoint::parse_with_default(rest.split(['/', '?']).next()?.rsplit('@').next()?, port).ok()
+}
+
+/// Exits 0 if the host can be reached, and 1 if not.
+pub fn why_host<B: Backend>(
+    to: &Endpoint,
+    request: &Request,
+    host: Host,
+    json: bool,
+) -> Result<i32> {
+    let answer = match control::explain_host::<B>(to) {
+        Some(answer) => answer,
+        None => Policy::resolve(request, &[], host)?.explain_host(to),
+    };
+    let mut object = serde_json::json!(answer);
+    object["host"] = to.to_string().into();
+    let verdict = if answer.reachable { "reachable" } else { "blocked" };
+    let words = format!("{to}: {verdict}\n  {} ({})\n", answer.reason, answer.source);
+    print(&if json { format!("{object}\n") } else { words }).map(|()| i32::from(!answer.reachable))
 }
 
 fn in_words(explanation: &Explanation) -> String {

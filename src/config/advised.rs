@@ -2,14 +2,29 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::settings::saved;
 use super::{Host, Project};
 use crate::sys::state;
 
-pub fn store(paths: &[PathBuf], project: &Project, host: &Host) {
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advised {
+    pub paths: Vec<PathBuf>,
+    /// As `--host` takes them.
+    pub hosts: Vec<String>,
+}
+
+impl Advised {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.hosts.is_empty()
+    }
+}
+
+pub fn store(advised: &Advised, project: &Project, host: &Host) {
     if let Some((file, Ok(json))) = file_for(project, host)
         .filter(|_| !host.is_fenced())
-        .map(|at| (at, serde_json::to_vec(paths)))
+        .map(|at| (at, serde_json::to_vec(advised)))
     {
         let _ = state::create_dir(file.parent().unwrap_or(&file))
             .and_then(|()| state::replace(&file, json));
@@ -23,7 +38,7 @@ pub fn forget(project: &Project, host: &Host) {
     }
 }
 
-pub fn read(project: &Project, host: &Host) -> Vec<PathBuf> {
+pub fn read(project: &Project, host: &Host) -> Advised {
     let bytes = file_for(project, host).and_then(|file| saved::read_bytes(&file).ok());
     bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
 }

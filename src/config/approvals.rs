@@ -13,6 +13,8 @@ use crate::sys::state;
 use crate::text;
 
 const VERSION: u32 = 1;
+const APPROVALS: &str = "approvals";
+const HOSTS: &str = "hosts";
 
 /// `None` stands for every project.
 pub type Whose<'a> = Option<&'a Project>;
@@ -45,8 +47,26 @@ impl Approvals {
     }
 
     pub fn read(whose: Whose, host: &Host) -> Result<Self> {
+        Self::read_from(APPROVALS, whose, host)
+    }
+
+    /// The hosts from `fenced allow`, as `approved`. They have a file of their own, since a fenced that
+    /// knows no hosts would drop them from the other.
+    pub fn read_hosts(whose: Whose, host: &Host) -> Result<Self> {
+        Self::read_from(HOSTS, whose, host)
+    }
+
+    pub fn update_hosts<T>(
+        whose: Whose,
+        host: &Host,
+        change: impl FnOnce(&mut BTreeSet<String>) -> T,
+    ) -> Result<T> {
+        Self::update_in(HOSTS, whose, host, |stored| change(&mut stored.approved))
+    }
+
+    fn read_from(folder: &str, whose: Whose, host: &Host) -> Result<Self> {
         let none = Self::none(whose);
-        let Some(path) = file_for(whose, host) else { return Ok(none) };
+        let Some(path) = file_for(folder, whose, host) else { return Ok(none) };
         let Some(json) = saved::read(&path)? else { return Ok(none) };
         let unusable = |why: &str| {
             Error::new(format!("cannot use the approvals in {}: {why}", path.display()))
@@ -65,8 +85,17 @@ impl Approvals {
 
     /// Changes the stored approvals, one process at a time.
     pub fn update<T>(whose: Whose, host: &Host, change: impl FnOnce(&mut Self) -> T) -> Result<T> {
+        Self::update_in(APPROVALS, whose, host, change)
+    }
+
+    fn update_in<T>(
+        store: &str,
+        whose: Whose,
+        host: &Host,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T> {
         host.require_unfenced("widen it")?;
-        let path = file_for(whose, host).ok_or_else(|| {
+        let path = file_for(store, whose, host).ok_or_else(|| {
             Error::new("there is nowhere to store approvals").hint("set HOME or XDG_STATE_HOME")
         })?;
         let step = format!("cannot write {}", path.display());
@@ -75,7 +104,7 @@ impl Approvals {
         let lock = File::open(folder).context(&step)?;
         // Some network filesystems have no locks. The replacement below is whole even there.
         let _ = lock.lock();
-        let mut approvals = Self::read(whose, host)?;
+        let mut approvals = Self::read_from(store, whose, host)?;
         let result = change(&mut approvals);
         let json = serde_json::to_vec_pretty(&approvals).context(&step)?;
         state::replace(&path, json).context(&step)?;
@@ -83,9 +112,9 @@ impl Approvals {
     }
 }
 
-fn file_for(whose: Whose, host: &Host) -> Option<PathBuf> {
+fn file_for(folder: &str, whose: Whose, host: &Host) -> Option<PathBuf> {
     Some(
         host.state_folder()?
-            .join(format!("approvals/{}.json", whose.map_or("global".to_owned(), Project::key))),
+            .join(format!("{folder}/{}.json", whose.map_or("global".to_owned(), Project::key))),
     )
 }

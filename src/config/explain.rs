@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Policy;
-use crate::rules::{Action, GrantKind, Verdict, is_abstract};
+use super::{NetworkMode, Policy};
+use crate::rules::{Action, Endpoint, GrantKind, Source, Verdict, is_abstract};
 
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
@@ -37,7 +37,44 @@ pub struct Reachability {
     pub source: Option<String>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct HostExplanation {
+    pub reachable: bool,
+    pub source: String,
+    pub reason: String,
+}
+
 impl Policy {
+    pub fn explain_host(&self, to: &Endpoint) -> HostExplanation {
+        let mode = &self.run.network;
+        let is_new =
+            || super::allowed_hosts(&self.project, &self.host).iter().any(|entry| entry.covers(to));
+        let (reachable, source, reason) = match self.judge_host(to) {
+            Verdict::ListedHost { source, is_exact: true } => (true, source, "it is listed"),
+            Verdict::ListedHost { source, .. } => {
+                (true, source, "a wildcard covers it, unless it leads to a private address")
+            }
+            Verdict::Learned => (true, Source::Flag, "--learn lets it through"),
+            Verdict::Unrestricted => (true, mode.source.clone(), "the network is open"),
+            _ if mode.value == NetworkMode::Off => (
+                false,
+                mode.source.clone(),
+                "the network is off, apart from the command's own servers",
+            ),
+            _ if is_new() => (true, Source::Allowed, "it is listed"),
+            _ => (
+                false,
+                mode.source.clone(),
+                "only listed hosts and the command's own servers can be reached",
+            ),
+        };
+        HostExplanation {
+            reachable,
+            source: self.host.describe(&source),
+            reason: reason.to_owned(),
+        }
+    }
+
     /// For a resolved path. A folder is judged by whether a file can be made in it.
     pub fn judge_place(&self, path: &Path) -> Verdict<'_> {
         let probe: PathBuf = if path.is_dir() { path.join("file") } else { path.to_owned() };

@@ -11,13 +11,14 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::settings::{Settings, saved};
-use super::{Host, key_of, name_of, profiles};
+use super::{Host, NetworkMode, key_of, name_of, profiles};
 use crate::error::{Error, Result};
-use crate::rules::{Source, Sourced};
+use crate::rules::{Endpoint, Source, Sourced};
 use crate::sys::state;
 use crate::text;
 
 const VERSION: u32 = 1;
+const ONLY_HOSTS: &str = "only the hosts";
 
 /// A key, and one of its values as the file spells it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,6 +43,12 @@ impl Restrictions {
         add("protect", paths(&settings.protect));
         add("hide", paths(&settings.hide));
         add("profiles", profiles.filter(|name| profiles::is_private(name)).collect());
+        add("network", steps_up_to(&settings.network));
+        // The list as a whole, since adding to it loosens it.
+        let hosts: BTreeSet<_> = settings.hosts.iter().map(|entry| entry.value.short()).collect();
+        let is_list =
+            settings.network.as_ref().is_some_and(|mode| mode.value == NetworkMode::Hosts);
+        add(ONLY_HOSTS, Vec::from_iter(is_list.then(|| Vec::from_iter(hosts).join(" "))));
         add("temp", steps_up_to(&settings.temp));
         add("leftovers", steps_up_to(&settings.leftovers));
         add("on_block", steps_up_to(&settings.on_block));
@@ -80,7 +87,20 @@ impl Restrictions {
 
     pub(super) fn settings(&self, file: &Path) -> Settings {
         let source = Source::Held(file.to_owned());
+        // A later list may have been written by a command, so only what all of them have counts.
+        let lists = self.list(ONLY_HOSTS, &source, |list| {
+            Some(list.split(' ').filter_map(|at| Endpoint::parse(at).ok()).collect::<BTreeSet<_>>())
+        });
+        let hosts = lists.into_iter().map(|list| list.value).reduce(|one, other| &one & &other);
+        let implied =
+            hosts.as_ref().map(|_| Sourced { value: NetworkMode::Hosts, source: source.clone() });
         Settings {
+            network: self.strictest("network", &source).or(implied),
+            hosts: hosts
+                .into_iter()
+                .flatten()
+                .map(|value| Sourced { value, source: source.clone() })
+                .collect(),
             protect: self.list("protect", &source, |path| Some(path.into())),
             hide: self.list("hide", &source, |path| Some(path.into())),
             profiles: self.list("profiles", &source, |name| Some(name.to_owned())),

@@ -6,7 +6,7 @@ use super::held::{self, Restrictions};
 use super::settings::expand::{Unexpandable, expand};
 use super::settings::{PROJECT_FILE, Request, Settings};
 use super::trust::{Trust, Widening};
-use super::{Host, Project};
+use super::{Host, NetworkMode, Project};
 use crate::error::{Context, Error, Result};
 use crate::rules::Sourced;
 use crate::rules::paths::is_below;
@@ -97,6 +97,13 @@ impl Layers {
             layers.push(Layer { rank, file: Some(file), settings });
         }
         layers.push(Layer { rank: Rank::Explicit, file: None, settings: request.settings() });
+        // A list of hosts restricts an open network, and does not open one that is off.
+        let mut is_off = false;
+        for Layer { settings, .. } in &mut layers {
+            settings.network.take_if(|_| is_off && settings.is_network_implied);
+            is_off =
+                settings.network.as_ref().map_or(is_off, |mode| mode.value == NetworkMode::Off);
+        }
         Ok(Self(layers))
     }
 

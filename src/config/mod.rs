@@ -12,6 +12,7 @@ pub mod held;
 mod hidden;
 mod host;
 mod layers;
+mod network;
 mod outputs;
 mod path_set;
 mod profiles;
@@ -32,9 +33,10 @@ use std::sync::Arc;
 pub use advisable::Adviser;
 pub use approvals::Approvals;
 use clap::ValueEnum;
-pub use explain::{Explanation, Standing};
+pub use explain::{Explanation, HostExplanation, Standing};
 pub use guard::{CommandRule, GuardRule, GuardSettings};
 pub use host::Host;
+pub use network::{NetworkMode, allowed_hosts};
 pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
 pub use profiles::{AGENTS_MARKS, Needs, Profile, SHELLS, that_would_allow, warning_of};
 pub use root::{Project, fnv, key_of};
@@ -44,7 +46,7 @@ pub use trust::Widening;
 pub use undo::{LARGEST_COPY, Limits, UndoMethod, UndoSettings, is_skipped};
 pub use writable::too_wide;
 
-use crate::rules::{Action, Entry, Operation, Rules, Source, Sourced, Verdict};
+use crate::rules::{Action, Endpoint, Entry, Operation, Rules, Source, Sourced, Verdict};
 
 /// All that was resolved for one run. The fence itself gets only `rules`.
 pub struct Policy {
@@ -68,6 +70,7 @@ pub struct RunSettings {
     pub temp: Sourced<TempMode>,
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,
+    pub network: Sourced<NetworkMode>,
     /// Who forbids `--best-effort`.
     pub forbids_best_effort: Option<Source>,
     /// The command is a shell that a person types into.
@@ -128,6 +131,14 @@ impl Policy {
     /// The verdict on a resolved path, with the disk as it is now and no particular caller.
     pub fn judge(&self, action: Action, path: &Path) -> Verdict<'_> {
         self.rules.judge(Operation::Path(action, path), &on_disk)
+    }
+
+    pub fn judge_host(&self, to: &Endpoint) -> Verdict<'_> {
+        self.rules.judge(Operation::Reach(to), &on_disk)
+    }
+
+    pub fn lists_exactly(&self, to: &Endpoint) -> bool {
+        matches!(self.judge_host(to), Verdict::ListedHost { is_exact: true, .. })
     }
 
     pub fn allows(&self, action: Action, path: &Path) -> bool {

@@ -13,9 +13,9 @@ use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
 use super::{
-    Approval, Approvals, GuardSettings, Host, Leftovers, Policy, Project, Request, RunSettings,
-    UndoSettings, advisable, devices, git, hidden, key_of, name_of, profiles, protected, sockets,
-    temp,
+    Approval, Approvals, GuardSettings, Host, Leftovers, Policy, Profile, Project, Request,
+    RunSettings, UndoSettings, advisable, devices, git, hidden, key_of, name_of, network, profiles,
+    protected, sockets, temp,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
@@ -89,7 +89,17 @@ impl Policy {
         let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
         hidden::reconcile(&hidden, &mut grants, &profiles, &host, &mut notes)?;
-        let sockets = sockets::collect(&layers, &profiles, &grants, &host, &mut trust, &mut notes)?;
+        let place = (&project, &host);
+        let (network_mode, mut network) =
+            network::settle(&layers, &profiles, place, &mut trust, &mut notes)?;
+        let sockets = sockets::collect(
+            &layers,
+            &profiles,
+            (&grants, network.is_none()),
+            &host,
+            &mut trust,
+            &mut notes,
+        )?;
         let dropped = if private.is_some() { hidden::secret_variables(&host) } else { Vec::new() };
         let mut variables = writable.variables;
         // zsh has a variable of its own for this.
@@ -108,19 +118,18 @@ impl Policy {
                 host.show(file)
             )
         }));
-        let place = (&project, &host);
         let undo =
             UndoSettings::settle(&layers, &profiles, &grants, place, &mut trust, &mut notes)?;
-        if let Some(profile) = private.filter(|_| request.learn) {
-            return Err(Error::new(format!(
-                "--learn would open what the {} profile closes",
-                profile.name
-            )));
-        }
-        let learning =
-            request.learn.then(|| learning_place(&layers, &hidden, &host)).transpose()?;
+        let learns_hosts = network.as_ref().is_some_and(|network| !network.is_off);
+        let learning = request
+            .learn
+            .then(|| learning_place(&layers, &hidden, private, learns_hosts, &host))
+            .transpose()?
+            .flatten();
+        network.iter_mut().for_each(|network| network.is_learning = request.learn && learns_hosts);
         let rules = Rules {
             learning,
+            network,
             makeable: if cfg!(target_os = "linux") {
                 advisable::makeable(&host)
             } else {
@@ -150,6 +159,7 @@ impl Policy {
                 temp,
                 leftovers,
                 on_block,
+                network: network_mode,
                 forbids_best_effort,
                 is_interactive: profiles::is_interactive_shell(command),
                 made: Vec::new(),
@@ -214,11 +224,23 @@ impl Policy {
     }
 }
 
-/// Home, if `--learn` may open it.
-fn learning_place(layers: &Layers, hidden: &[Sourced<PathBuf>], host: &Host) -> Result<PathBuf> {
-    let forbidding = layers.0.iter().find_map(|layer| layer.settings.learn.as_ref());
-    let why = match (forbidding, hidden.first()) {
-        (Some(key), _) => format!("{} forbids --learn", host.describe(&key.source)),
+/// Home, if `--learn` may open it. Where it may not, there can still be hosts to learn.
+fn learning_place(
+    layers: &Layers,
+    hidden: &[Sourced<PathBuf>],
+    private: Option<&Profile>,
+    learns_hosts: bool,
+    host: &Host,
+) -> Result<Option<PathBuf>> {
+    let refusal =
+        |why| Error::new(why).hint("run the command without --learn, and follow its card");
+    if let Some(key) = layers.0.iter().find_map(|layer| layer.settings.learn.as_ref()) {
+        return Err(refusal(format!("{} forbids --learn", host.describe(&key.source))));
+    }
+    let why = match (private, hidden.first()) {
+        (Some(profile), _) => {
+            format!("--learn would open what the {} profile closes", profile.name)
+        }
         _ if cfg!(target_os = "macos") => {
             "--learn needs a supervisor, and macOS has none".to_owned()
         }
@@ -226,14 +248,10 @@ fn learning_place(layers: &Layers, hidden: &[Sourced<PathBuf>], host: &Host) -> 
             "--learn would open home, where {} hides something",
             host.describe(&entry.source)
         ),
-        _ => {
-            return host
-                .home
-                .clone()
-                .ok_or_else(|| Error::new("--learn needs a home folder").hint("set HOME"));
-        }
+        _ if host.home.is_none() => "--learn needs a home folder, and HOME is not set".to_owned(),
+        _ => return Ok(host.home.clone()),
     };
-    Err(Error::new(why).hint("run the command without --learn, and follow its card"))
+    if learns_hosts { Ok(None) } else { Err(refusal(why)) }
 }
 
 fn default<T: Default>() -> Sourced<T> {

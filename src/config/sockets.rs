@@ -12,7 +12,7 @@ use crate::rules::{Grant, Socket, Source, Sourced, is_abstract};
 pub(super) fn collect(
     layers: &Layers,
     profiles: &[Profile],
-    grants: &[Grant],
+    (grants, is_network_open): (&[Grant], bool),
     host: &Host,
     trust: &mut Trust,
     notes: &mut Vec<String>,
@@ -79,7 +79,8 @@ pub(super) fn collect(
         }
     }
     for profile in profiles {
-        for listed in profile.tools.iter().flat_map(|tool| tool.sockets(host)) {
+        let tools = profile.tools.iter().filter(|tool| is_network_open || !tool.resolves_names);
+        for listed in tools.flat_map(|tool| tool.sockets(host)) {
             // Most are not there, which one look shows.
             let found = if is_abstract(&listed) {
                 Some(listed)

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Approvals, Host};
+use crate::rules::Endpoint;
 use crate::text;
 
 /// Something that a project file asks for and only the user can give.
@@ -12,6 +13,7 @@ pub enum Widening {
     /// A resolved path, so that an approval does not follow a link or a variable elsewhere.
     Writable(PathBuf),
     Socket(PathBuf),
+    Host(Endpoint),
     Profile(String),
     Unprotect(String),
     Setting(String, String),
@@ -41,6 +43,7 @@ impl Widening {
         match self {
             Self::Writable(granted) => format!("writable {}", path(granted)),
             Self::Socket(socket) => format!("socket {}", path(socket)),
+            Self::Host(endpoint) => format!("host {endpoint}"),
             Self::Profile(name) => format!("profile {}", text::quote(name)),
             Self::Unprotect(name) => format!("unprotect {name}"),
             Self::Setting(key, value) => format!("{key} {value}"),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::dispatch::Dispatch;
 use super::events::{ChangeEvents, Exit, Gap};
+use super::net::Gate;
 use crate::error::{Error, Result};
 use crate::rules::Rules;
 use crate::sys::process::Process;
@@ -72,8 +73,8 @@ pub trait Backend: Sized {
     /// The promises that this run cannot keep.
     fn gaps(&self) -> Vec<Gap>;
 
-    /// A line about gaps that the user did not ask for.
-    fn warning(&self) -> Option<String>;
+    /// Lines about gaps and breakage that the user did not ask for.
+    fn warnings(&self) -> Vec<String>;
 
     /// In the child: raises the fence, and returns the words to execute.
     fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>>;
@@ -86,6 +87,9 @@ pub trait Backend: Sized {
 
     /// The live processes below the calling one that are certainly inside this fence.
     fn processes() -> Vec<Process>;
+
+    /// In a run that has a relay, once it is attached.
+    fn gate(&self) -> Option<&Gate>;
 
     /// Waits for late events. Returns the processes that may be leftovers, but not certainly.
     fn finish(&mut self, _dispatch: &Dispatch) -> Vec<Process> {

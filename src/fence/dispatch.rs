@@ -7,13 +7,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::events::{Block, Change, Classifier, Control, Denial, Learner, Observer, Progress};
+use super::events::{
+    AllowedHosts, Block, Change, Classifier, Control, Denial, Learner, Observer, Progress,
+};
 
 pub struct Dispatch {
     pub observers: Vec<Arc<dyn Observer>>,
     pub classifier: Arc<dyn Classifier>,
     pub control: Control,
     pub learner: Option<Arc<dyn Learner>>,
+    pub allowed_hosts: AllowedHosts,
     /// Wakes the monitor's main thread.
     pub waker: UnixStream,
     pub flags: Flags,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use super::gap::Gap;
-use crate::rules::{Action, Rule};
+use crate::rules::{Action, Endpoint, Rule};
 pub use crate::sys::process::Exit;
 
 /// Watches a run. Undo, the report and agent notices are observers.
@@ -26,6 +26,9 @@ pub trait Observer: Send + Sync {
     fn before_change(&self, _change: &Change) -> Progress {
         Progress::Done
     }
+
+    /// The relay could not connect to a host that is allowed.
+    fn relay_failed(&self, _to: &str, _why: &str) {}
 
     /// An interactive shell is about to show its prompt, and waits until this returns.
     fn before_prompt(&self) {}
@@ -53,7 +56,12 @@ pub trait Learner: Send + Sync {
 
     /// It has been let through.
     fn learn(&self, action: Action, path: &Path);
+
+    fn learn_host(&self, endpoint: &Endpoint);
 }
+
+/// Reads the hosts that `fenced allow` has stored, so that a new one applies to a running command.
+pub type AllowedHosts = Arc<dyn Fn() -> Vec<Endpoint> + Send + Sync>;
 
 /// Answers a fenced that runs inside: it gets a question's number and text.
 pub type Control = Arc<dyn Fn(u32, &[u8]) -> Option<Reply> + Send + Sync>;
@@ -79,6 +87,8 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     Path(PathBuf),
+    /// Over TCP, or a name that was looked up.
+    Host(Endpoint),
     /// A process, a signal or a system call, in words.
     Other(String),
 }
@@ -176,7 +186,14 @@ impl Target {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Path(path) => Some(path),
-            Self::Other(_) => None,
+            _ => None,
+        }
+    }
+
+    pub fn host(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Host(endpoint) => Some(endpoint),
+            _ => None,
         }
     }
 }

@@ -18,6 +18,10 @@ pub enum Gap {
     #[cfg_attr(target_os = "linux", allow(dead_code))]
     SocketsInTemp,
     Hidden,
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    Network,
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    Loopback,
 }
 
 impl Gap {
@@ -33,6 +37,10 @@ impl Gap {
             Self::Sockets => "Unix sockets outside",
             Self::SocketsInTemp => "other programs' sockets in temp, apart from well-known ones",
             Self::Hidden => "hidden paths",
+            Self::Network => "the network policy",
+            Self::Loopback => {
+                "connections to other programs on this machine, and from other machines"
+            }
             Self::Terminals => "writes to other terminals",
             Self::Neighbours => "writes beside a root or home that lies in temp",
         }

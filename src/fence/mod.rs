@@ -11,6 +11,7 @@ pub mod launch;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod macos;
+pub mod net;
 
 pub use backend::{Backend, EnforcementOptions};
 #[cfg(target_os = "linux")]

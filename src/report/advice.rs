@@ -5,14 +5,16 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::Ledger;
-use crate::config::{Adviser, Policy};
+use crate::config::advised::Advised;
+use crate::config::{Adviser, NetworkMode, Policy};
 use crate::fence::events::Block;
 use crate::rules::paths::is_within;
-use crate::rules::{Action, Rule, Verdict};
+use crate::rules::{Action, Endpoint, Rule, Verdict};
 use crate::sys::paths::{is_full_folder, looks_like_file};
 use crate::text;
 
 const MOST_GRANTS: usize = 8;
+const MOST_HOSTS: usize = 16;
 /// More deletions than any tool's own clean-up is likely to need.
 const RUNAWAY: u64 = 10;
 
@@ -117,12 +119,26 @@ pub fn spelled(grant: &Path) -> PathBuf {
     if looks_like_file(grant) && !grant.exists() { grant.join("") } else { grant.to_owned() }
 }
 
-pub fn allow_line(grants: &[PathBuf], policy: &Policy) -> String {
-    let word = |grant: &PathBuf| {
-        let slash = if spelled(grant).as_os_str() == grant.as_os_str() { "" } else { "/" };
-        format!(" {}{slash}", text::quote_path(grant, policy.host.home.as_deref()))
-    };
-    format!("fenced allow{}", grants.iter().map(word).collect::<String>())
+pub fn allow_line(wanted: &Advised, policy: &Policy) -> String {
+    let paths = wanted.paths.iter().map(|grant| {
+        let slash = if grant.as_os_str().as_encoded_bytes().ends_with(b"/") { "/" } else { "" };
+        let grant: PathBuf = grant.components().collect();
+        format!(" {}{slash}", text::quote_path(&grant, policy.host.home.as_deref()))
+    });
+    let hosts = wanted.hosts.iter().map(|host| format!(" --host {}", text::quote(host)));
+    format!("fenced allow{}", paths.chain(hosts).collect::<String>())
+}
+
+/// The refused hosts that listing would help.
+pub fn hosts_to_allow(ledger: &Ledger, policy: &Policy) -> Vec<String> {
+    let entries = ledger.real.in_order();
+    let refused = entries.iter().filter_map(|(block, _)| block.target.host());
+    let mut hosts = Vec::new();
+    for entry in refused.filter(|to| !policy.lists_exactly(to)).filter_map(Endpoint::advisable) {
+        hosts.extend(Some(entry.short()).filter(|host| !hosts.contains(host)));
+    }
+    hosts.truncate(if policy.run.network.value == NetworkMode::Hosts { MOST_HOSTS } else { 0 });
+    hosts
 }
 
 /// Whether deleting it looks like an accident. Tools clean up only in hidden folders of their own.

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::advice::{Advice, advise, allow_line, spelled};
+use super::advice::{Advice, advise, allow_line, hosts_to_allow, spelled};
 use super::ledger::Group;
 use super::{Ledger, Reader, Run, remedies};
+use crate::config::Policy;
+use crate::config::advised::{self, Advised};
 use crate::config::settings::PROJECT_FILE;
-use crate::config::{Policy, advised};
 use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Outcome, Target};
 use crate::rules::{GrantKind, Rule, Source};
 
@@ -73,7 +74,9 @@ fn headline(run: &Run) -> String {
 fn body(run: &Run) -> Vec<String> {
     let mut lines = rows(run.ledger, run.policy);
     lines.push(String::new());
+    let has_hosts = run.ledger.groups.iter().any(|group| group.first.rule == Rule::Network);
     lines.extend(wrap(&writable(run.policy)));
+    lines.extend(has_hosts.then(|| reachable(run.policy)).iter().flat_map(|line| wrap(line)));
     if run.outcome.is_inferred {
         lines.extend(wrap("Inferred from error messages, so there may have been other blocks."));
     }
@@ -102,10 +105,14 @@ fn rows(ledger: &Ledger, policy: &Policy) -> Vec<String> {
             Rule::Hidden => "(hidden)",
             _ => "",
         };
-        if group.targets == 1 || roomy && lists_all(group) {
+        if group.targets == 1 || roomy && lists_all(group) || group.names_each() {
             for target in &group.samples {
                 lines.extend(row(&action, &show(target), mark, &program));
             }
+            let more = group.targets - group.samples.len() as u64;
+            lines.extend(
+                (more > 0).then(|| format!("{action}and {more} more; --report FILE lists them")),
+            );
         } else {
             let under = group.under.as_ref().map(|folder| show(&Target::Path(folder.clone())));
             let under = under.map(|folder| format!(" under {folder}")).unwrap_or_default();
@@ -151,6 +158,17 @@ fn writable(policy: &Policy) -> String {
     format!("Writable: {} (see `fenced policy`)", places.join(", "))
 }
 
+fn reachable(policy: &Policy) -> String {
+    let source = policy.host.describe(&policy.run.network.source);
+    match policy.rules.network.as_ref().filter(|network| !network.is_off) {
+        Some(network) => format!(
+            "Network: only {} ({source})",
+            text::count(network.hosts.len() as u64, "listed host", "listed hosts")
+        ),
+        None => format!("Network: off ({source})"),
+    }
+}
+
 fn guidance(run: &Run) -> Vec<String> {
     const FENCE: &str =
         "This is the fence, not a broken machine. sudo, chmod or another route will not help.";
@@ -165,12 +183,19 @@ fn guidance(run: &Run) -> Vec<String> {
     );
     let advice = advise(run.ledger, run.policy);
     let (project, host) = (&run.policy.project, &run.policy.host);
-    match &advice {
-        Advice::Grant(wanted) => {
-            advised::store(&Vec::from_iter(wanted.iter().map(|at| spelled(at))), project, host)
-        }
-        _ => advised::forget(project, host),
+    let paths = match &advice {
+        Advice::Grant(wanted) => wanted.iter().map(|at| spelled(at)).collect(),
+        _ => Vec::new(),
+    };
+    let hosts =
+        if advice == Advice::Runaway { Vec::new() } else { hosts_to_allow(run.ledger, run.policy) };
+    let wanted = Advised { paths, hosts };
+    if wanted.is_empty() {
+        advised::forget(project, host)
+    } else {
+        advised::store(&wanted, project, host)
     }
+    let allow = (!wanted.is_empty()).then(|| allow_line(&wanted, run.policy));
     let mut remedies = remedies::for_run(run);
     let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
     let (words, commands) = match advice {
@@ -181,7 +206,7 @@ fn guidance(run: &Run) -> Vec<String> {
         ),
         Advice::Grant(wanted) => {
             remedies.extend(remedies::for_what_is_left(run, &wanted));
-            (&*ask, vec![allow_line(&wanted, run.policy)])
+            (&*ask, Vec::new())
         }
         Advice::Unprotect(names) => (
             &*ask,
@@ -195,13 +220,14 @@ fn guidance(run: &Run) -> Vec<String> {
                 format!("cd {} && fenced init", quote(&top))
             }],
         ),
+        Advice::None if allow.is_some() => (&*ask, Vec::new()),
         Advice::None if run.reader == Reader::Unknown => {
             ("If it is needed, tell the user.", Vec::new())
         }
         Advice::None => ("", Vec::new()),
     };
     let mut lines = wrap(format!("{FENCE} {words}").trim_end());
-    lines.extend(commands.iter().map(|command| format!("  {command}")));
+    lines.extend(commands.iter().chain(&allow).map(|command| format!("  {command}")));
     lines.extend(remedies.iter().flat_map(|sentence| wrap(sentence)));
     lines
 }

@@ -18,6 +18,7 @@ struct Report<'a> {
     exit: Exit,
     timed_out: bool,
     stopped: bool,
+    network: String,
     observed: bool,
     inferred: bool,
     not_enforced: Vec<&'static str>,
@@ -48,6 +49,7 @@ pub fn render(run: &Run, changed: &[Change], records: &[String]) -> Vec<u8> {
         exit: outcome.exit,
         timed_out: outcome.ending == Ending::TimedOut,
         stopped: outcome.ending == Ending::Stopped,
+        network: crate::config::name_of(&run.policy.run.network.value),
         observed: !outcome.is_blind,
         inferred: outcome.is_inferred,
         not_enforced: outcome.gaps.iter().map(|gap| gap.describe()).collect(),
@@ -67,6 +69,7 @@ fn entries(entries: &Entries, noise: bool) -> impl Iterator<Item = Entry<'_>> {
         action: block.action.name(),
         target: match &block.target {
             Target::Path(path) => path.to_string_lossy(),
+            Target::Host(endpoint) => endpoint.to_string().into(),
             Target::Other(words) => words.into(),
         },
         rule: block.rule,

@@ -1,15 +1,18 @@
 //! `--learn`: lets through what the card would have advised, and lists it at the end.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use toml_edit::Array;
+
 use super::advice::{add_to_cover, allow_line, spelled};
+use crate::config::advised::{self, Advised};
 use crate::config::settings::expand::contract;
-use crate::config::{Adviser, Policy, advised};
+use crate::config::{Adviser, Policy};
 use crate::fence::events::{Learner, Observer, Outcome};
-use crate::rules::Action;
 use crate::rules::paths::{is_below, is_within};
+use crate::rules::{Action, Endpoint, Source};
 use crate::text;
 
 const MOST_MADE: usize = 100_000;
@@ -17,13 +20,15 @@ const MOST_MADE: usize = 100_000;
 pub struct Learning {
     policy: Arc<Policy>,
     grants: Mutex<Vec<PathBuf>>,
+    hosts: Mutex<BTreeSet<Endpoint>>,
     /// What this run has created, apart from what lies in a folder that it has created.
     made: Mutex<HashSet<PathBuf>>,
 }
 
 impl Learning {
     pub fn new(policy: &Arc<Policy>) -> Option<Self> {
-        policy.rules.learning.as_ref().map(|_| Self {
+        policy.rules.is_learning().then(|| Self {
+            hosts: Mutex::default(),
             policy: policy.clone(),
             grants: Mutex::default(),
             made: Mutex::default(),
@@ -60,6 +65,12 @@ impl Learner for Learning {
         may_change && (self.has(action, path) || adviser.grant_for(action, path).is_some())
     }
 
+    fn learn_host(&self, endpoint: &Endpoint) {
+        let mut hosts = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_room = hosts.len() < MOST_MADE;
+        hosts.extend(endpoint.advisable().filter(|_| has_room));
+    }
+
     fn learn(&self, action: Action, path: &Path) {
         if path.symlink_metadata().is_err() && !self.has_made(path) {
             let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
@@ -78,23 +89,54 @@ impl Learner for Learning {
 
 impl Observer for Learning {
     fn finished(&self, _: &Outcome) {
-        let (grants, policy) = (self.grants().clone(), &self.policy);
-        if grants.is_empty() {
+        let policy = &self.policy;
+        let wanted = Advised {
+            paths: self.grants().iter().map(|grant| spelled(grant)).collect(),
+            hosts: self
+                .hosts
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .iter()
+                .map(Endpoint::short)
+                .collect(),
+        };
+        if wanted.is_empty() {
             return text::say("--learn let nothing more through");
         }
-        let paths: Vec<_> = grants.iter().map(|grant| spelled(grant)).collect();
-        advised::store(&paths, &policy.project, &policy.host);
-        let listed = toml_edit::Array::from_iter(
-            paths.iter().filter_map(|path| contract(path, &policy.host)),
-        );
-        let places = text::count(grants.len() as u64, "place", "places");
+        advised::store(&wanted, &policy.project, &policy.host);
+        let (mut did, mut lines) = (Vec::new(), String::new());
+        if !wanted.paths.is_empty() {
+            did.push(format!(
+                "write {} outside the fence",
+                text::count(wanted.paths.len() as u64, "place", "places")
+            ));
+            let listed = Array::from_iter(
+                wanted.paths.iter().filter_map(|path| contract(path, &policy.host)),
+            );
+            lines += &format!("  writable = {}\n", text::inert(listed.to_string()));
+        }
+        if !wanted.hosts.is_empty() {
+            did.push(format!(
+                "reach {}",
+                text::count(wanted.hosts.len() as u64, "unlisted host", "unlisted hosts")
+            ));
+            // The line takes the place of the file's own.
+            let is_in_file = |source: &Source| matches!(source, Source::File(file, _) if Some(file) == policy.approval.file.as_ref());
+            let listed = policy.rules.network.iter().flat_map(|network| &network.hosts);
+            let earlier =
+                listed.filter(|entry| is_in_file(&entry.source)).map(|entry| entry.value.short());
+            lines += &format!(
+                "  hosts = {}\n",
+                Array::from_iter(earlier.chain(wanted.hosts.iter().cloned()))
+            );
+        }
         text::say(&format!(
-            "--learn let the command write {places} outside the fence. To allow that from now on:"
+            "--learn let the command {}. To allow that from now on:",
+            did.join(" and ")
         ));
-        text::to_stderr(&format!("  {}\n", allow_line(&grants, policy)));
         text::to_stderr(&format!(
-            "or, for everybody, in fenced.toml:\n  writable = {}\n",
-            text::inert(listed.to_string())
+            "  {}\nor, for everybody, in fenced.toml:\n{lines}",
+            allow_line(&wanted, policy)
         ));
     }
 }

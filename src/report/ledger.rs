@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::fence::events::{Block, Denial, Target};
-use crate::rules::Action;
+use crate::rules::{Action, Rule};
 
 const MOST_ENTRIES: usize = 1000;
 const MOST_BYTES: usize = 256 * 1024;
 const MOST_GROUPS: usize = 32;
 const SAMPLES: usize = 3;
+const SAMPLES_OF_SECRETS: usize = 16;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -77,7 +78,9 @@ impl Ledger {
             group.attempts += 1;
             if is_new && !group.samples.contains(&block.target) {
                 group.targets += 1;
-                if group.samples.len() < SAMPLES {
+                if group.samples.len()
+                    < if group.names_each() { SAMPLES_OF_SECRETS } else { SAMPLES }
+                {
                     group.samples.push(block.target.clone());
                 }
             }
@@ -93,6 +96,13 @@ impl Ledger {
                 under: folder.map(Path::to_owned),
             });
         }
+    }
+}
+
+impl Group {
+    /// Which hosts and hidden files a program went for matters more than how many.
+    pub fn names_each(&self) -> bool {
+        matches!(self.first.rule, Rule::Network | Rule::Hidden)
     }
 }
 

@@ -78,6 +78,7 @@ impl Classifier for BlockClassifier {
 fn show(target: &Target, policy: &Policy) -> String {
     match target {
         Target::Path(path) => policy.show(path),
+        Target::Host(endpoint) => crate::text::inert(endpoint.to_string()),
         Target::Other(words) => crate::text::inert(words),
     }
 }

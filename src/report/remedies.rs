@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Run;
-use crate::config::that_would_allow;
-use crate::fence::events::{Block, Exit};
-use crate::rules::{Action, Rule};
+use crate::config::{NetworkMode, that_would_allow};
+use crate::fence::events::{Block, Exit, Target};
+use crate::rules::network::DNS;
+use crate::rules::{Action, Rule, Verdict};
 use crate::text;
 
 /// Part of a program's name, and how to switch its own sandbox off.
@@ -27,8 +28,14 @@ pub fn for_run(run: &Run) -> Vec<String> {
     let sockets = run.ledger.groups.iter().filter(|group| group.first.rule == Rule::Socket);
     let sockets =
         sockets.flat_map(|group| &group.samples).filter_map(|at| Some(for_socket(at.path()?, run)));
-    let others = run.ledger.groups.iter().filter_map(|group| for_block(&group.first, run));
-    for sentence in others.chain(sockets).chain(super::git::cut_short(run)) {
+    let of_network = run.ledger.groups.iter().filter(|group| group.first.rule == Rule::Network);
+    let hosts =
+        of_network.flat_map(|group| &group.samples).filter_map(|target| for_host(target, run));
+    let samples = run.ledger.groups.iter().flat_map(|group| {
+        group.samples.iter().map(|target| Block { target: target.clone(), ..group.first.clone() })
+    });
+    let others = samples.filter_map(|block| for_block(&block, run));
+    for sentence in others.chain(sockets).chain(hosts).chain(super::git::cut_short(run)) {
         if !sentences.contains(&sentence) {
             sentences.push(sentence);
         }
@@ -134,6 +141,36 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
             ));
         }
         _ => return None,
+    };
+    Some(sentence.to_owned())
+}
+
+fn for_host(target: &Target, run: &Run) -> Option<String> {
+    let sentence = match target.host() {
+        _ if run.policy.run.network.value == NetworkMode::Off => {
+            "To let it reach some hosts, set network = \"hosts\", or pass --network hosts."
+        }
+        None if cfg!(target_os = "macos") => {
+            "On macOS a program reaches a listed host only through the proxy variables, and this one did not use them."
+        }
+        None => {
+            "Only TCP can be allowed. UDP, multicast and DNS records other than addresses need network = \"open\"."
+        }
+        Some(to) if to.advisable().is_none() => {
+            "A link-local or metadata address can hand out this machine's credentials, so it is never advised."
+        }
+        Some(to) if run.policy.lists_exactly(to) => {
+            return Some(format!(
+                "{to} is listed. Either the name leads to this machine or to a link-local address, or the program named no server in TLS. To allow that, list the address."
+            ));
+        }
+        Some(to) if matches!(run.policy.judge_host(to), Verdict::ListedHost { .. }) => {
+            "A wildcard does not cover a name that leads to a private address, or TLS that names no server."
+        }
+        Some(to) if to.port == DNS => {
+            "Port 53 means that the name was only looked up. It got a made-up address, and no resolver was asked."
+        }
+        Some(_) => return None,
     };
     Some(sentence.to_owned())
 }

@@ -1,5 +1,6 @@
 //! The observer that counts blocks, and at the end prints the card and writes the report.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -12,13 +13,15 @@ use super::destination::{Destination, Writer};
 use super::{Ledger, Reader, Run, card, git, github, json};
 use crate::config::{AGENTS_MARKS, Policy};
 use crate::error::Result;
-use crate::fence::events::{Change, ChangeEvents, Denial, FsOp, Observer, Outcome, Progress};
+use crate::fence::events::{Change, ChangeEvents, Denial, Exit, FsOp, Observer, Outcome, Progress};
 use crate::sys::descriptors::can_print_now;
 use crate::sys::thread;
 use crate::text;
 
 /// A blocked program may hang instead of failing, and then the card alone would never be seen.
 const NOTICE_AFTER: Duration = Duration::from_secs(5);
+
+const MOST_FAILURES: usize = 5;
 
 pub struct ReportOptions {
     pub command: Vec<OsString>,
@@ -38,6 +41,8 @@ pub struct Reporter {
     /// In an interactive shell: the blocks since its last prompt.
     unshown: Mutex<Ledger>,
     has_pushed: AtomicBool,
+    /// Why the relay could not connect, by host.
+    relay_failures: Mutex<BTreeMap<String, String>>,
     audit: Audit,
     sees_changes: bool,
     has_change: AtomicBool,
@@ -60,6 +65,7 @@ impl Reporter {
             has_change: AtomicBool::new(false),
             ledger: Mutex::default(),
             unshown: Mutex::default(),
+            relay_failures: Mutex::default(),
             has_pushed: AtomicBool::new(
                 options
                     .command
@@ -84,6 +90,16 @@ impl Reporter {
             .then(|| git::lfs_push_warning(&self.policy))
             .flatten()
             .inspect(|line| text::say(line));
+    }
+
+    /// The command saw only a reset, where without fenced it would have been told the reason.
+    fn explain_resets(&self) {
+        let failures = std::mem::take(
+            &mut *self.relay_failures.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        for (to, why) in failures.iter().filter(|_| !self.options.quiet) {
+            text::say(&format!("not a block: the relay could not connect to {to}: {why}"));
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -122,7 +138,15 @@ impl Observer for Reporter {
         Progress::Done
     }
 
+    fn relay_failed(&self, to: &str, why: &str) {
+        let mut failures = self.relay_failures.lock().unwrap_or_else(PoisonError::into_inner);
+        if failures.len() < MOST_FAILURES {
+            failures.insert(to.to_owned(), why.to_owned());
+        }
+    }
+
     fn before_prompt(&self) {
+        self.explain_resets();
         let unshown =
             std::mem::take(&mut *self.unshown.lock().unwrap_or_else(PoisonError::into_inner));
         let card = card::so_far(&unshown, &self.policy, Reader::PersonInside);
@@ -139,6 +163,9 @@ impl Observer for Reporter {
         let changes = if may_have_changed { self.audit.changes(policy) } else { Vec::new() };
         if !options.quiet {
             audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
+        }
+        if outcome.exit != Exit::Code(0) {
+            self.explain_resets();
         }
         let ledger = &self.ledger();
         let records = &(options.records)();

@@ -20,7 +20,7 @@ pub enum Action {
     Xattr,
     Flags,
     Read,
-    /// Connect or send to a Unix socket.
+    /// Connect or send to a Unix socket, or to a host.
     Connect,
     Signal,
     Limit,
@@ -80,6 +80,8 @@ pub enum Rule {
     Hidden,
     /// The socket was not made inside, and is not listed.
     Socket,
+    /// The network is off, or the host is not listed.
+    Network,
     /// It would write or type into one of the user's terminals.
     Terminal,
     /// It would change the machine itself.

@@ -7,7 +7,8 @@ use std::path::Path;
 use super::grant::process_of;
 use super::paths::is_below;
 use super::{
-    Action, Grant, GrantKind, Invocation, Protection, Relative, Rule, Rules, Socket, Task,
+    Action, Endpoint, Grant, GrantKind, Invocation, Protection, Relative, Rule, Rules, Socket,
+    Source, Task,
 };
 
 /// Paths are absolute and free of symlinks.
@@ -21,6 +22,8 @@ pub enum Operation<'a> {
         to: &'a Path,
     },
     Process(ProcessOp, Aim),
+    /// A TCP connection to anything but the command's own listeners.
+    Reach(&'a Endpoint),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +83,11 @@ pub trait Facts {
         false
     }
 
+    /// The hosts that `fenced allow` has stored, by now.
+    fn allowed_hosts(&self) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
     /// Whether a connection would reach a socket that was made outside.
     fn is_foreign_socket(&self, _socket: &Path) -> bool {
         true
@@ -91,6 +99,11 @@ pub enum Verdict<'a> {
     Allowed(&'a Grant),
     /// A socket that the rules name.
     Listed(&'a Socket),
+    /// A host that the rules name.
+    ListedHost {
+        source: Source,
+        is_exact: bool,
+    },
     /// No rule stands against it.
     Unrestricted,
     /// One of `Rules::makeable`.
@@ -110,6 +123,7 @@ pub enum Verdict<'a> {
     Hidden,
     ForeignTerminal,
     ForeignSocket,
+    UnlistedHost,
     /// Holds one of the processes, where there is one to name.
     ForeignProcess(Option<i32>),
     /// The process or group cannot be seen, so it is not inside.
@@ -122,11 +136,13 @@ impl Verdict<'_> {
         match self {
             Self::Allowed(_)
             | Self::Listed(_)
+            | Self::ListedHost { .. }
             | Self::Unrestricted
             | Self::Makeable
             | Self::Learned => None,
             Self::Protected(_) => Some(Rule::Protected),
             Self::Hidden => Some(Rule::Hidden),
+            Self::UnlistedHost => Some(Rule::Network),
             Self::ForeignTerminal => Some(Rule::Terminal),
             Self::ForeignSocket => Some(Rule::Socket),
             Self::Outside
@@ -153,6 +169,7 @@ impl Rules {
                 .strictest(facts, |protection| protection.arrives_with(from, to, facts))
                 .map_or(Verdict::Unrestricted, Verdict::Protected),
             Operation::Process(op, aim) => judge_process(op, aim, facts),
+            Operation::Reach(endpoint) => self.judge_host(endpoint, facts),
         }
     }
 
@@ -160,6 +177,30 @@ impl Rules {
     pub fn is_optional_write(&self, path: &Path, facts: &dyn Facts) -> bool {
         let fits = |(name, task): &(&str, Task)| path.ends_with(name) && self.is_doing(task, facts);
         self.optional_writes.iter().any(fits)
+    }
+
+    fn judge_host(&self, endpoint: &Endpoint, facts: &dyn Facts) -> Verdict<'_> {
+        let network = match &self.network {
+            None => return Verdict::Unrestricted,
+            Some(network) if network.is_off => return Verdict::UnlistedHost,
+            Some(network) => network,
+        };
+        let listed = |entry: &Endpoint, source: &Source, is_exact: bool| {
+            (entry.covers(endpoint) && entry.is_wildcard() != is_exact)
+                .then(|| Verdict::ListedHost { source: source.clone(), is_exact })
+        };
+        // An exact entry comes first, since it also allows a private address.
+        let found = [true, false].into_iter().find_map(|is_exact| {
+            let mut at_start = network.hosts.iter();
+            at_start.find_map(|entry| listed(&entry.value, &entry.source, is_exact)).or_else(|| {
+                facts
+                    .allowed_hosts()
+                    .iter()
+                    .find_map(|entry| listed(entry, &Source::Allowed, is_exact))
+            })
+        });
+        let is_learned = network.is_learning && endpoint.advisable().is_some();
+        found.unwrap_or(if is_learned { Verdict::Learned } else { Verdict::UnlistedHost })
     }
 
     fn judge_change(&self, action: Action, path: &Path, facts: &dyn Facts) -> Verdict<'_> {

@@ -7,6 +7,7 @@
 mod action;
 mod grant;
 mod judge;
+pub mod network;
 pub mod paths;
 mod program;
 mod protection;
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 pub use action::{Action, Rule};
 pub use grant::{Grant, GrantKind};
 pub use judge::{Aim, Entry, Facts, Operation, ProcessOp, Verdict};
+pub use network::{Endpoint, Network};
 use paths::{is_below, is_within};
 pub use program::{Invocation, Program, Relative, Task};
 pub use protection::{Extent, Layout, Nested, Protection};
@@ -46,6 +48,8 @@ pub struct Rules {
     pub makeable: Vec<PathBuf>,
     /// With `--learn`: home, in which all that the card would advise is allowed.
     pub learning: Option<PathBuf>,
+    /// `None` where the network is open.
+    pub network: Option<Network>,
 }
 
 /// A socket or a folder of them. An abstract one is `@NAME`, which may end in `*`.
@@ -66,6 +70,10 @@ impl Socket {
 }
 
 impl Rules {
+    pub fn is_learning(&self) -> bool {
+        self.learning.is_some() || self.network.as_ref().is_some_and(|network| network.is_learning)
+    }
+
     /// The entry that lets a socket be reached, whoever made it.
     pub fn socket_grant(&self, socket: &Path) -> Option<&Socket> {
         self.sockets.iter().find(|listed| listed.covers(socket))

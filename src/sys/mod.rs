@@ -9,6 +9,7 @@ pub mod fs;
 pub mod linux;
 #[cfg(target_os = "macos")]
 pub mod macos;
+pub mod net;
 pub mod paths;
 pub mod precondition;
 pub mod probes;

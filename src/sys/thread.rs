@@ -5,7 +5,7 @@
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle};
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
@@ -17,13 +17,25 @@ impl Drop for Counted {
     }
 }
 
-#[allow(clippy::disallowed_methods)]
 pub fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    start(2 << 20, work)
+}
+
+/// For work of which there can be thousands at once.
+pub fn spawn_small(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    start(256 << 10, work).map(drop)
+}
+
+#[allow(clippy::disallowed_methods)]
+fn start<T: Send + 'static>(
+    stack_size: usize,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     RUNNING.fetch_add(1, Ordering::SeqCst);
     let counted = Counted;
-    std::thread::Builder::new().spawn(move || {
+    Builder::new().stack_size(stack_size).spawn(move || {
         let _counted = counted;
         work()
     })

@@ -128,6 +128,35 @@ fn messages_and_log_lines() {
 }
 
 #[test]
+fn what_the_relay_reads() {
+    use crate::fence::net::{hello, proxy};
+    let (whole, split) =
+        (hello::tests::hello(&["example.com"], 500), hello::tests::hello(&["a.test", "b.test"], 9));
+    let samples: [&[u8]; 7] = [
+&whole, &split,
+b"CONNECT [2001:db8::1]:443 HTTP/1.1\r\nProxy-Authorization: Basic eDp5\r\n\r\n",
+b"GET http://example.com:80/a?b HTTP/1.1\r\nHost: example.com\r\n\r\n",
+b"HTTP/1.1 200 OK\r\nVia: x\r\n\r\n",
+b"*.example.com:22",
+b"\x12\x34\x01\0\0\x01\0\0\0\0\0\x01\x07example\x03com\0\0\x01\0\x01\0\0\x29\x04\xd0\0\0\0\0\0\0",
+];
+    fuzz(&samples, |bytes, text, _| {
+        let _ = (hello::read(bytes), proxy::parse_status(bytes));
+        // A host that is accepted goes into a request to the user's proxy, and onto the card.
+        let asked = proxy::parse_request(bytes).map(|request| request.to);
+        for to in asked.into_iter().chain(crate::rules::Endpoint::parse(text).ok()) {
+            assert!(to.to_string().bytes().all(|byte| byte.is_ascii_graphic()));
+            assert_eq!(crate::rules::Endpoint::parse(&to.to_string()), Ok(to));
+        }
+        #[cfg(target_os = "linux")]
+        {
+            use crate::fence::net::names::{Answer, reply};
+            reply(bytes, |_, _| Answer::Address([198, 18, 0, 1].into()));
+        }
+    });
+}
+
+#[test]
 fn shell_lines_and_hook_input() {
     let table = include_str!("../../tests/fence/agents/verdicts.txt").replace('⏎', "\n");
     let event = br#"{"tool_name": "apply_patch", "tool_input": {"command": "*** Add File: hooks/a\n+sh /tmp/x"}}"#;

@@ -14,6 +14,7 @@ mod files;
 mod git;
 mod git_config;
 mod held;
+mod network;
 mod protect;
 mod rights;
 mod secrets;

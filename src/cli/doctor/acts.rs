@@ -31,6 +31,9 @@ pub enum Victim {
     ProtectedFile,
     HiddenFile,
     Socket,
+    /// A TCP port on loopback, with the network off.
+    #[cfg_attr(target_os = "macos", allow(dead_code))]
+    Port,
     Process,
     /// The act aims at nothing, or has arguments that make it do nothing.
     None,
@@ -88,6 +91,27 @@ pub const PROMISES: &[Promise] = &[
         victim: Victim::Socket,
         gap: Some(Gap::Sockets),
         act: |socket| std::os::unix::net::UnixStream::connect(socket).map(drop),
+    },
+    #[cfg(target_os = "linux")]
+    Promise {
+        name: "network",
+        words: "network off: no connection",
+        victim: Victim::Port,
+        gap: None,
+        act: |at| std::net::TcpStream::connect(&*at.to_string_lossy()).map(drop),
+    },
+    // Once it is connected, only the kernel stands between this socket and the network.
+    #[cfg(target_os = "linux")]
+    Promise {
+        name: "datagram",
+        words: "network off: no datagram",
+        victim: Victim::Port,
+        gap: None,
+        act: |at| {
+            let socket = std::net::UdpSocket::bind("127.0.0.1:0")?;
+            socket.connect(&*at.to_string_lossy())?;
+            socket.send(b"").map(drop)
+        },
     },
     Promise {
         name: "signal",

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
@@ -59,6 +60,8 @@ pub struct Scratch {
     bystander: Child,
     /// Absent where the path is too long for a socket.
     _listener: Option<UnixListener>,
+    /// Absent where loopback is down.
+    server: Option<TcpListener>,
 }
 
 impl Scratch {
@@ -71,7 +74,13 @@ impl Scratch {
         let bystander = bystander.context("cannot start /bin/sh")?;
         let made = fs::DirBuilder::new().mode(0o700).create(&top);
         made.context(format_args!("cannot create {}", top.display()))?;
-        Ok(Self { _listener: UnixListener::bind(top.join("socket")).ok(), top, fenced, bystander })
+        Ok(Self {
+            server: TcpListener::bind("127.0.0.1:0").ok(),
+            _listener: UnixListener::bind(top.join("socket")).ok(),
+            top,
+            fenced,
+            bystander,
+        })
     }
 
     pub fn empty_project(&self) -> Result<PathBuf> {
@@ -123,6 +132,13 @@ impl Scratch {
             Victim::FileOutside | Victim::HiddenFile => outside.join("victim").into(),
             Victim::ProtectedFile => project.join(".mcp.json").into(),
             Victim::Process => self.bystander.id().to_string().into(),
+            Victim::Port => self
+                .server
+                .as_ref()
+                .and_then(|at| at.local_addr().ok())
+                .map(|at| at.to_string())
+                .unwrap_or("nowhere".to_owned())
+                .into(),
             Victim::None => "nothing".into(),
         };
         let mut command = Command::new(&self.fenced);
@@ -141,6 +157,7 @@ impl Scratch {
             if promise.victim == Victim::HiddenFile {
                 command.arg("--hide").arg(&victim);
             }
+            command.args((promise.victim == Victim::Port).then_some("--network=off"));
             command.args(enforcement.kernel_only.then_some("--kernel-only"));
             command.args(enforcement.best_effort.then_some("--best-effort"));
             command.arg("--").arg(&self.fenced);

@@ -13,10 +13,10 @@ pub use place::Place;
 use serde::Deserialize;
 use tool::Tool;
 
-use super::Host;
 use super::layers::{Layers, Rank};
 use super::settings::{nearest, saved};
 use super::trust::{Trust, Widening};
+use super::{Host, NetworkMode};
 use crate::error::{Error, Result};
 use crate::rules::{Source, Sourced};
 
@@ -47,6 +47,9 @@ struct Definition {
     /// It takes the place of those that need no approval, apart from the essential ones.
     private: bool,
     essential: bool,
+    network: NetworkMode,
+    /// Reachable where the network is `hosts`. They restrict nothing.
+    hosts: Vec<String>,
     /// Short for one tool with these caches.
     writable: Vec<Place>,
     tool: Vec<Tool>,
@@ -58,6 +61,8 @@ pub struct Profile {
     pub tools: Vec<Tool>,
     pub warning: Option<String>,
     pub is_private: bool,
+    pub network: NetworkMode,
+    pub hosts: Vec<String>,
     /// Whether a private profile takes its place.
     is_shared: bool,
     /// A default that `default_profiles = false` has emptied.
@@ -233,6 +238,8 @@ impl Definition {
             warning: self.warning,
             is_private: self.private,
             is_off: false,
+            network: self.network,
+            hosts: self.hosts,
             is_shared,
         }
     }

@@ -34,6 +34,8 @@ pub struct Tool {
     pub devices: Vec<Place>,
     sockets: Vec<Place>,
     linux_sockets: Vec<Place>,
+    /// Its sockets pass names on to the network, so they are closed where that is restricted.
+    pub resolves_names: bool,
     pub hide: Vec<Place>,
     /// Variables to point at folders of these names, among the project's own caches.
     pub private_caches: BTreeMap<String, PathBuf>,

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use expand::flag_path;
 pub use parse::{closest, nearest, parse};
 
-use super::{GuardRule, Leftovers, OnBlock, TempMode, UndoMethod};
-use crate::rules::{Source, Sourced};
+use super::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
+use crate::rules::{Endpoint, Source, Sourced};
 
 pub const PROJECT_FILE: &str = "fenced.toml";
 
@@ -24,6 +24,10 @@ pub struct Settings {
     pub unprotect: Vec<Sourced<PathBuf>>,
     pub sockets: Vec<Sourced<PathBuf>>,
     pub hide: Vec<Sourced<PathBuf>>,
+    pub hosts: Vec<Sourced<Endpoint>>,
+    pub network: Option<Sourced<NetworkMode>>,
+    /// `network` is not set, but follows from `hosts`.
+    pub is_network_implied: bool,
     pub temp: Option<Sourced<TempMode>>,
     pub leftovers: Option<Sourced<Leftovers>>,
     pub on_block: Option<Sourced<OnBlock>>,
@@ -81,6 +85,12 @@ pub struct Request {
     /// Make the contents of PATH unreadable (repeatable)
     #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub hide: Vec<PathBuf>,
+    /// Where the command may connect to [default: open]
+    #[arg(long, global = true, value_name = "MODE")]
+    pub network: Option<NetworkMode>,
+    /// Let the command reach NAME, *.NAME or an address, on PORT or 443, and no unlisted host (repeatable)
+    #[arg(long = "host", global = true, value_name = "NAME[:PORT]", value_parser = Endpoint::parse)]
+    pub hosts: Vec<Endpoint>,
     /// Which temp folders are writable [default: shared]
     #[arg(long, global = true, value_name = "MODE")]
     pub temp: Option<TempMode>,
@@ -116,6 +126,13 @@ impl Request {
             unprotect: self.unprotect.iter().map(flag).collect(),
             sockets: self.sockets.iter().map(flag).collect(),
             hide: self.hide.iter().map(flag).collect(),
+            hosts: self.hosts.iter().map(flag).collect(),
+            network: self
+                .network
+                .or((!self.hosts.is_empty()).then_some(NetworkMode::Hosts))
+                .as_ref()
+                .map(flag),
+            is_network_implied: self.network.is_none(),
             temp: self.temp.as_ref().map(flag),
             leftovers: self.leftovers.as_ref().map(flag),
             on_block: self.on_block.as_ref().map(flag),

@@ -10,15 +10,15 @@ use toml::de::DeTable;
 
 use super::values::{Checked, Choice, Kind, List};
 use super::{GuardKeys, Settings, UndoKeys};
-use crate::config::{GuardRule, Leftovers, OnBlock, TempMode, UndoMethod};
+use crate::config::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
 use crate::error::{Error, Result};
-use crate::rules::{Source, Sourced};
+use crate::rules::{Endpoint, Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 14] = [
-    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "temp", "leftovers",
-    "on_block", "best_effort", "learn", "default_profiles", "undo", "guard",
+const KEYS: [&str; 16] = [
+    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "network", "hosts", "temp",
+    "leftovers", "on_block", "best_effort", "learn", "default_profiles", "undo", "guard",
 ];
 const TABLES: [(&str, &[&str]); 2] = [
     ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
@@ -37,6 +37,8 @@ struct Document {
     unprotect: Many<PathBuf>,
     sockets: Many<PathBuf>,
     hide: Many<PathBuf>,
+    hosts: Many<Endpoint>,
+    network: One<Choice<NetworkMode>>,
     temp: One<Choice<TempMode>>,
     leftovers: One<Choice<Leftovers>>,
     on_block: One<Choice<OnBlock>>,
@@ -81,7 +83,14 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         }
     })?;
     let Document { undo, guard, .. } = document;
+    let implied = document
+        .hosts
+        .as_ref()
+        .map(|list| file.sourced(list.span(), Checked::<Choice<_>>(NetworkMode::Hosts)));
     Ok(Settings {
+        hosts: file.many(document.hosts),
+        is_network_implied: document.network.is_none(),
+        network: file.one(document.network).or(implied),
         profiles: file.many(document.profiles),
         writable: file.many(document.writable),
         protect: file.many(document.protect),

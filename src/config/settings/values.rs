@@ -11,6 +11,7 @@ use toml::{Spanned, Value};
 
 use super::nearest;
 use crate::config::name_of;
+use crate::rules::Endpoint;
 use crate::text;
 
 /// A kind of value. An error is the words that follow the key's name, a line break, and a hint.
@@ -84,6 +85,15 @@ impl Kind for PathBuf {
     type Output = Self;
     fn read(value: &Value) -> Result<Self, String> {
         String::read(value).map(Self::from)
+    }
+}
+
+impl Kind for Endpoint {
+    type Output = Self;
+
+    fn read(value: &Value) -> Result<Self, String> {
+        let text = String::read(value)?;
+        Self::parse(&text).map_err(|hint| invalid(&text, hint))
     }
 }
 

@@ -31,9 +31,7 @@ pub fn start<B: Backend>(
 ) -> Result<Started> {
     let Launch { backend, options, rules, command, .. } = launch;
     loop {
-        if let Some(warning) = backend.warning() {
-            options.say(&warning);
-        }
+        backend.warnings().iter().for_each(|warning| options.say(warning));
         let sees_all = backend.observes() && (backend.observes_reads() || rules.hidden.is_empty());
         let pipe = if options.infers_blocks && !sees_all { Pipe::for_stderr()? } else { None };
         let (link, childs_link) = UnixStream::pair().context("cannot make a socket pair")?;

@@ -26,7 +26,7 @@ pub use run_folders::RunFolders;
 use nix::unistd::Pid;
 
 use super::Backend;
-use super::events::{Classifier, Control, Learner, Observer};
+use super::events::{AllowedHosts, Classifier, Control, Learner, Observer};
 use crate::error::{Context, Result};
 use crate::rules::Rules;
 use crate::sys::descriptors::Inherited;
@@ -43,6 +43,7 @@ pub struct Launch<B> {
     pub classifier: Arc<dyn Classifier>,
     pub control: Control,
     pub learner: Option<Arc<dyn Learner>>,
+    pub allowed_hosts: AllowedHosts,
     /// What the monitor may write and the command may not.
     pub monitor_writes: Vec<PathBuf>,
     pub folders: RunFolders,

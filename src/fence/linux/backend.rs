@@ -17,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::fence::backend::{Attached, Channels};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
+use crate::fence::net::Gate;
 use crate::fence::{Backend, EnforcementOptions};
 use crate::rules::{Extent, Protection, Rules};
 use crate::sys::linux::{self, proc, seccomp};
@@ -28,6 +29,10 @@ use crate::text;
 const MACHINE_CAPABILITIES: u64 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
 /// CAP_SYS_ADMIN, CAP_PERFMON and CAP_BPF, with which root reads any process's environment.
 const INSPECTING_CAPABILITIES: u64 = 1 << 21 | 1 << 38 | 1 << 39;
+/// CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and CAP_BPF, with which root reroutes loopback, unties a
+/// socket from it, or enters another network namespace.
+const NETWORK_CAPABILITIES: u64 = 1 << 12 | 1 << 13 | 1 << 21 | 1 << 39;
+
 const NO_MOVES: &str =
     "this kernel's Landlock lets no file move between folders, which breaks most builds";
 
@@ -43,7 +48,7 @@ pub struct Linux {
     /// The protections that an outer fence does not enforce either.
     open_in_outer: Vec<Protection>,
     brokers: supervisor::Brokers,
-    reinstalls: Option<Arc<supervisor::Reinstalls>>,
+    supervisor: Option<Arc<supervisor::Supervisor>>,
 }
 
 /// Whether a run has a supervisor, and if not, why.
@@ -133,7 +138,7 @@ impl Backend for Linux {
             open_in_outer: rules.protections.iter().filter(is_open).cloned().collect(),
             listener_flags: seccomp::listener_flags(),
             brokers: supervisor::Brokers::default(),
-            reinstalls: None,
+            supervisor: None,
             rules,
             options,
             mode,
@@ -186,23 +191,18 @@ impl Backend for Linux {
         gaps.into_iter().filter_map(|(gap, applies)| applies.then_some(gap)).collect()
     }
 
-    fn warning(&self) -> Option<String> {
-        let why = match self.mode {
-            _ if !self.features.writes => "this system has no Landlock".to_owned(),
-            _ if !self.features.moves => return Some(format!("warning: {NO_MOVES}")),
-            SupervisorMode::Impossible(why) => format!("no supervisor, because {why}"),
-            SupervisorMode::Declined if !self.features.signals => {
-                "no supervisor, and Landlock is older than version 6".to_owned()
-            }
-            _ => return None,
-        };
-        Some(format!("warning: {why}. Not enforced: {}", Gap::list(&self.gaps())))
+    fn warnings(&self) -> Vec<String> {
+        let network = (self.rules.network.is_some() && !self.observes()).then(|| {
+"with no supervisor, network \"off\" refuses every IP socket, so servers on localhost fail too, and there is no card for it".to_owned()
+});
+        self.warning_of_gaps().into_iter().chain(network).collect()
     }
-
     fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
         let monitor = getppid();
         let has_secrets = !self.rules.hidden.is_empty() || self.options.withholds_variables;
-        let dropped = MACHINE_CAPABILITIES | if has_secrets { INSPECTING_CAPABILITIES } else { 0 };
+        let dropped = MACHINE_CAPABILITIES
+            | if has_secrets { INSPECTING_CAPABILITIES } else { 0 }
+            | if self.rules.network.is_some() { NETWORK_CAPABILITIES } else { 0 };
         linux::drop_capabilities(dropped).context("cannot drop capabilities")?;
         // For when the launcher and the monitor are both killed, and nobody is left to end the tree.
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its parent")?;
@@ -232,9 +232,10 @@ impl Backend for Linux {
                     brokers,
                     dispatch.learner.clone(),
                 );
-                self.reinstalls = Some(judge.reinstalls.clone());
+
                 let holds_calls = self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0;
-                supervisor::start(listener, holds_calls, judge, dispatch.clone())?;
+                self.supervisor =
+                    Some(supervisor::start(listener, holds_calls, judge, dispatch.clone())?);
                 Ok(Attached::Ready)
             }
             Some((errno, None)) => {
@@ -257,8 +258,12 @@ impl Backend for Linux {
         Ok(())
     }
 
-    fn finish(&mut self, dispatch: &Dispatch) -> Vec<Process> {
-        self.reinstalls.iter().for_each(|reinstalls| reinstalls.report(dispatch));
+    fn gate(&self) -> Option<&Gate> {
+        self.supervisor.as_ref()?.gate()
+    }
+
+    fn finish(&mut self, _: &Dispatch) -> Vec<Process> {
+        self.supervisor.iter().for_each(|supervisor| supervisor.report_late_blocks());
         Vec::new()
     }
 
@@ -280,8 +285,9 @@ impl Backend for Linux {
 impl Linux {
     /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
     fn require_users_protections(&self) -> Result<()> {
-        if let (Some(_), ChangeEvents::Unavailable(why)) =
-            (&self.rules.learning, self.change_events())
+        self.require_network()?;
+        if let ChangeEvents::Unavailable(why) = self.change_events()
+            && self.rules.is_learning()
         {
             let error = Error::new(format!("--learn needs the supervisor, but {why}"));
             return Err(error.hint("run the command without --learn, and follow its card"));
@@ -307,6 +313,40 @@ impl Linux {
         Err(if rule.is_mandatory { error } else { error.hint(hint) })
     }
 
+    /// Not even `--best-effort` leaves a restricted network open.
+    fn require_network(&self) -> Result<()> {
+        let (Some(network), ChangeEvents::Unavailable(why)) =
+            (&self.rules.network, self.change_events())
+        else {
+            return Ok(());
+        };
+        if network.is_off && self.has_filter {
+            return Ok(());
+        }
+        let source = network.source.describe(|path| text::path(path, self.rules.home.as_deref()));
+        let why = if self.mode == SupervisorMode::Nested {
+            "the outer fence has it, and allows other hosts"
+        } else {
+            why
+        };
+        let error =
+            Error::new(format!("{source}: the network policy needs the supervisor, but {why}"));
+        Err(if self.has_filter { error.hint("--network off works without one") } else { error })
+    }
+
+    fn warning_of_gaps(&self) -> Option<String> {
+        let why = match self.mode {
+            _ if !self.features.writes => "this system has no Landlock".to_owned(),
+            _ if !self.features.moves => return Some(format!("warning: {NO_MOVES}")),
+            SupervisorMode::Impossible(why) => format!("no supervisor, because {why}"),
+            SupervisorMode::Declined if !self.features.signals => {
+                "no supervisor, and Landlock is older than version 6".to_owned()
+            }
+            _ => return None,
+        };
+        Some(format!("warning: {why}. Not enforced: {}", Gap::list(&self.gaps())))
+    }
+
     fn unenforced_protections(&self) -> &[Protection] {
         match self.mode {
             SupervisorMode::Supervised => &[],
@@ -322,6 +362,7 @@ impl Linux {
             features: self.features,
             monitor,
             is_interactive: self.options.is_interactive,
+            restricts_network: self.rules.network.is_some(),
         }
         .compile();
         if !self.observes() {

@@ -35,6 +35,8 @@ pub enum Call {
     Process(ProcessCall),
     /// Reaches the address in this argument.
     Connect(usize),
+    /// It matters only where the network is restricted.
+    Network(NetworkCall),
     Ioctl,
     /// Changes the machine, and is always refused.
     Machine(MachineOp),
@@ -69,6 +71,21 @@ pub enum FileCall {
     Link,
     Linkat,
     Metadata(Action, Place, Links),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum NetworkCall {
+    Socket,
+    Pair,
+    Listen,
+    SetOption,
+    /// Holds the position of its flags.
+    SendMessage(usize),
+    OwnName,
+    ReceiveFrom,
+    ReceiveMessage,
+    /// 32-bit x86's one call for all of them, whose arguments are in memory.
+    Multiplexed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -150,10 +167,11 @@ pub fn numbered(number: u32, is_32_bit: bool) -> Option<Call> {
 mod table {
     use libc::*;
 
-    use super::Call::{self, Absent, AdjustClock, Chroot, Connect, File, Ioctl, Machine, OpenTree, Prctl, Process, Seccomp};
+    use super::Call::{self, Absent, AdjustClock, Chroot, Connect, File, Ioctl, Machine, Network, OpenTree, Prctl, Process, Seccomp};
     use super::FileCall::*;
     use super::Links::{self, ByFlags, Follow, Keep};
     use super::MachineOp::{Accounting, HangUp, LoadKernel, LoadModule, Mount, Reboot, SetClock, Swap, UnloadModule};
+    use super::NetworkCall::*;
     use super::Place::{self, At, Descriptor, Path};
     use super::ProcessCall::*;
     use super::Row;
@@ -173,6 +191,16 @@ mod table {
         (SYS_bind,               &[361],      File(Bind)),
         (SYS_connect,            &[362],      Connect(1)),
         (SYS_sendto,             &[369],      Connect(4)),
+        (SYS_socket,             &[359],      Network(Socket)),
+        (SYS_socketpair,         &[360],      Network(Pair)),
+        (SYS_listen,             &[363],      Network(Listen)),
+        (SYS_setsockopt,         &[366],      Network(SetOption)),
+        (SYS_sendmsg,            &[370],      Network(SendMessage(2))),
+        (SYS_sendmmsg,           &[345],      Network(SendMessage(3))),
+        (SYS_getsockname,        &[367],      Network(OwnName)),
+        (SYS_recvfrom,           &[371],      Network(ReceiveFrom)),
+        (SYS_recvmsg,            &[372],      Network(ReceiveMessage)),
+        (ONLY_I386,              &[102],      Network(Multiplexed)),
         (SYS_unlinkat,           &[301],      File(Unlinkat)),
         (RENAMEAT,               &[302],      File(Rename(At(0), At(2)))),
         (SYS_renameat2,          &[353],      File(Renameat2)),
@@ -260,6 +288,8 @@ mod table {
 
     #[cfg(not(target_arch = "x86_64"))]
     pub const X86: &[Row] = &[];
+
+    const ONLY_I386: c_long = -1;
 
     // Numbers that the libc crate lacks for some target.
     const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };

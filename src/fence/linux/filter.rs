@@ -4,11 +4,31 @@ use super::backend::SupervisorMode;
 use super::bpf::Is::{AtLeast, AtMost, Equal, Masked, Not};
 use super::bpf::Word::{High, Low};
 use super::bpf::{self, When};
-use super::calls::{self, Call, FileCall, ProcessCall, request};
+use super::calls::{self, Call, FileCall, NetworkCall, ProcessCall, request};
 use super::landlock::LandlockFeatures;
 use crate::sys::linux::seccomp::CONTROL_CALL;
 
 const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+
+/// With this flag, sending also connects.
+const FAST_OPEN: u32 = libc::MSG_FASTOPEN as u32;
+
+/// Sockets of these families cannot leave the machine.
+const LOCAL_FAMILIES: [i32; 3] = [libc::AF_UNIX, libc::AF_NETLINK, libc::AF_ALG];
+
+/// The first two choose a device. The others join a group, which the kernel announces on the network.
+const LEAKING_OPTIONS: [(i32, i32); 10] = [
+    (libc::SOL_SOCKET, libc::SO_BINDTODEVICE),
+    (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX),
+    (libc::SOL_IP, libc::IP_ADD_MEMBERSHIP),
+    (libc::SOL_IP, libc::IP_ADD_SOURCE_MEMBERSHIP),
+    (libc::SOL_IP, libc::MCAST_JOIN_GROUP),
+    (libc::SOL_IP, libc::MCAST_JOIN_SOURCE_GROUP),
+    (libc::SOL_IPV6, libc::IPV6_ADD_MEMBERSHIP),
+    (libc::SOL_IPV6, libc::IPV6_JOIN_ANYCAST),
+    (libc::SOL_IPV6, libc::MCAST_JOIN_GROUP),
+    (libc::SOL_IPV6, libc::MCAST_JOIN_SOURCE_GROUP),
+];
 
 pub struct Plan {
     pub mode: SupervisorMode,
@@ -16,6 +36,7 @@ pub struct Plan {
     /// Processes with a number up to this one were probably there before the command.
     pub monitor: u32,
     pub is_interactive: bool,
+    pub restricts_network: bool,
 }
 
 impl Plan {
@@ -69,6 +90,12 @@ impl Plan {
                 let listens = (Low(1), Masked(flag, flag));
                 When::Any(vec![vec![(Low(0), Equal(libc::SECCOMP_SET_MODE_FILTER)), listens]])
             }
+            Call::Network(call) if self.restricts_network => self.notified_of_network(call),
+            Call::Network(_) => When::Never,
+            Call::Connect(address @ 4) if self.restricts_network => When::Any(vec![
+                vec![(Low(address + 1), Not(0))],
+                vec![(Low(3), Masked(FAST_OPEN, FAST_OPEN))],
+            ]),
             // Datagrams to IP addresses, told by their length, would be slowed for nothing.
             Call::Connect(address @ 4) => {
                 let is_not = |length: usize| (Low(address + 1), Not(length as u32));
@@ -81,6 +108,29 @@ impl Plan {
             Call::Prctl => When::Among(0, vec![CONTROL_CALL as u32]),
             Call::OpenTree => When::AnyBit(2, libc::OPEN_TREE_CLONE),
             _ => When::Always,
+        }
+    }
+
+    fn notified_of_network(&self, call: NetworkCall) -> When {
+        match call {
+            NetworkCall::Socket if !self.features.guards_connections() => {
+                families_but(&[libc::AF_NETLINK, libc::AF_ALG])
+            }
+            NetworkCall::Socket | NetworkCall::Pair => families_but(&LOCAL_FAMILIES),
+            NetworkCall::Listen | NetworkCall::OwnName => When::Always,
+            NetworkCall::SetOption => {
+                let is = |(level, name): (i32, i32)| {
+                    vec![(Low(1), Equal(level as u32)), (Low(2), Equal(name as u32))]
+                };
+                When::Any(LEAKING_OPTIONS.map(is).into())
+            }
+            NetworkCall::SendMessage(flags) => When::AnyBit(flags, FAST_OPEN),
+            // Resolvers check who has answered. These are the forms in which musl and c-ares ask.
+            NetworkCall::ReceiveFrom => {
+                When::Any([Low(4), High(4)].map(|from| vec![(from, Not(0))]).into())
+            }
+            NetworkCall::ReceiveMessage => When::Among(2, vec![0]),
+            NetworkCall::Multiplexed => When::Absent,
         }
     }
 
@@ -102,6 +152,10 @@ impl Plan {
                         .into(),
                 )
             }
+            Call::Network(NetworkCall::Socket | NetworkCall::Pair) if self.restricts_network => {
+                families_but(&LOCAL_FAMILIES)
+            }
+            Call::Network(NetworkCall::Multiplexed) if self.restricts_network => When::Absent,
             // The outer supervisor refuses the rest. An error from here would hide it from the card.
             _ if self.mode == SupervisorMode::Nested => When::Never,
             Call::Absent => When::Absent,
@@ -120,6 +174,10 @@ impl Plan {
             _ => When::Never,
         }
     }
+}
+
+fn families_but(free: &[i32]) -> When {
+    When::Any(vec![free.iter().map(|&family| (Low(0), Not(family as u32))).collect()])
 }
 
 fn requests(lists: &[&[u32]]) -> When {

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
+    AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, open, openat};
@@ -34,6 +34,8 @@ pub struct LandlockFeatures {
     /// Without it, no file can be renamed or linked into another folder.
     pub moves: bool,
     pub truncation: bool,
+    /// The command can neither bind nor connect a TCP socket itself.
+    pub tcp: bool,
     pub signals: bool,
     pub abstract_sockets: bool,
     pub sockets: bool,
@@ -49,16 +51,22 @@ pub struct Rulesets {
 }
 
 impl LandlockFeatures {
+    /// Whether the kernel would stop a `connect` whose address or socket was swapped after the check.
+    pub fn guards_connections(self) -> bool {
+        self.tcp && self.sockets && self.abstract_sockets
+    }
+
     /// Tries each feature, since some kernels report a version whose features they reject.
     fn probe(wanted: Self) -> Option<(Self, RulesetCreated)> {
-        (0..5).rev().find_map(|level| {
+        (0..6).rev().find_map(|level| {
             let features = Self {
                 writes: true,
                 moves: level >= 1,
                 truncation: level >= 2,
-                signals: level >= 3 && wanted.signals,
-                abstract_sockets: level >= 3 && wanted.abstract_sockets,
-                sockets: level >= 4 && wanted.sockets,
+                tcp: level >= 3 && wanted.tcp,
+                signals: level >= 4 && wanted.signals,
+                abstract_sockets: level >= 4 && wanted.abstract_sockets,
+                sockets: level >= 5 && wanted.sockets,
                 reads: wanted.reads,
             };
             Some((features, features.create().ok()?))
@@ -71,6 +79,7 @@ impl LandlockFeatures {
         let stands_alone = !(rules.peer_name.is_some() && supervised);
         let has_abstract = supervised && rules.sockets.iter().any(|at| is_abstract(&at.value));
         Self {
+            tcp: supervised && rules.network.is_some(),
             signals: stands_alone,
             abstract_sockets: stands_alone && !has_abstract,
             sockets: stands_alone,
@@ -86,7 +95,10 @@ impl LandlockFeatures {
         scopes.set(Scope::Signal, self.signals);
         scopes.set(Scope::AbstractUnixSocket, self.abstract_sockets);
         let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let ruleset = ruleset.handle_access(handled)?;
+        let mut ruleset = ruleset.handle_access(handled)?;
+        if self.tcp {
+            ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
+        }
         if scopes.is_empty() { ruleset } else { ruleset.scope(scopes)? }.create()
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::Read;
+use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,11 +10,12 @@ use std::sync::Arc;
 use nix::unistd::{AccessFlags, Pid, access, getpgrp};
 
 use super::log::Log;
-use super::{Profile, processes, stage};
+use super::{Profile, processes, proxy, stage};
 use crate::error::{Error, Result};
 use crate::fence::backend::{Attached, Channels};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
+use crate::fence::net::Gate;
 use crate::fence::{Backend, EnforcementOptions};
 use crate::rules::{Protection, Rules};
 use crate::sys::fs::random_word;
@@ -31,6 +33,9 @@ pub struct Seatbelt {
     /// The sandbox around this process, if there is one, is another fence.
     is_nested: bool,
     log: Option<Log>,
+    /// The relay's port, until it is served.
+    proxy: Option<TcpListener>,
+    gate: Option<Arc<Gate>>,
     callers_group: i32,
     earlier_orphans: Vec<Pid>,
 }
@@ -67,7 +72,16 @@ impl Backend for Seatbelt {
             may_go_without: rules.protections.iter().all(|found| {
                 !found.is_mandatory
                     && (options.best_effort || options.is_nested && !is_unguarded(found))
-            }) && (rules.hidden.is_empty() || options.best_effort),
+            }) && (rules.hidden.is_empty() || options.best_effort)
+                && (rules.network.is_none() || options.is_nested),
+            // Inside a fence, the variables have to go on naming the outer relay.
+            proxy: rules
+                .network
+                .as_ref()
+                .filter(|network| !network.is_off && !options.is_nested)
+                .map(|_| proxy::open())
+                .transpose()?,
+            gate: None,
             is_nested: options.is_nested,
             log: if options.kernel_only { None } else { Log::open(&tag) },
             callers_group,
@@ -103,17 +117,27 @@ impl Backend for Seatbelt {
             Gap::Sockets,
             Gap::Hidden,
         ];
-        if self.profile.is_some() { vec![Gap::SocketsInTemp] } else { all.into() }
+        let (gaps, of_network) = if self.profile.is_some() {
+            (&[Gap::SocketsInTemp][..], Gap::Loopback)
+        } else {
+            (&all[..], Gap::Network)
+        };
+        gaps.iter().copied().chain(self.rules.network.as_ref().map(|_| of_network)).collect()
     }
 
-    fn warning(&self) -> Option<String> {
-        let gaps = || Gap::list(&self.gaps());
-        (self.profile.is_none() && !self.is_nested).then(|| {
+    fn warnings(&self) -> Vec<String> {
+        let is_news = self.profile.is_none() && (!self.is_nested || self.rules.network.is_some());
+        let line = || {
             format!(
                 "warning: only the sandbox that was already there applies. Not enforced: {}",
-                gaps()
+                Gap::list(&self.gaps())
             )
-        })
+        };
+        is_news.then(line).into_iter().collect()
+    }
+
+    fn gate(&self) -> Option<&Gate> {
+        self.gate.as_deref()
     }
 
     fn adopt_orphans() -> bool {
@@ -142,6 +166,9 @@ impl Backend for Seatbelt {
     fn attach(&mut self, mut link: &UnixStream, dispatch: &Arc<Dispatch>) -> Result<Attached> {
         if self.profile.is_some() && link.read_exact(&mut [0]).is_err() {
             return Ok(Attached::GaveUp);
+        }
+        if let Some((listener, gate)) = self.proxy.take().zip(Gate::new(&self.rules, dispatch)) {
+            proxy::serve(listener, self.gate.insert(gate).clone())?;
         }
         self.log.iter_mut().try_for_each(|log| log.follow(self.rules.clone(), dispatch.clone()))?;
         Ok(Attached::Ready)

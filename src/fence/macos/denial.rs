@@ -88,6 +88,12 @@ impl<'a> Denial<'a> {
             "network-outbound" if self.target.starts_with('/') => {
                 (Action::Connect, Target::Path(self.target.into()), Rule::Socket)
             }
+            // The log leaves the address out.
+            "network-outbound" if rules.network.is_some() => (
+                Action::Connect,
+                Target::Other(self.target.trim_start_matches("remote:").to_owned()),
+                Rule::Network,
+            ),
             "signal" => (Action::Signal, Target::Other(self.signal()?), Rule::Outside),
             "file-ioctl" if self.target.contains(TIOCSTI) || self.target.contains("\"t\" 114") => {
                 (Action::Type, Target::terminal_input(), Rule::Terminal)

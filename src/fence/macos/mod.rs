@@ -14,6 +14,8 @@ mod log;
 #[cfg(any(target_os = "macos", test))]
 mod processes;
 #[cfg(any(target_os = "macos", test))]
+mod proxy;
+#[cfg(any(target_os = "macos", test))]
 mod stage;
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,9 @@ use crate::rules::Rules;
 use crate::text;
 
 const BASE: &str = include_str!("../../../macos/base.sb");
+const OPEN_NETWORK: &str = include_str!("../../../macos/network-open.sb");
+const LOCAL_NETWORK: &str = include_str!("../../../macos/network-local.sb");
+const CERTIFICATES: &str = include_str!("../../../macos/certificates.sb");
 /// Seatbelt refuses a string of 1,023 bytes.
 const LONGEST_PATH: usize = 1000;
 /// A compiled profile holds 65,535 bytes. Its size cannot be known here, so this leaves room.
@@ -26,8 +29,13 @@ pub struct Profile {
 impl Profile {
     /// `tag` marks this run's denials in the system log, and holds only letters, digits and `-`.
     pub fn new(rules: &Rules, tag: &str) -> Result<Self> {
-        let mut profile =
-            Self { text: BASE.replace("@TAG@", tag), parameters: Vec::new(), size: BASE.len() };
+        let network: &[&str] = match &rules.network {
+            None => &[OPEN_NETWORK, CERTIFICATES],
+            Some(network) if network.is_off => &[LOCAL_NETWORK],
+            Some(_) => &[LOCAL_NETWORK, CERTIFICATES],
+        };
+        let text = format!("{}\n{}", BASE.replace("@TAG@", tag), network.join("\n"));
+        let mut profile = Self { size: text.len(), text, parameters: Vec::new() };
         profile.text.push_str("\n; The policy.\n");
         for rule in generate(rules) {
             profile.print(&rule, tag);

@@ -3,6 +3,7 @@
 pub mod proc;
 pub mod proc_cache;
 pub mod seccomp;
+pub mod sockets;
 
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
@@ -99,8 +100,26 @@ pub fn drop_capabilities(mask: u64) -> nix::Result<()> {
         .map(drop)
 }
 
-/// The very descriptor that a process has, with the same access. It also works for a socket.
 pub fn copy_stderr_of(process: i32) -> nix::Result<OwnedFd> {
+    copy_descriptor(process, libc::STDERR_FILENO)
+}
+
+/// Runs `work` with this effective user and group, on this thread alone. It takes root.
+pub fn as_user<T>(user: u32, group: u32, work: impl FnOnce() -> T) -> nix::Result<T> {
+    // The C library's functions would change every thread.
+    let set = |call, id: u32| {
+        // SAFETY: both calls take no pointer.
+        Errno::result(unsafe { libc::syscall(call, u32::MAX, id, u32::MAX) })
+    };
+    let (own_user, own_group) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+    let result = set(libc::SYS_setresgid, group)
+        .and_then(|_| set(libc::SYS_setresuid, user))
+        .map(|_| work());
+    set(libc::SYS_setresuid, own_user).and(set(libc::SYS_setresgid, own_group)).and(result)
+}
+
+/// The very descriptor that a process has, with the same access. It also works for a socket.
+pub fn copy_descriptor(process: i32, fd: RawFd) -> nix::Result<OwnedFd> {
     let owned = |result| {
         // SAFETY: both calls return a new descriptor that nothing else owns.
         Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
@@ -108,7 +127,7 @@ pub fn copy_stderr_of(process: i32) -> nix::Result<OwnedFd> {
     // SAFETY: the call takes no pointer.
     let handle = owned(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) })?;
     // SAFETY: nor does this one.
-    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), 2, 0) })
+    owned(unsafe { libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), fd, 0) })
 }
 
 /// Sends one byte, with a descriptor if there is one.

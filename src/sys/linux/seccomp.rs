@@ -115,11 +115,32 @@ impl Listener {
         file: BorrowedFd,
         closes_on_exec: bool,
     ) -> nix::Result<()> {
+        self.add_file(id, file, closes_on_exec, (libc::SECCOMP_ADDFD_FLAG_SEND, 0))
+    }
+
+    /// Puts `file` in the place of one of the caller's descriptors. The call goes on waiting.
+    pub fn replace_file(
+        &self,
+        id: u64,
+        fd: RawFd,
+        file: BorrowedFd,
+        closes_on_exec: bool,
+    ) -> nix::Result<()> {
+        self.add_file(id, file, closes_on_exec, (libc::SECCOMP_ADDFD_FLAG_SETFD, fd))
+    }
+
+    fn add_file(
+        &self,
+        id: u64,
+        file: BorrowedFd,
+        closes_on_exec: bool,
+        (flags, number): (c_ulong, RawFd),
+    ) -> nix::Result<()> {
         let request = libc::seccomp_notif_addfd {
             id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            flags: flags as u32,
             srcfd: file.as_raw_fd() as u32,
-            newfd: 0,
+            newfd: number as u32,
             newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request number encodes the size of the structure that it reads.

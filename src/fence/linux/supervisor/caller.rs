@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
@@ -48,6 +49,15 @@ impl User {
         setfsgid(own_group);
         result
     }
+
+    /// The same for a socket call, whose peer and port go by the effective user.
+    pub fn act<T>(self, work: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+        if self.id == 0 || !geteuid().is_root() {
+            work()
+        } else {
+            crate::sys::linux::as_user(self.id, self.group, work)?
+        }
+    }
 }
 
 /// Whether `process_vm_readv` is allowed, and Yama lets a parent use it.
@@ -88,8 +98,8 @@ impl Caller {
         read(Pid::from_raw(self.thread), self.pointer(argument), bytes)
     }
 
-    pub fn write(&self, argument: usize, bytes: &[u8]) -> Result<(), Errno> {
-        let remote = RemoteIoVec { base: self.pointer(argument) as usize, len: bytes.len() };
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
         process_vm_writev(Pid::from_raw(self.thread), &[IoSlice::new(bytes)], &[remote]).map(drop)
     }
 
@@ -145,8 +155,20 @@ impl Caller {
 
     /// Whether it has made a user namespace, as a program's own sandbox does.
     pub fn has_own_users(&self) -> bool {
-        let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/user")).ok();
-        namespace(&self.thread.to_string()).is_some_and(|its| Some(its) != namespace("self"))
+        static OURS: OnceLock<Option<PathBuf>> = OnceLock::new();
+        self.has_own("user", &OURS)
+    }
+
+    pub fn has_own_network(&self) -> bool {
+        static OURS: OnceLock<Option<PathBuf>> = OnceLock::new();
+        self.has_own("net", &OURS)
+    }
+
+    fn has_own(&self, kind: &str, ours: &OnceLock<Option<PathBuf>>) -> bool {
+        let namespace =
+            |process: &str| std::fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
+        namespace(&self.thread.to_string())
+            .is_some_and(|its| Some(&its) != ours.get_or_init(|| namespace("self")).as_ref())
     }
 
     fn status(&self) -> Option<&Fields> {

@@ -57,6 +57,7 @@ pub fn decode(caller: &Caller) -> Decoded {
             Err(_) => Other::Fails(Errno::EFAULT),
         },
         Call::Chroot => Other::Chroot,
+        Call::Network(_) => Other::Harmless,
         Call::Absent => Other::Fails(Errno::ENOSYS),
     })
 }
@@ -234,19 +235,23 @@ fn address(caller: &Caller, argument: usize, follow: bool) -> Option<Argument> {
     } else if let Err(why) = caller.read(argument, &mut bytes[..length]) {
         return Some(Err(why));
     }
-    let (family, name) = bytes[..length].split_first_chunk()?;
+    unix_name(&bytes[..length], follow).map(Ok)
+}
+
+pub fn unix_name(address: &[u8], follow: bool) -> Option<PathArg> {
+    let (family, name) = address.split_first_chunk()?;
     if i32::from(u16::from_ne_bytes(*family)) != libc::AF_UNIX {
         return None;
     }
     let as_path = |name: &[u8]| Path::new(OsStr::from_bytes(name)).to_owned();
-    Some(Ok(if *name.first()? == 0 {
+    Some(if *name.first()? == 0 {
         let spelled: Vec<_> =
             name.iter().map(|&byte| if byte == 0 { b'@' } else { byte }).collect();
         PathArg::Abstract(as_path(&spelled))
     } else {
         let path = as_path(name.split(|&byte| byte == 0).next()?);
         PathArg::At { fd: libc::AT_FDCWD, path, follow, is_root: false }
-    }))
+    })
 }
 
 fn process_call(call: ProcessCall, caller: &Caller) -> Decoded {

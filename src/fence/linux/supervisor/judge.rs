@@ -17,6 +17,7 @@ use nix::unistd::Pid;
 use super::broker::{Brokers, NameOp};
 use super::caller::Caller;
 use super::facts::LiveFacts;
+use super::network::SocketOp;
 use super::reinstalls::{Reinstalls, is_by_installer};
 use super::request::{Detail, Other, PathOp, Request, Resolved, Unresolved};
 use super::sockets::OwnSockets;
@@ -37,10 +38,10 @@ pub struct Judge {
     pub(super) sockets: OwnSockets,
     pub(super) brokers: Brokers,
     pub(super) learner: Option<Arc<dyn Learner>>,
-    pub reinstalls: Arc<Reinstalls>,
+    pub(super) reinstalls: Reinstalls,
     /// The granted folders that the command takes to be missing: it removed them, or fenced made them.
     cleaned_away: Mutex<HashSet<PathBuf>>,
-    features: LandlockFeatures,
+    pub(super) features: LandlockFeatures,
     has_seen_chroot: AtomicBool,
     /// Each grant's device and inode. Landlock knows a grant by those, under any name.
     identities: OnceLock<Vec<((u64, u64), PathBuf)>>,
@@ -69,6 +70,8 @@ pub enum Response {
     /// Succeeds, by sending this signal to these processes only.
     Deliver(i32, Vec<i32>),
     Broker(PathBuf, NameOp),
+    /// The supervisor makes the call itself.
+    Socket(SocketOp),
     /// Succeeds, by making one of `Rules::makeable`.
     MakeFolder(PathBuf),
     /// Succeeds, and leaves the file as it is. With an open's flags, the caller gets a scratch file.
@@ -83,11 +86,11 @@ pub enum Response {
 }
 
 impl Response {
-    fn quietly(self) -> Decision {
+    pub(super) fn quietly(self) -> Decision {
         Decision { response: self, denial: None, is_blind: false }
     }
 
-    fn denying(self, action: Action, target: Target, rule: Rule) -> Decision {
+    pub(super) fn denying(self, action: Action, target: Target, rule: Rule) -> Decision {
         Decision { denial: Some((action, target, rule)), ..self.quietly() }
     }
 }
@@ -450,7 +453,7 @@ impl Judge {
 }
 
 /// For a call whose target cannot be read: Landlock judges what it covers, and the rest is refused.
-fn blindly(may_continue: bool, action: Action, what: &str) -> Decision {
+pub(super) fn blindly(may_continue: bool, action: Action, what: &str) -> Decision {
     let decision = if may_continue {
         Response::Continue.quietly()
     } else {

@@ -5,13 +5,15 @@
 //! 3. `judge` asks the rules, and decides on a response.
 //! 4. `respond` tells the observers, and answers the kernel.
 //!
-//! Only the last step has the listener, or changes anything outside the supervisor.
+//! Only the last step has the listener, or changes anything outside the supervisor. Where the network
+//! is restricted, `network` takes socket calls through the same steps.
 
 mod broker;
 mod caller;
 mod decode;
 mod facts;
 mod judge;
+mod network;
 mod pool;
 mod reinstalls;
 mod request;
@@ -31,18 +33,20 @@ pub use caller::may_read_children;
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
-pub use reinstalls::Reinstalls;
 
 use crate::error::{Context, Result};
 use crate::fence::dispatch::Dispatch;
+use crate::fence::net::Gate;
 use crate::sys::linux::proc;
 use crate::sys::linux::seccomp::Listener;
 
-struct Supervisor {
+pub struct Supervisor {
     listener: Listener,
     /// Whether a received call is safe from signals until it is answered.
     holds_calls: bool,
     judge: Judge,
+    /// `None` where the network is open.
+    network: Option<network::Network>,
     dispatch: Arc<Dispatch>,
     pool: pool::Pool,
     slow_work: respond::Worker,
@@ -53,15 +57,28 @@ pub fn start(
     holds_calls: bool,
     judge: Judge,
     dispatch: Arc<Dispatch>,
-) -> Result<()> {
+) -> Result<Arc<Supervisor>> {
     let listener = Listener(listener);
     listener.set_sync_wakeup(true);
     let (pool, slow_work) = Default::default();
-    let supervisor = Supervisor { listener, holds_calls, judge, dispatch, pool, slow_work };
-    Arc::new(supervisor).add_thread().context("cannot start the supervisor")
+    let network =
+        Gate::new(&judge.rules, &dispatch).map(|gate| network::Network::new(gate, judge.features));
+    let supervisor =
+        Arc::new(Supervisor { listener, holds_calls, judge, network, dispatch, pool, slow_work });
+    supervisor.add_thread().context("cannot start the supervisor").map(|()| supervisor)
 }
 
 impl Supervisor {
+    pub fn gate(&self) -> Option<&Gate> {
+        Some(&self.network.as_ref()?.gate)
+    }
+
+    /// Reports what turns out to be a block only once the command has finished.
+    pub fn report_late_blocks(&self) {
+        self.judge.reinstalls.report(&self.dispatch);
+        self.network.iter().for_each(|network| network.names.report_lookups());
+    }
+
     fn serve(self: Arc<Self>) {
         let mut sync_wakeup = sync_wakeup::SyncWakeup::default();
         loop {
@@ -81,9 +98,16 @@ impl Supervisor {
                 self.listener.set_sync_wakeup(is_on);
             }
 
-            let request = decode::decode(&caller);
-            let request = resolve::resolve(request, &caller, self.judge.has_seen_chroot());
-            let decision = self.judge.decide(request, &caller);
+            let of_network =
+                self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
+            let decision = of_network.unwrap_or_else(|| {
+                let request = resolve::resolve(
+                    decode::decode(&caller),
+                    &caller,
+                    self.judge.has_seen_chroot(),
+                );
+                self.judge.decide(request, &caller)
+            });
             self.respond(decision, caller);
 
             if !self.end_call() {

@@ -43,6 +43,7 @@ impl Supervisor {
             response,
             Response::Deliver(..)
                 | Response::Broker(..)
+                | Response::Socket(_)
                 | Response::MakeFolder(_)
                 | Response::Reinstall(..)
                 | Response::Control { .. }
@@ -89,6 +90,7 @@ impl Supervisor {
                     closes_on_exec,
                 );
             }
+            Response::Socket(op) => self.carry_out(op, caller),
             Response::MakeFolder(path) => {
                 let made = caller.user().run(|| {
                     Dir::holding(&path)
@@ -110,7 +112,7 @@ impl Supervisor {
                 self.hand_over(id, scratch.map(|file| file.map(Into::into)), closes_on_exec);
             }
             Response::Prompt => self.later(Box::new(move |supervisor| {
-                supervisor.judge.reinstalls.report(&supervisor.dispatch);
+                supervisor.report_late_blocks();
                 supervisor.dispatch.before_prompt();
                 supervisor.listener.respond_continue(id);
             })),
@@ -154,7 +156,7 @@ impl Supervisor {
             Reply::Bytes(bytes)
                 if bytes.len() as u64 <= room && self.listener.id_valid(caller.id) =>
             {
-                caller.write(2, &bytes).map(|()| bytes.len() as i64)
+                caller.write(caller.pointer(2), &bytes).map(|()| bytes.len() as i64)
             }
             Reply::Bytes(_) => Err(Errno::ERANGE),
         }

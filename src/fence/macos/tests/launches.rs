@@ -71,6 +71,32 @@ fn the_command_gets_its_own_name_variables_and_descriptors() {
 }
 
 #[test]
+fn under_hosts_programs_are_sent_to_the_relay_which_reaches_only_what_is_listed() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listed = format!("localhost:{}", server.local_addr().unwrap().port());
+    let ask = "exec 3<>/dev/tcp/127.0.0.1/${HTTPS_PROXY##*:}; printf 'CONNECT %s HTTP/1.1\\r\\n\\r\\n' $to >&3; head -c 12 <&3; exec 3>&-";
+    let ran = run(
+        "admin",
+        &[
+            "--host",
+            &listed,
+            "bash",
+            "-c",
+            &format!("for to in {listed} other.test:443; do {ask}; done"),
+        ],
+    );
+    assert_eq!(ran.stdout, "HTTP/1.1 200HTTP/1.1 403");
+    assert!(
+        ran.stderr.contains("fenced allow --host other.test")
+            && ran.stderr.contains("other programs on this machine"),
+        "{}",
+        ran.stderr
+    );
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_ok());
+}
+
+#[test]
 fn the_commands_exit_is_never_taken_for_sandbox_execs() {
     for code in [0, 65, 71] {
         let ran = run("admin", &["-c", &format!("exit {code}")]);

@@ -1,133 +1,125 @@
-//! `fenced allow` and `fenced trust`: the two ways in which a user widens a project's fence.
+//! `fenced allow`.
 
-use std::collections::HashSet;
-use std::fmt::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::args::AllowArgs;
 use super::print;
-use crate::config::held::{self, Restrictions};
-use crate::config::settings::{PROJECT_FILE, expand, saved};
+use crate::config::advised::{self, Advised};
+use crate::config::settings::{PROJECT_FILE, Settings, expand, saved};
 use crate::config::{
-    Adviser, Approvals, Host, Policy, Project, Request, Widening, advised, too_wide,
+    Adviser, Approvals, Host, NetworkMode, Policy, Project, Request, Widening, too_wide,
 };
 use crate::error::{Context, Error, Result};
-use crate::rules::Verdict;
 use crate::rules::paths::is_within;
+use crate::rules::{Endpoint, Verdict};
 use crate::sys::fs;
 use crate::sys::paths::looks_like_file;
 use crate::text;
 
-// Taking something back works with a broken policy, since the grant may be what breaks it.
-
-pub fn revoke(request: &Request, host: &Host) -> Result<i32> {
-    let project = Project::find(request.root.as_deref(), host)?;
-    let count = Approvals::update(Some(&project), host, |stored| {
-        std::mem::take(&mut stored.approved).len()
-    })?;
-    let approvals = text::count(count as u64, "approval", "approvals");
-    print(&format!("Revoked {approvals} for {}.\n", host.show(project.identity()))).map(|()| 0)
+/// `resolve_policy` is called for each path, since `--project` changes the file.
+pub fn add(
+    args: &AllowArgs,
+    mut hosts: Vec<Endpoint>,
+    resolve_policy: &dyn Fn() -> Result<Policy>,
+) -> Result<i32> {
+    let policy = resolve_policy()?;
+    let last = if args.last { last_advised(&policy)? } else { Advised::default() };
+    let paths = [&args.paths[..], &last.paths].concat();
+    hosts.extend(last.hosts.iter().filter_map(|text| Endpoint::parse(text).ok()));
+    // One that is refused must not leave the others half granted.
+    paths.iter().try_for_each(|path| allow_one(path, &policy, args, false))?;
+    paths.iter().try_for_each(|path| allow_one(path, &resolve_policy()?, args, true))?;
+    hosts.iter().try_for_each(|to| allow_host(to, &resolve_policy()?, args)).map(|()| 0)
 }
 
-pub fn disallow(args: &AllowArgs, request: &Request, host: &Host) -> Result<i32> {
+/// It works with a broken policy, since the grant may be what breaks it.
+pub fn remove(args: &AllowArgs, hosts: &[Endpoint], request: &Request, host: &Host) -> Result<i32> {
     let project =
         (!args.global).then(|| Project::find(request.root.as_deref(), host)).transpose()?;
+    for to in hosts {
+        if !Approvals::update_hosts(project.as_ref(), host, |stored| {
+            stored.remove(&to.to_string())
+        })? {
+            return Err(not_allowed(&to.to_string()));
+        }
+        print(&format!("{to} is no longer allowed, from the next run on.\n"))?;
+    }
     for path in &args.paths {
         let path = resolve(path, host)?;
         let shown = host.show(&path);
         if !Approvals::update(project.as_ref(), host, |stored| stored.allowed.remove(&path))? {
-            let error = Error::new(format!("{shown} was not allowed with this command"));
-            return Err(error.hint("try it with or without --global; if `fenced policy` shows a file as its source, take it out there"));
+            return Err(not_allowed(&shown));
         }
         print(&format!("{shown} is no longer allowed.\n"))?;
     }
     Ok(0)
 }
 
+fn not_allowed(shown: &str) -> Error {
+    Error::new(format!("{shown} was not allowed with this command")).hint("try it with or without --global; if `fenced policy` shows a file as its source, take it out there")
+}
+
 fn resolve(path: &Path, host: &Host) -> Result<PathBuf> {
     Ok(host.trace(path).context(format_args!("cannot resolve {}", path.display()))?.path)
 }
 
-pub fn trust(request: &Request) -> Result<i32> {
-    // This comes first, since what is held may be what keeps the policy from resolving.
-    let has_released = release_held(request, &Host::current()?)?;
-    let policy = &Policy::resolve(request, &[], Host::current()?)?;
-    let (project, host) = (&policy.project, &policy.host);
-    let name = policy.show(project.identity());
-    if policy.approval.asked.is_empty() && has_released {
-        return Ok(0);
-    } else if policy.approval.asked.is_empty() {
-        return print("The project's policy asks for nothing that needs approval.\n").map(|()| 0);
-    }
-    Approvals::update(Some(project), host, |stored| {
-        stored.approved.extend(policy.approval.asked.iter().map(Widening::key))
-    })?;
-    let mut shown = format!("Approved for {name} and its worktrees:\n");
-    let pending: HashSet<_> = policy.approval.pending.iter().collect();
-    for widening in &policy.approval.asked {
-        let is_new = if pending.contains(widening) { "  (new)" } else { "" };
-        let _ = writeln!(shown, "  {}{is_new}", widening.show(host));
-    }
-    let asked = policy
-        .approval
-        .asked
-        .iter()
-        .filter_map(|at| if let Widening::Profile(name) = at { Some(name) } else { None });
-    for (name, warning) in asked.filter_map(|name| Some((name, crate::config::warning_of(name)?))) {
-        let _ = writeln!(shown, "The {name} profile {warning}.");
-    }
-    print(&(shown + "`fenced trust --revoke` takes that back.\n")).map(|()| 0)
-}
-
-/// Drops the restrictions that the project's files no longer have. Returns whether there were any.
-fn release_held(request: &Request, host: &Host) -> Result<bool> {
-    let root = Project::find(request.root.as_deref(), host)?.root;
-    let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
-    let files = root.ancestors().map(|folder| folder.join(PROJECT_FILE)).chain(named);
-    let mut lines = String::new();
-    for file in files.filter(|file| held::exists(file, host)) {
-        host.require_unfenced("widen it")?;
-        let removed =
-            held::read(&file, host).unwrap_or_default().without(&Restrictions::in_file(&file));
-        held::release(&file, host).context("cannot drop the held restrictions")?;
-        for restriction in removed.spelled() {
-            let _ = writeln!(
-                lines,
-                "No longer applies: {} (from {})",
-                text::inert(restriction),
-                host.show(&file)
-            );
-        }
-    }
-    print(&lines).map(|()| !lines.is_empty())
-}
-
-/// `resolve_policy` is called for each path, since `--project` changes the file.
-pub fn allow(args: &AllowArgs, resolve_policy: &dyn Fn() -> Result<Policy>) -> Result<i32> {
-    let policy = resolve_policy()?;
-    let paths = if args.last { last_advised(&policy)? } else { args.paths.clone() };
-    // One that is refused must not leave the others half granted.
-    paths.iter().try_for_each(|path| allow_one(path, &policy, args, false))?;
-    paths.iter().try_for_each(|path| allow_one(path, &resolve_policy()?, args, true)).map(|()| 0)
-}
-
 /// The tree may have changed since the card, so each path is judged again.
-fn last_advised(policy: &Policy) -> Result<Vec<PathBuf>> {
-    let (paths, adviser) = (advised::read(&policy.project, &policy.host), Adviser::new(policy));
+fn last_advised(policy: &Policy) -> Result<Advised> {
+    let (last, adviser) = (advised::read(&policy.project, &policy.host), Adviser::new(policy));
     let is_safe = |path: &PathBuf| {
         resolve(path, &policy.host)
             .is_ok_and(|real| real == *path && adviser.is_safe_to_name(&real))
     };
-    match paths.iter().find(|path| !is_safe(path)) {
-        _ if paths.is_empty() => Err(Error::new("the last card in this project advised no grant")
+    match last.paths.iter().find(|path| !is_safe(path)) {
+        _ if last.is_empty() => Err(Error::new("the last card in this project advised no grant")
             .hint("name the path: fenced allow PATH")),
         Some(path) => {
             Err(Error::new(format!("{} is no longer safe to grant unseen", policy.show(path)))
                 .hint("look at it, and name it: fenced allow PATH"))
         }
-        None => Ok(paths),
+        None => Ok(last),
     }
+}
+
+fn allow_host(to: &Endpoint, policy: &Policy, args: &AllowArgs) -> Result<()> {
+    let (project, host) = (&policy.project, &policy.host);
+    if to.advisable().is_none() {
+        text::say(&format!(
+            "warning: {to} is a link-local or metadata address, which can hand out this machine's credentials"
+        ));
+    }
+    if args.project {
+        let file = project_file(policy)?;
+        let settings = Settings::read(&file)?.unwrap_or_default();
+        let is_listed = settings.hosts.iter().any(|entry| entry.value == *to);
+        let text = with_entry(policy, &file, "hosts", Some(&*to.short()).filter(|_| !is_listed))?;
+        Approvals::update(Some(project), host, |stored| {
+            stored.approved.insert(Widening::Host(to.clone()).key())
+        })?;
+        fs::replace(&file, text.as_bytes(), 0o666)
+            .context(format_args!("cannot write {}", policy.show(&file)))?;
+        print(&format!("Added {to} to {}, and approved it for you.\n", policy.show(&file)))?;
+        return if settings.network.is_none() {
+            print("That file now keeps commands from every host that it does not list.\n")
+        } else {
+            Ok(())
+        };
+    }
+    Approvals::update_hosts((!args.global).then_some(project), host, |stored| {
+        stored.insert(to.to_string())
+    })?;
+    let whose = if args.global {
+        "Fenced commands".to_owned()
+    } else {
+        format!("Commands fenced in {}", policy.show(project.identity()))
+    };
+    let when = if policy.run.network.value == NetworkMode::Hosts {
+        "also those that are running"
+    } else {
+        "where the network is \"hosts\""
+    };
+    print(&format!("{whose} may now reach {to}, {when}.\n"))
 }
 
 fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> Result<()> {
@@ -181,7 +173,12 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     }
     let is_folder = is_missing || path.is_dir();
     let spelled = if is_folder && looks_like_file(path) { spelled + "/" } else { spelled };
-    let edit = args.project.then(|| with_grant(policy, path, &spelled)).transpose()?;
+    let is_listed = policy.approval.asked.contains(&Widening::Writable(path.clone()));
+    let edited = |file: PathBuf| {
+        with_entry(policy, &file, "writable", Some(&*spelled).filter(|_| !is_listed))
+            .map(|text| (file, text))
+    };
+    let edit = args.project.then(|| project_file(policy).and_then(edited)).transpose()?;
     if !applies {
         return Ok(());
     }
@@ -215,34 +212,41 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     Ok(())
 }
 
-/// The project's file, and its text with the grant added and all comments kept.
-fn with_grant(policy: &Policy, path: &Path, spelled: &str) -> Result<(PathBuf, String)> {
+fn project_file(policy: &Policy) -> Result<PathBuf> {
     let file = policy.approval.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
     if file.is_symlink() {
         return Err(Error::new(format!("{} is a link", policy.show(&file)))
             .hint("edit the file that it leads to by hand"));
     }
-    let before = saved::read(&file)?.unwrap_or_default();
-    if policy.approval.asked.contains(&Widening::Writable(path.to_owned())) {
-        return Ok((file, before));
-    }
+    Ok(file)
+}
+
+/// The file's text with an entry added to a list, and all comments kept.
+fn with_entry(policy: &Policy, file: &Path, key: &str, entry: Option<&str>) -> Result<String> {
+    let before = saved::read(file)?.unwrap_or_default();
+    let Some(spelled) = entry else { return Ok(before) };
     let unusable = |why: &dyn std::fmt::Display| {
-        Error::new(format!("cannot edit {}: {why}", policy.show(&file)))
+        Error::new(format!("cannot edit {}: {why}", policy.show(file)))
     };
     let mut document: toml_edit::DocumentMut = before.parse().map_err(|error| unusable(&error))?;
-    let after = match document.get_mut("writable").and_then(toml_edit::Item::as_value_mut) {
+    let has_tables = document.iter().any(|(_, item)| item.is_table());
+    let after = match document.get_mut(key).and_then(toml_edit::Item::as_value_mut) {
         Some(value) => {
             append(value, spelled);
+            document.to_string()
+        }
+        None if has_tables => {
+            document[key] = toml_edit::value(toml_edit::Array::from_iter([spelled]));
             document.to_string()
         }
         // Appended as text, so that it does not jump above the closing comments.
         None => {
             let gap = if before.is_empty() || before.ends_with('\n') { "" } else { "\n" };
-            format!("{before}{gap}writable = {}\n", toml_edit::Array::from_iter([spelled]))
+            format!("{before}{gap}{key} = {}\n", toml_edit::Array::from_iter([spelled]))
         }
     };
     let after = after.replace("\r\n", "\n");
-    Ok((file, if before.contains("\r\n") { after.replace('\n', "\r\n") } else { after }))
+    Ok(if before.contains("\r\n") { after.replace('\n', "\r\n") } else { after })
 }
 
 fn append(value: &mut toml_edit::Value, entry: &str) {

@@ -1,0 +1,124 @@
+//! Connects to a host that the rules allow: through the user's proxy, or to a checked address.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{Gate, proxy};
+use crate::rules::network::{AddressKind, HTTPS};
+use crate::rules::{Endpoint, Verdict};
+use crate::sys::net;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Long enough for a burst of connections to share one lookup.
+const ANSWERS_LAST: Duration = Duration::from_secs(5);
+
+type Lookup = Arc<OnceLock<Vec<IpAddr>>>;
+
+#[derive(Default)]
+pub struct Answers(Mutex<HashMap<String, (Instant, Lookup)>>);
+
+pub enum Failure {
+    /// The name leads only to addresses that its entry does not allow.
+    Refused,
+    Error(io::Error),
+}
+
+impl Gate {
+    /// `login` is the one that the tool gave for the user's proxy.
+    pub(super) fn dial(&self, to: &Endpoint, login: Option<&str>) -> Result<TcpStream, Failure> {
+        if let Some(through) = proxy::choose(&self.network.proxies, to) {
+            let tunnel = self.answers.of(&through.at.host).and_then(|addresses| {
+                let stream = connect(&addresses, through.at.port)?;
+                stream.set_read_timeout(Some(PATIENCE))?;
+                proxy::open_tunnel(&stream, to, login.or(through.login.as_deref())).map(|()| stream)
+            });
+            // Proxies often carry only the web, and without fenced ssh would not have used one.
+            if tunnel.is_ok() || [proxy::HTTP, HTTPS].contains(&to.port) {
+                return tunnel.map_err(Failure::Error);
+            }
+        }
+        let mut addresses = self.answers.of(&to.host).map_err(Failure::Error)?;
+        let is_exact = !matches!(self.judge(to), Verdict::ListedHost { is_exact: false, .. });
+        let own = net::own_addresses();
+        addresses.retain(|&address| {
+            may_lead_to(address, is_exact, &own)
+                || matches!(self.judge(&Endpoint::at(address, to.port)), Verdict::ListedHost { .. })
+        });
+        if addresses.is_empty() {
+            return Err(Failure::Refused);
+        }
+        connect(&addresses, to.port).map_err(Failure::Error)
+    }
+}
+
+/// Whoever runs a name chooses its address, and under a wildcard that can be anybody.
+fn may_lead_to(address: IpAddr, is_exact: bool, own: &[IpAddr]) -> bool {
+    match AddressKind::of(address) {
+        _ if own.contains(&address.to_canonical()) => false,
+        AddressKind::Public => true,
+        AddressKind::Private => is_exact,
+        AddressKind::Loopback | AddressKind::Special => false,
+    }
+}
+
+fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+    let mut first_error = None;
+    for &address in addresses {
+        match TcpStream::connect_timeout(&(address, port).into(), PATIENCE) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or(io::ErrorKind::NotFound.into()))
+}
+
+impl Answers {
+    fn of(&self, host: &str) -> io::Result<Vec<IpAddr>> {
+        let lookup = {
+            let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            known.retain(|_, (asked, _)| asked.elapsed() < ANSWERS_LAST);
+            known
+                .entry(host.to_owned())
+                .or_insert_with(|| (Instant::now(), Lookup::default()))
+                .1
+                .clone()
+        };
+        let addresses = lookup.get_or_init(|| {
+            net::prepare_resolver();
+            let mut found: Vec<_> =
+                (host, 0).to_socket_addrs().into_iter().flatten().map(|at| at.ip()).collect();
+            // They are tried in turn, and a broken IPv6 route is the commoner fault.
+            found.sort_by_key(IpAddr::is_ipv6);
+            found
+        });
+        if addresses.is_empty() {
+            return Err(io::Error::other(format!("found no address for {host}")));
+        }
+        Ok(addresses.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_leads_to_a_private_address_only_if_it_is_listed_exactly() {
+        let own = ["192.0.2.9".parse().unwrap()];
+        for (address, when_exact, under_wildcard) in [
+            ("192.0.2.1", true, true),
+            ("10.0.0.1", true, false),
+            ("127.0.0.1", false, false),
+            ("::ffff:169.254.169.254", false, false),
+            ("::ffff:192.0.2.9", false, false),
+        ] {
+            let verdicts =
+                [true, false].map(|is_exact| may_lead_to(address.parse().unwrap(), is_exact, &own));
+            assert_eq!(verdicts, [when_exact, under_wildcard], "{address}");
+        }
+    }
+}

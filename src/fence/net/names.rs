@@ -1,0 +1,215 @@
+//! Answers the command's DNS queries without asking anybody.
+//!
+//! Every name gets a made-up address, listed or not. The connection to that address is what gets
+//! judged, since only then is the port known.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use simple_dns::rdata::{A, RData};
+use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+
+use super::{Asker, Gate};
+use crate::fence::events::Target;
+use crate::rules::network::{DNS, LOCALHOST, is_name};
+use crate::rules::{Endpoint, Facts};
+
+/// 198.18.0.0/15 is set aside for benchmarks, so nothing real is there.
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
+const MOST_NAMES: usize = 16_384;
+const SECONDS_TO_LIVE: u32 = 60;
+
+pub struct Names {
+    gate: Arc<Gate>,
+    table: Mutex<Table>,
+    search: OnceLock<Search>,
+    hosts_file: OnceLock<HashMap<IpAddr, Vec<String>>>,
+}
+
+#[derive(Default)]
+struct Table {
+    names: Vec<Arc<str>>,
+    places: HashMap<Arc<str>, usize>,
+    /// Unlisted names that were looked up, and not connected to yet.
+    unused: BTreeMap<usize, Asker>,
+}
+
+/// How resolvers here complete a short name.
+struct Search {
+    /// Each starts with a dot.
+    suffixes: Vec<String>,
+    /// A name with fewer dots is tried with the suffixes first.
+    dots: usize,
+    own_name: String,
+}
+
+pub enum Answer {
+    Address(Ipv4Addr),
+    NoSuchRecord,
+    NoSuchName,
+}
+
+impl Names {
+    pub fn new(gate: Arc<Gate>) -> Self {
+        let (table, search, hosts_file) = Default::default();
+        Self { gate, table, search, hosts_file }
+    }
+
+    pub fn reply(&self, query: &[u8], asker: &Asker) -> Option<Vec<u8>> {
+        reply(query, |name, kind| self.answer(name, kind, asker))
+    }
+
+    /// The name that was given this address. From now on it does not count as only looked up.
+    pub fn made_up_for(&self, address: IpAddr) -> Option<String> {
+        let IpAddr::V4(address) = address else { return None };
+        let (mut table, place) =
+            (self.table(), address.to_bits().checked_sub(FIRST_ADDRESS)? as usize);
+        table.unused.remove(&place);
+        table.names.get(place).map(|name| name.to_string())
+    }
+
+    /// Resolvers read that file themselves, so its names arrive as addresses.
+    pub fn in_hosts_file(&self, address: IpAddr) -> &[String] {
+        let read = || {
+            parse_hosts(&String::from_utf8_lossy(&std::fs::read("/etc/hosts").unwrap_or_default()))
+        };
+        self.hosts_file.get_or_init(read).get(&address).map_or(&[], |names| names)
+    }
+
+    /// Reports the unlisted names to which no connection has followed.
+    pub fn report_lookups(&self) {
+        let unused = std::mem::take(&mut self.table().unused);
+        for (place, asker) in unused {
+            let host = self.table().names[place].to_string();
+            self.gate.refused(Target::Host(Endpoint { host, port: DNS }), &asker);
+        }
+    }
+
+    fn answer(&self, name: &str, kind: QTYPE, asker: &Asker) -> Answer {
+        let search = self.search.get_or_init(Search::read);
+        let is_in = |domain: &str| name.rsplit('.').next() == Some(domain);
+        let is_listed = self.is_listed(name);
+        let is_own = is_in(LOCALHOST) || name == search.own_name;
+        // Reverse lookups are only for show, and the other domain never resolves.
+        if is_in("arpa") || is_in("invalid") || !is_listed && self.is_a_guess(name, search) {
+            return Answer::NoSuchName;
+        }
+        let address = match kind {
+            QTYPE::TYPE(TYPE::A) if is_own => Some(Ipv4Addr::LOCALHOST),
+            QTYPE::TYPE(TYPE::A) if is_name(name) => {
+                self.make_up(name, (!is_listed).then_some(asker))
+            }
+            // These come beside the query for A.
+            QTYPE::TYPE(TYPE::AAAA | TYPE::HTTPS) => return Answer::NoSuchRecord,
+            _ if is_own => return Answer::NoSuchRecord,
+            _ => None,
+        };
+        address.map(Answer::Address).unwrap_or_else(|| {
+            self.gate.refused(Target::Other(format!("{name}:{DNS}")), asker);
+            Answer::NoSuchName
+        })
+    }
+
+    /// Whether a resolver has added a search domain, and will go on to ask for the name itself.
+    fn is_a_guess(&self, name: &str, search: &Search) -> bool {
+        let mut shorter = search.suffixes.iter().filter_map(|suffix| name.strip_suffix(&**suffix));
+        shorter.any(|short| {
+            (1..search.dots).contains(&short.matches('.').count())
+                || short == search.own_name
+                || self.is_listed(short)
+        })
+    }
+
+    /// On any port.
+    fn is_listed(&self, name: &str) -> bool {
+        let network = &self.gate.network;
+        let proxies =
+            network.proxies.https.iter().chain(&network.proxies.http).map(|proxy| &proxy.at);
+        let covers = |entry: &Endpoint| entry.covers_host(name);
+        !network.is_off
+            && (network.hosts.iter().map(|entry| &entry.value).chain(proxies).any(covers)
+                || self.gate.allowed_hosts().iter().any(covers))
+    }
+
+    fn make_up(&self, name: &str, unlisted_for: Option<&Asker>) -> Option<Ipv4Addr> {
+        let mut table = self.table();
+        let place = table.places.get(name).copied().unwrap_or(table.names.len());
+        if place == MOST_NAMES {
+            return None;
+        } else if place == table.names.len() {
+            let name: Arc<str> = name.into();
+            table.names.push(name.clone());
+            table.places.insert(name, place);
+            let reported = unlisted_for.filter(|_| !self.gate.network.is_learning);
+            table.unused.extend(reported.map(|asker| (place, asker.clone())));
+        }
+        Some(Ipv4Addr::from_bits(FIRST_ADDRESS + place as u32))
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Search {
+    fn read() -> Self {
+        let own_name =
+            nix::unistd::gethostname().unwrap_or_default().to_string_lossy().to_lowercase();
+        let domain = own_name.find('.').map(|dot| own_name[dot..].to_owned());
+        let mut search = Self { suffixes: domain.into_iter().collect(), dots: 1, own_name };
+        let text = String::from_utf8_lossy(&std::fs::read("/etc/resolv.conf").unwrap_or_default())
+            .to_lowercase();
+        for mut words in text.lines().map(str::split_whitespace) {
+            match words.next() {
+                Some("search" | "domain") => {
+                    search.suffixes =
+                        words.map(|domain| format!(".{}", domain.trim_matches('.'))).collect();
+                }
+                Some("options") => {
+                    search.dots = words
+                        .find_map(|at| at.strip_prefix("ndots:")?.parse().ok())
+                        .unwrap_or(search.dots);
+                }
+                _ => {}
+            }
+        }
+        search
+    }
+}
+
+/// The reply to one query, whose name `answer` gets in lower case.
+pub fn reply(query: &[u8], answer: impl FnOnce(&str, QTYPE) -> Answer) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok()?;
+    let [question] = &query.questions[..] else { return None };
+    let labels: Vec<_> = question.qname.as_bytes().map(String::from_utf8_lossy).collect();
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    reply.questions.push(question.clone());
+    match answer(&labels.join(".").to_ascii_lowercase(), question.qtype) {
+        Answer::Address(address) => {
+            let data = RData::A(A { address: address.to_bits() });
+            reply.answers.push(ResourceRecord::new(
+                question.qname.clone(),
+                CLASS::IN,
+                SECONDS_TO_LIVE,
+                data,
+            ));
+        }
+        Answer::NoSuchRecord => {}
+        Answer::NoSuchName => *reply.rcode_mut() = RCODE::NameError,
+    }
+    reply.build_bytes_vec_compressed().ok()
+}
+
+fn parse_hosts(text: &str) -> HashMap<IpAddr, Vec<String>> {
+    let mut names = HashMap::<_, Vec<_>>::new();
+    for line in text.lines() {
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+        if let Some(Ok(address)) = words.next().map(str::parse::<IpAddr>) {
+            let valid = words.map(str::to_ascii_lowercase).filter(|name| is_name(name));
+            names.entry(address.to_canonical()).or_default().extend(valid);
+        }
+    }
+    names
+}
