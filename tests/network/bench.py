@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import shutil
 import statistics
 import time
@@ -48,7 +49,7 @@ def main():
     scene = Scene()
     scene.setUp()
     if shutil.which("bwrap"):
-        bwrap = "bwrap --ro-bind / / --dev /dev --proc /proc --bind /tmp /tmp --unshare-pid --die-with-parent".split()
+        bwrap = shlex.split("bwrap --ro-bind / / --dev /dev --proc /proc --bind /tmp /tmp --unshare-pid --die-with-parent")
         bwrap += ["--bind", scene.root, scene.root]
         compare(scene, "start-up, against bubblewrap", 200, ["true"], baseline=bwrap)
     compare(scene, "10,000 loopback connections", 9, ["python3", "-c", LOOPBACK])

@@ -121,8 +121,10 @@ def main():
     names = ",".join(f"DNS:{name}" for name in NAMES)
     for line in [
         f"{new} -subj /CN=authority -keyout ca.key -out ca.pem",
-        f"{new} -subj /CN=far -keyout far.key -out far.pem -CA ca.pem -CAkey ca.key"
-        f" -addext basicConstraints=CA:FALSE -addext subjectAltName={names}",
+        (
+            f"{new} -subj /CN=far -keyout far.key -out far.pem -CA ca.pem -CAkey ca.key"
+            f" -addext basicConstraints=CA:FALSE -addext subjectAltName={names}"
+        ),
     ]:
         subprocess.run(line.split(), check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
