@@ -21,9 +21,14 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
     let running = control::explain::<B>(&path);
     // A nested fence may be narrower than the supervisor's, and without one the kernel decides alone.
     let kernel_has_a_say = is_fenced && running.as_ref().is_none_or(|answer| answer.writable);
+    let mut restricts_network = false;
     let mut explanation = match running {
         Some(explanation) => explanation,
-        None => Policy::resolve(request, &[], host)?.explain(&path),
+        None => {
+            let policy = Policy::resolve(request, &[], host)?;
+            restricts_network = policy.rules.network.is_some();
+            policy.explain(&path)
+        }
     };
     if kernel_has_a_say
         && let Some(writable) =
@@ -37,6 +42,13 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
         print(&format!("{object}\n"))?;
     } else {
         print(&format!("{shown}: {}\n", in_words(&explanation)))?;
+    }
+    let word = named
+        .to_str()
+        .filter(|word| word.trim_start_matches('.').contains('.') && !json && !path.exists());
+    if let Some(to) = word.filter(|_| restricts_network).and_then(|word| Endpoint::parse(word).ok())
+    {
+        crate::text::say(&format!("there is no such file; for the host, run `fenced why {to}`"));
     }
     Ok(i32::from(!explanation.socket.map_or(explanation.writable, |socket| socket.reachable)))
 }

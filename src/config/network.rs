@@ -49,14 +49,20 @@ pub(super) fn settle(
         NetworkMode::Open => return Ok((mode, None)),
         value => value == NetworkMode::Off,
     };
-    let mut hosts = listed(layers, profiles, project, host, trust)?;
-    if is_off && hosts.iter().any(|entry| entry.source == Source::Flag) {
+    let hosts = if is_off { Vec::new() } else { listed(layers, profiles, project, host, trust)? };
+    if is_off
+        && layers
+            .0
+            .iter()
+            .flat_map(|layer| &layer.settings.hosts)
+            .any(|entry| entry.source == Source::Flag)
+    {
         notes.push(format!(
             "--host has no effect, since the network is off ({})",
             host.describe(&source)
         ));
     }
-    hosts.retain(|_| !is_off);
+
     let proxies = if is_off { Proxies::default() } else { proxies(host)? };
     Ok((mode, Some(Network { is_off, source, hosts, is_learning: false, proxies })))
 }

@@ -27,7 +27,7 @@ pub trait Observer: Send + Sync {
         Progress::Done
     }
 
-    /// The relay could not connect to a host that is allowed.
+    /// The relay could not deliver to a host that is allowed.
     fn relay_failed(&self, _to: &str, _why: &str) {}
 
     /// An interactive shell is about to show its prompt, and waits until this returns.

@@ -162,7 +162,7 @@ fn reachable(policy: &Policy) -> String {
     let source = policy.host.describe(&policy.run.network.source);
     match policy.rules.network.as_ref().filter(|network| !network.is_off) {
         Some(network) => format!(
-            "Network: only {} ({source})",
+            "Network: only {}",
             text::count(network.hosts.len() as u64, "listed host", "listed hosts")
         ),
         None => format!("Network: off ({source})"),

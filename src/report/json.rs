@@ -1,6 +1,7 @@
 //! `--report FILE`.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -19,6 +20,7 @@ struct Report<'a> {
     timed_out: bool,
     stopped: bool,
     network: String,
+    undelivered: &'a BTreeMap<String, String>,
     observed: bool,
     inferred: bool,
     not_enforced: Vec<&'static str>,
@@ -40,7 +42,7 @@ struct Entry<'a> {
     noise: bool,
 }
 
-pub fn render(run: &Run, changed: &[Change], records: &[String]) -> Vec<u8> {
+pub fn render(run: &Run, changed: &[Change], undelivered: &BTreeMap<String, String>) -> Vec<u8> {
     let (ledger, outcome) = (run.ledger, run.outcome);
     let mut json = serde_json::to_vec(&Report {
         version: 1,
@@ -57,7 +59,8 @@ pub fn render(run: &Run, changed: &[Change], records: &[String]) -> Vec<u8> {
         blocked: entries(&ledger.real, false).chain(entries(&ledger.noise, true)).collect(),
         omitted: ledger.real.omitted + ledger.noise.omitted,
         changed,
-        records,
+        records: run.records,
+        undelivered,
     })
     .unwrap_or_default();
     json.push(b'\n');

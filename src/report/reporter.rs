@@ -41,7 +41,7 @@ pub struct Reporter {
     /// In an interactive shell: the blocks since its last prompt.
     unshown: Mutex<Ledger>,
     has_pushed: AtomicBool,
-    /// Why the relay could not connect, by host.
+    /// Why the relay could not deliver, by host.
     relay_failures: Mutex<BTreeMap<String, String>>,
     audit: Audit,
     sees_changes: bool,
@@ -92,14 +92,15 @@ impl Reporter {
             .inspect(|line| text::say(line));
     }
 
-    /// The command saw only a reset, where without fenced it would have been told the reason.
-    fn explain_resets(&self) {
+    /// The command saw a reset at most, where without fenced it would have been told the reason.
+    fn explain_resets(&self) -> BTreeMap<String, String> {
         let failures = std::mem::take(
             &mut *self.relay_failures.lock().unwrap_or_else(PoisonError::into_inner),
         );
         for (to, why) in failures.iter().filter(|_| !self.options.quiet) {
-            text::say(&format!("not a block: the relay could not connect to {to}: {why}"));
+            text::say(&format!("not a block: what was sent to {to} may be lost: {why}"));
         }
+        failures
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -164,9 +165,7 @@ impl Observer for Reporter {
         if !options.quiet {
             audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
         }
-        if outcome.exit != Exit::Code(0) {
-            self.explain_resets();
-        }
+        let relay_failures = self.explain_resets();
         let ledger = &self.ledger();
         let records = &(options.records)();
         let is_watched = std::io::stderr().is_terminal()
@@ -188,7 +187,7 @@ impl Observer for Reporter {
         };
         self.warn_of_lfs();
         if let Some(writer) = &self.writer
-            && let Err(error) = writer.write(json::render(&run, &changes, records))
+            && let Err(error) = writer.write(json::render(&run, &changes, &relay_failures))
         {
             error.print();
         }

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::net::{IpAddr, TcpStream};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
 
 /// The addresses of this machine's interfaces.
@@ -52,4 +53,21 @@ pub fn discard(stream: &TcpStream, mut scratch: &mut [u8]) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Waits until nothing is left in the send queue, or the other end has gone.
+pub fn await_sent(stream: &TcpStream) {
+    const TCP_NOTSENT_LOWAT: i32 = if cfg!(target_os = "linux") { 25 } else { 0x201 };
+    let (level, size) = (&1 as *const i32, size_of::<i32>() as _);
+    // SAFETY: the kernel only reads the integer, which lives for ever.
+    unsafe {
+        libc::setsockopt(
+            stream.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            TCP_NOTSENT_LOWAT,
+            level.cast(),
+            size,
+        )
+    };
+    let _ = poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE);
 }

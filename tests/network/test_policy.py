@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 from scene import FAR, LOG, Scene, far_log, python
 
@@ -142,8 +143,25 @@ class Allowed(Scene):
     def test_a_host_that_is_down_is_not_called_a_block(self):
         ran = self.fenced("--host web.test:81 --host gone.test", f"{GET} http://web.test:81/ https://gone.test/")
         self.assertEqual(self.blocks(), set())
-        self.assertIn("web.test:81: Connection refused", ran.stderr)
+        self.assertIn("web.test:81 may be lost: Connection refused", ran.stderr)
         self.assertIn("found no address for gone.test", ran.stderr)
+
+    def test_data_for_a_host_that_is_down_is_not_lost_in_silence(self):
+        ran = self.fenced("--host web.test:81", "bash -c 'echo data >/dev/tcp/web.test/81' || true")
+        self.assertIn("web.test:81 may be lost", ran.stderr)
+        self.assertIn('"undelivered":{"web.test:81"', Path("/mnt/report.json").read_text())
+
+    def test_a_server_can_sort_its_addresses_and_take_the_machines_own(self):
+        line = python(
+            "from socket import *\ngetaddrinfo(None, 80)\ngetaddrinfo(None, 80, flags=AI_PASSIVE)\n"
+            "s = create_server(('203.0.113.1', 0))\ncreate_connection(('203.0.113.1', s.getsockname()[1]))\nprint('hello')"
+        )
+        self.write("fenced.toml", "hosts = ['web.test']")
+        self.assert_works("--network off", line)
+        self.assertEqual(self.fenced("--network off", "true").stderr, "")
+
+    def test_learn_lists_a_name_that_was_only_looked_up(self):
+        self.assertIn('hosts = ["web.test"]', self.fenced("--learn --network hosts", "getent hosts web.test").stderr)
 
     def test_the_users_proxy_is_chained_to_and_is_no_way_round(self):
         self.env |= {"https_proxy": PROXY, "http_proxy": PROXY}

@@ -117,14 +117,11 @@ fn supervise<B: Backend>(
     lines.extend(
         timeout.filter(|_| ending == Ending::TimedOut).map(|at| format!("timed out after {at:?}")),
     );
-    if !has_leftovers
-        && ending == Ending::Exited
-        && launch.backend.gate().is_some_and(|gate| !gate.finish_uploads())
-    {
-        crate::text::say(
-            "a host stopped taking data, so some of what the command sent did not reach it",
-        );
-    }
+    launch
+        .backend
+        .gate()
+        .filter(|_| !has_leftovers && ending == Ending::Exited)
+        .inspect(|gate| gate.finish_uploads());
     lines.iter().for_each(|line| options.say(line));
     if ending == Ending::SupervisorFailed {
         crate::text::say("the supervisor could no longer receive calls, so the command was ended");
@@ -157,7 +154,7 @@ fn supervise<B: Backend>(
     while is_relaying() && !adopts {
         std::thread::sleep(Duration::from_secs(1));
     }
-    launch.backend.gate().inspect(|gate| _ = gate.finish_uploads());
+    launch.backend.gate().inspect(|gate| gate.finish_uploads());
     dispatch.observers.iter().for_each(|observer| observer.leftovers_finished());
     Ok(None)
 }

@@ -82,7 +82,10 @@ impl Names {
         let unused = std::mem::take(&mut self.table().unused);
         for (place, asker) in unused {
             let host = self.table().names[place].to_string();
-            self.gate.refused(Target::Host(Endpoint { host, port: DNS }), &asker);
+            let looked_up = Endpoint { host, port: DNS };
+            if !(self.gate.network.is_learning && self.gate.admits(&looked_up)) {
+                self.gate.refused(Target::Host(looked_up), &asker);
+            }
         }
     }
 
@@ -141,8 +144,7 @@ impl Names {
             let name: Arc<str> = name.into();
             table.names.push(name.clone());
             table.places.insert(name, place);
-            let reported = unlisted_for.filter(|_| !self.gate.network.is_learning);
-            table.unused.extend(reported.map(|asker| (place, asker.clone())));
+            table.unused.extend(unlisted_for.map(|asker| (place, asker.clone())));
         }
         Some(Ipv4Addr::from_bits(FIRST_ADDRESS + place as u32))
     }

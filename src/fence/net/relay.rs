@@ -53,7 +53,7 @@ impl Gate {
         net::reset_on_close(&client, true);
         if self.connections.load(SeqCst) >= MOST_CONNECTIONS {
             return self.failed(
-                "any more hosts",
+                "further hosts",
                 &format!("the relay holds {MOST_CONNECTIONS} connections at most"),
             );
         }
@@ -66,23 +66,27 @@ impl Gate {
         };
         if let Err(error) = thread::spawn_small(serve) {
             self.failed(
-                "any more hosts",
+                "further hosts",
                 &format!("cannot start a thread: {}", crate::error::describe(&error)),
             );
         }
     }
 
-    /// Waits until what the command sent before it exited has left. Returns whether it has.
-    pub fn finish_uploads(&self) -> bool {
+    /// Waits until what the command sent before it exited has left.
+    pub fn finish_uploads(&self) {
         let mut last = (self.progress.load(SeqCst), Instant::now());
         while self.uploads.load(SeqCst) > 0 {
             match self.progress.load(SeqCst) {
                 now if now != last.0 => last = (now, Instant::now()),
-                _ if last.1.elapsed() > STALLED => return false,
+                _ if last.1.elapsed() > STALLED => {
+                    return self.failed(
+                        "a host",
+                        "it took no data for 20 seconds after the command had exited",
+                    );
+                }
                 _ => std::thread::sleep(Duration::from_millis(1)),
             }
         }
-        true
     }
 
     fn serve(
@@ -126,11 +130,15 @@ impl Gate {
             }
         };
         host.write_all(&std::mem::take(&mut first))?;
-        let mut upload = Some(upload);
-        pump::run(client, &host, |flow| {
+        // Nor can the host take a cut upload for a whole one.
+        net::reset_on_close(&host, true);
+        let (mut upload, host) = (Some(upload), &host);
+        let pumped = pump::run(client, host, move |flow| {
             self.progress.fetch_add(1, SeqCst);
-            upload.take_if(|_| flow == Flow::Ended);
-        })
+            upload.take_if(|_| flow == Flow::Ended).inspect(|_| net::reset_on_close(host, false));
+        });
+        // A reset throws away what the client has not been sent yet.
+        pumped.inspect_err(|_| net::await_sent(client))
     }
 
     /// One address can serve many sites, so the name in TLS has to be allowed too. Returns the host

@@ -58,6 +58,14 @@ impl Supervisor {
                 };
                 network.table.keep(inode, kind, socket, send).map(|()| Answer::Given)
             }),
+            SocketOp::Renew(socket) => network.create(socket.kind, 0).and_then(|new| {
+                network.table.take(&socket);
+                let put = |new: &OwnedFd| self.replace(socket, new, caller);
+                network
+                    .table
+                    .keep(fstat(&new)?.st_ino, socket.kind, new, put)
+                    .map(|()| Answer::Zero)
+            }),
             SocketOp::Bind(socket, address) => self.bind(network, socket, &address, caller),
             SocketOp::Connect(socket, address) => {
                 self.connect(network, socket, address, None, caller)
@@ -222,7 +230,9 @@ impl Network {
         let is_udp = matches!(kind, Kind::Udp { .. });
         // A raced `bind` or `connect` can untie these, where Landlock does not judge it.
         if is_udp || kind.is_v6() && !self.features.tcp {
-            sockets::filter_to_loopback(socket.as_fd())?;
+            // Some kernels keep filters on TCP for root. SECURITY.md says what that leaves open.
+            sockets::filter_to_loopback(socket.as_fd())
+                .or_else(|errno| if is_udp { Err(errno) } else { Ok(()) })?;
         }
         if is_udp {
             // It reports that the socket is not connected, and takes effect all the same.

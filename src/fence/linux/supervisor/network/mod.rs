@@ -50,6 +50,8 @@ pub enum SocketOp {
         kind: Kind,
         flags: i32,
     },
+    /// Disconnects by putting a new socket in its place, since the kernel would untie it from loopback.
+    Renew(Socket),
     Bind(Socket, Vec<u8>),
     Connect(Socket, Vec<u8>),
     ConnectToFile(Socket, PathBuf),
@@ -147,8 +149,18 @@ impl Network {
             self.table.take(&socket);
             return None;
         }
-        // The last field of an IPv6 address names a device, and would untie the socket.
-        let address = sockets::decode(&address).map_or(address, sockets::encode);
+        // Connections to this machine's other addresses are sent to loopback, so the server waits there.
+        let on_loopback = |mut at: SocketAddr| {
+            if !at.ip().is_loopback()
+                && !at.ip().is_unspecified()
+                && own_addresses().contains(&at.ip())
+            {
+                at.set_ip(loopback_like(at.ip()));
+            }
+            at
+        };
+        // Encoding drops the last field of an IPv6 address, which names a device and would untie the socket.
+        let address = sockets::decode(&address).map(on_loopback).map_or(address, sockets::encode);
         Some(Response::Socket(SocketOp::Bind(socket, address)).quietly())
     }
 
@@ -204,6 +216,9 @@ impl Network {
             }
             (Kind::Tcp { .. } | Kind::Udp { .. }, Some(_)) => return Err(Errno::ENETUNREACH.into()),
             (Kind::Tcp { .. }, None) => return Err(Errno::EAFNOSUPPORT.into()),
+            (Kind::Udp { .. }, None) => {
+                return Ok(Response::Socket(SocketOp::Renew(socket)).quietly());
+            }
             // Netlink leads to the kernel anyway, and the others have nothing to be disconnected from.
             _ => return Ok(Response::Return(0).quietly()),
         };
