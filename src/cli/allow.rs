@@ -130,7 +130,11 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
         let error = Error::new(format!("{shown} is fenced's own, and no grant opens that"));
         return Err(error.hint("change it outside the fence"));
     } else if let Some(hidden) = policy.rules.hidden_around(path) {
-        let error = hidden.error(&format!("{} is hidden", policy.show(&hidden.value)), host);
+        let error = Error::new(format!(
+            "{}: {} is hidden",
+            host.describe(&hidden.source),
+            policy.show(&hidden.path)
+        ));
         return Err(error.hint("what is writable can be read, so it has to leave `hide` first"));
     } else if let Verdict::Protected(protection) = policy.judge_place(path) {
         let error = Error::new(format!(

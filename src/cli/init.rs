@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::config::settings::{PROJECT_FILE, saved};
-use crate::config::{Host, Policy, Request};
+use crate::config::{Host, Policy, Request, is_secret_file};
 use crate::error::{Context, Error, Result};
 
 const MOST_PROPOSED: usize = 12;
@@ -99,8 +99,5 @@ fn ignored_files(root: &Path) -> Vec<String> {
 /// Secrets and backups. Databases are left out, since programs have to write them.
 fn looks_irreplaceable(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
-    [".env.", "backup", "secret", "credential"].iter().any(|start| name.starts_with(start))
-        || [".env", ".envrc", ".dev.vars", ".jks", ".key", ".keystore", ".p12", ".pem", ".tfvars"]
-            .iter()
-            .any(|end| name.ends_with(end))
+    name.starts_with("backup") || is_secret_file(&name)
 }

@@ -9,7 +9,7 @@ use super::print;
 use crate::config::{Policy, name_of};
 use crate::error::Result;
 use crate::fence::events::ChangeEvents;
-use crate::rules::{Extent, GrantKind, Source, Sourced};
+use crate::rules::{Extent, GrantKind, HiddenKind, Source, Sourced};
 use crate::text;
 
 #[derive(Serialize)]
@@ -116,19 +116,27 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
         };
         path(&grant.path, &grant.source, note)
     });
-    let protected = policy.rules.protections.iter().map(|protection| {
-        let note = match protection.extent {
-            Extent::Nested(_) => Some("only the hooks".to_owned()),
-            Extent::Deletion(layout) if layout.names.is_empty() => {
-                Some("only against deleting".to_owned())
-            }
-            Extent::Deletion(_) => Some("only git deletes history".to_owned()),
+    let is_hidden = |path: &Path| policy.rules.hidden.iter().any(|hidden| hidden.path == path);
+    let protected =
+        policy.rules.protections.iter().filter(|at| !is_hidden(&at.path)).map(|protection| {
+            let note = match protection.extent {
+                Extent::Nested(_) => Some("only the hooks".to_owned()),
+                Extent::Deletion(layout) if layout.names.is_empty() => {
+                    Some("only against deleting".to_owned())
+                }
+                Extent::Deletion(_) => Some("only git deletes history".to_owned()),
+                _ => None,
+            };
+            path(&protection.path, &protection.source, note)
+        });
+    let hidden = policy.rules.hidden.iter().map(|hidden| {
+        let note = match hidden.kind {
+            _ if !hidden.path.exists() => Some("does not exist here"),
+            HiddenKind::Around => Some("apart from what is readable"),
+            HiddenKind::Inside if cfg!(target_os = "linux") => Some("by the supervisor"),
             _ => None,
         };
-        path(&protection.path, &protection.source, note)
-    });
-    let hidden = policy.rules.hidden.iter().map(|Sourced { value, source }| {
-        path(value, source, (!value.exists()).then(|| "does not exist here".to_owned()))
+        path(&hidden.path, &hidden.source, note.map(str::to_owned))
     });
     let variables = policy.run.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
@@ -150,6 +158,10 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             policy.rules.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect(),
         ),
         ("hide", hidden.collect()),
+        (
+            "readable",
+            policy.rules.readable.iter().map(|at| path(&at.value, &at.source, None)).collect(),
+        ),
         ("network", vec![word(name_of(&policy.run.network.value), &policy.run.network.source)]),
         (
             "hosts",

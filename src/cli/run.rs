@@ -80,6 +80,11 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     if policy.rules.network.as_ref().is_some_and(control::outer_network_is_within::<B>) {
         Arc::make_mut(&mut policy.rules).network = None;
     }
+    let outer_hides =
+        |path: &Path| control::explain::<B>(path).is_some_and(|at| at.hidden_by.is_some());
+    Arc::make_mut(&mut policy.rules)
+        .hidden
+        .retain(|hidden| !(hidden.is_inside() && outer_hides(&hidden.path)));
     let destination = report.map(|path| Destination::open(&path, &policy)).transpose()?;
     policy.create_missing()?;
     let own_temp = policy.rules.own_temp.clone();
@@ -145,7 +150,6 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     observers.extend(fault);
     Ok(Launch {
         backend,
-        rules: policy.rules.clone(),
         command,
         options,
         observers,

@@ -3,9 +3,9 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
-use super::{Host, Policy, profiles};
-use crate::rules::Action;
+use super::{Host, Policy, is_secret_file, profiles};
 use crate::rules::paths::{is_below, is_within};
+use crate::rules::{Action, HiddenKind};
 use crate::sys::paths::is_shared_folder;
 
 #[rustfmt::skip]
@@ -23,6 +23,7 @@ const SENSITIVE: &str = ".aider .aws .bash .cargo/config .cargo/env .claude .cod
     .npmrc .nvm .oh-my- .pi/ .profile .pyenv .rustup .ssh .tcshrc .tmux .vim .vscode .xinitrc .xprofile \
     .xsession .aliases .config/direnv .config/nushell .config/sops .dotfiles .env .fzf .local/share/direnv \
     .p10k .pam_environment .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
+const CODE: [&str; 4] = ["bin", "lib", "libexec", "node_modules"];
 /// Folders with these names hold programs.
 const PROGRAMS: [&str; 3] = ["bin", "shims", "tools"];
 
@@ -83,6 +84,30 @@ impl<'a> Adviser<'a> {
         let host = &self.policy.host;
         let caches = host.resolve(&host.cache_folder()?).ok()?;
         path.ancestors().skip(1).find(|above| above.parent() == Some(&caches))
+    }
+
+    /// What `readable` should list for a refused read. Only code is advised, never data.
+    pub fn readable_for(&self, path: &Path) -> Option<PathBuf> {
+        let policy = self.policy;
+        policy.rules.hiding(path).filter(|hidden| hidden.kind == HiddenKind::Around)?;
+        let is_secret =
+            path.file_name().is_some_and(|name| is_secret_file(&name.to_string_lossy()));
+        let is_code = |own: &&Path| {
+            path.strip_prefix(own)
+                .is_ok_and(|rest| rest.iter().any(|name| CODE.iter().any(|code| name == *code)))
+        };
+        let place = match policy.project.top() {
+            top if is_within(path, top) => top,
+            _ => self.own_folder(path).filter(is_code)?,
+        };
+        let holds_store =
+            self.credentials.iter().any(|store| is_within(store, place) || is_within(place, store));
+        (!is_secret && !holds_store && !place.ends_with(".local")).then(|| place.to_owned())
+    }
+
+    /// Whether a path is a known store of keys or tokens.
+    pub fn is_credential(&self, path: &Path) -> bool {
+        self.credentials.iter().any(|store| is_within(path, store))
     }
 
     pub fn is_in_own_folder(&self, path: &Path) -> bool {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{NetworkMode, Policy};
-use crate::rules::{Action, Endpoint, GrantKind, Source, Verdict, is_abstract};
+use crate::rules::{Action, Endpoint, GrantKind, Hidden, Protection, Source, Verdict, is_abstract};
 
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
@@ -80,7 +80,10 @@ impl Policy {
         let probe: PathBuf = if path.is_dir() { path.join("file") } else { path.to_owned() };
         match self.judge(Action::Write, &probe) {
             // Only a folder can be made above a protected path, which is no reason to say no.
-            Verdict::Protected(below) if !probe.starts_with(&below.path) => {
+            Verdict::Protected(Protection { path: below, .. })
+            | Verdict::Hidden(Hidden { path: below, .. })
+                if !probe.starts_with(below) =>
+            {
                 self.judge(Action::Mkdir, &probe)
             }
             verdict => verdict,
@@ -106,6 +109,11 @@ impl Policy {
                 Standing::Protected,
                 Some(&protection.source),
                 format!("{} is protected", self.show(&protection.path)),
+            ),
+            Verdict::Hidden(hidden) => (
+                Standing::Protected,
+                Some(&hidden.source),
+                format!("{} is hidden", self.show(&hidden.path)),
             ),
             Verdict::Neighbour => (
                 Standing::Outside,

@@ -19,6 +19,7 @@ use crate::text;
 
 const VERSION: u32 = 1;
 const ONLY_HOSTS: &str = "only the hosts";
+const ONLY_READABLE: &str = "only the readable paths";
 
 /// A key, and one of its values as the file spells it.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,9 +43,18 @@ impl Restrictions {
         let profiles = settings.profiles.iter().map(|entry| entry.value.clone());
         add("protect", paths(&settings.protect));
         add("hide", paths(&settings.hide));
-        add("profiles", profiles.filter(|name| profiles::is_private(name)).collect());
+        let private: Vec<_> = profiles.filter(|name| profiles::is_private(name)).collect();
+        let hides = !(settings.hide.is_empty() && private.is_empty());
+        add("profiles", private);
+        add(
+            ONLY_READABLE,
+            serde_json::to_string::<Vec<_>>(&paths(&settings.readable))
+                .into_iter()
+                .filter(|_| hides)
+                .collect(),
+        );
         add("network", steps_up_to(&settings.network));
-        // The list as a whole, since adding to it loosens it.
+        // These lists are held as a whole, since adding to one loosens it.
         let hosts: BTreeSet<_> = settings.hosts.iter().map(|entry| entry.value.short()).collect();
         let is_list =
             settings.network.as_ref().is_some_and(|mode| mode.value == NetworkMode::Hosts);
@@ -75,13 +85,22 @@ impl Restrictions {
     }
 
     pub fn spelled(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|(key, value)| format!("{key} {value}"))
+        // Beside a `hide` that has gone too, its exceptions go without saying.
+        let is_news = |key: &str| {
+            key != ONLY_READABLE || self.0.iter().all(|(key, _)| key != "hide" && key != "profiles")
+        };
+        self.0
+            .iter()
+            .filter(move |(key, _)| is_news(key))
+            .map(|(key, value)| format!("{key} {value}"))
     }
 
     /// "protect .env and 2 more".
     pub fn summary(&self) -> String {
         let first = self.spelled().next().map(|first| text::shorten(&first, 70));
-        let more = (self.0.len() > 1).then(|| format!(" and {} more", self.0.len() - 1));
+        let more = Some(self.spelled().skip(1).count())
+            .filter(|&more| more > 0)
+            .map(|more| format!(" and {more} more"));
         first.into_iter().chain(more).collect()
     }
 
@@ -94,7 +113,12 @@ impl Restrictions {
         let hosts = lists.into_iter().map(|list| list.value).reduce(|one, other| &one & &other);
         let implied =
             hosts.as_ref().map(|_| Sourced { value: NetworkMode::Hosts, source: source.clone() });
+        let lists = self.list(ONLY_READABLE, &source, |list| {
+            serde_json::from_str::<BTreeSet<PathBuf>>(list).ok()
+        });
+        let readable = lists.into_iter().map(|list| list.value).reduce(|one, other| &one & &other);
         Settings {
+            earlier_readable: readable.map(Vec::from_iter),
             network: self.strictest("network", &source).or(implied),
             hosts: hosts
                 .into_iter()

@@ -1,84 +1,232 @@
-//! Paths whose contents cannot be read, and the variables that a command does not get.
+//! Settles what is hidden, and the exceptions that files and flags list.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::layers::Layers;
+use super::host::Traced;
+use super::layers::{Layer, Layers, Rank};
 use super::path_set::PathSet;
-use super::{Host, Profile, Project};
+use super::trust::{Trust, Widening};
+use super::{Host, Profile, Project, needed_reads, profiles, secrets};
 use crate::error::{Error, Result};
-use crate::rules::paths::is_within;
-use crate::rules::{Action, Grant, Source, Sourced};
+use crate::rules::paths::{is_below, is_within};
+use crate::rules::{Action, Grant, GrantKind, Hidden, HiddenKind, Protection, Source, Sourced};
 
-/// A variable looks secret if a word of its name is one of these, or ends in one of the next.
-const SECRET_WORDS: [&str; 9] =
-    ["AUTH", "COOKIE", "DSN", "JWT", "KEY", "KEYS", "PASS", "PAT", "WEBHOOK"];
-const SECRET_ENDINGS: [&str; 10] = [
-    "ACCESSKEY",
-    "APIKEY",
-    "CREDENTIAL",
-    "CREDENTIALS",
-    "PASSPHRASE",
-    "PASSWD",
-    "PASSWORD",
-    "SECRET",
-    "SECRETS",
-    "TOKEN",
-];
-const AGENTS: [&str; 4] =
-    ["DBUS_SESSION_BUS_ADDRESS", "GPG_AGENT_INFO", "SSH_AGENT_PID", "SSH_ASKPASS"];
+/// An entry as it was asked for, resolved.
+#[derive(Clone)]
+pub(super) struct Listed<'a> {
+    pub path: PathBuf,
+    pub source: Source,
+    links: Vec<PathBuf>,
+    /// Who asked, directly or by naming a profile.
+    layer: Option<&'a Layer>,
+}
 
-/// Resolved, and none within another. Any file may hide, since that only tightens.
-pub(super) fn collect(
-    layers: &Layers,
+#[derive(Default)]
+pub(super) struct Hiding {
+    pub hidden: Vec<Hidden>,
+    pub readable: Vec<Sourced<PathBuf>>,
+    pub protections: Vec<Protection>,
+}
+
+/// Any file may hide, since that only tightens.
+pub(super) fn collect<'a>(
+    layers: &'a Layers,
     profiles: &[Profile],
-    project: &Project,
-    host: &Host,
-) -> Result<Vec<Sourced<PathBuf>>> {
+    (project, host): (&Project, &Host),
+    notes: &mut Vec<String>,
+) -> Result<Vec<Listed<'a>>> {
+    let entry = |path: PathBuf, source, layer| {
+        let Traced { path, links } =
+            host.trace(&path).unwrap_or(Traced { path, links: Vec::new() });
+        Listed { path, source, links, layer }
+    };
     let mut listed = Vec::new();
     for layer in &layers.0 {
-        for entry in &layer.settings.hide {
-            let path = layer.locate_restriction(entry, project, host)?;
-            entry.refuse_pattern("hide", &path, host)?;
-            listed.push((path, entry.source.clone()));
+        for asked in &layer.settings.hide {
+            let path = layer.locate_restriction(asked, project, host)?;
+            asked.refuse_pattern("hide", &path, host)?;
+            if asked.source == Source::Flag && !path.exists() {
+                notes.push(format!("warning: --hide {} does not exist", host.show(&path)));
+            }
+            listed.push(entry(path, asked.source.clone(), Some(layer)));
         }
     }
     for profile in profiles {
-        let paths =
-            profile.tools.iter().flat_map(|tool| &tool.hide).filter_map(|place| place.locate(host));
+        let places = profile.tools.iter().flat_map(|tool| &tool.hide);
         // Each hidden path has a price for what lies beside it, so absent ones are left out.
-        listed.extend(
-            paths
-                .filter(|(path, _)| path.exists())
-                .map(|(path, _)| (path, Source::Profile(profile.name.clone()))),
-        );
+        let mut paths: Vec<_> = places
+            .filter_map(|place| Some(place.locate(host)?.0))
+            .filter(|path| path.exists())
+            .collect();
+        if profile.hides_project_secrets {
+            paths.extend(secrets::in_project(project, host, notes));
+        }
+        let names_it =
+            |layer: &&Layer| layer.settings.profiles.iter().any(|name| name.value == profile.name);
+        for path in paths {
+            let found = entry(path, Source::Profile(profile.name.clone()), None);
+            let before = listed.len();
+            listed.extend(
+                layers
+                    .0
+                    .iter()
+                    .filter(names_it)
+                    .map(|layer| Listed { layer: Some(layer), ..found.clone() }),
+            );
+            listed.extend((listed.len() == before).then_some(found));
+        }
     }
     // Undo keeps copies of other projects' files, and refused lines can hold secrets too.
     let is_private = profiles.iter().any(|profile| profile.is_private);
     if let Some(state) =
         host.state_folder().filter(|at| !listed.is_empty() || is_private && at.exists())
     {
-        listed.extend(["undo", "passes"].map(|name| (state.join(name), Source::Own)));
+        listed.extend(["undo", "passes"].map(|name| entry(state.join(name), Source::Own, None)));
     }
-    let resolve = |(path, source): (PathBuf, _)| Sourced {
-        value: host.resolve(&path).unwrap_or(path),
-        source,
-    };
-    let all: Vec<_> = listed.into_iter().map(resolve).collect();
-    let (paths, mut seen): (PathSet, _) =
-        (all.iter().map(|at| &*at.value).collect(), HashSet::new());
-    let is_outermost =
-        |at: &&Sourced<PathBuf>| !paths.has_above(&at.value) && seen.insert(at.value.clone());
-    Ok(all.iter().filter(is_outermost).cloned().collect())
+    Ok(listed)
 }
 
-/// What is writable has to be readable, so the two cannot overlap. A cache gives way.
-pub(super) fn reconcile(
-    hidden: &[Sourced<PathBuf>],
+pub(super) fn settle(
+    mut listed: Vec<Listed>,
+    (layers, profiles): (&Layers, &[Profile]),
+    grants: &mut Vec<Grant>,
+    (project, host): (&Project, &Host),
+    trust: &mut Trust,
+    notes: &mut Vec<String>,
+) -> Result<Hiding> {
+    let is_around = |path: &Path| is_below(&project.root, path) || host.covers_home(path);
+    let around: Vec<_> = listed.iter().filter(|entry| is_around(&entry.path)).cloned().collect();
+    if !around.is_empty() {
+        add_credentials(&mut listed, &around, grants, host);
+        // A shell that cannot read its history would replace it.
+        let histories: Vec<_> = profiles
+            .iter()
+            .flat_map(|at| &at.tools)
+            .flat_map(|tool| &tool.histories)
+            .filter_map(|place| host.resolve(&place.locate(host)?.0).ok())
+            .collect();
+        grants.retain(|grant| {
+            !histories.contains(&grant.path)
+                || around.iter().all(|at| !is_within(&grant.path, &at.path))
+        });
+    }
+    let mut readable = listed_readable(&listed, layers, grants, (project, host), trust, notes)?;
+    let opened: HashSet<_> = readable.iter().map(|entry| entry.value.clone()).collect();
+    let mut seen = HashSet::new();
+    let mut hiding = Hiding::default();
+    for entry in listed.into_iter().filter(|entry| !opened.contains(&entry.path)) {
+        // A link on the way could be pointed elsewhere for the next run.
+        let links = entry.links.iter().filter(|link| grants.iter().any(|grant| grant.holds(link)));
+        hiding.protections.extend(links.map(|link| Protection::new(link.clone(), Source::Own)));
+        if seen.insert(entry.path.clone()) {
+            let kind = if is_around(&entry.path) { HiddenKind::Around } else { HiddenKind::Apart };
+            hiding.hidden.push(Hidden { path: entry.path, kind, source: entry.source });
+        }
+    }
+    reconcile(&mut hiding.hidden, grants, profiles, (project, host), notes)?;
+    let inside = hiding.hidden.iter().filter(|hidden| hidden.is_inside());
+    hiding.protections.extend(inside.map(|hidden| Protection {
+        is_mandatory: true,
+        ..Protection::new(hidden.path.clone(), hidden.source.clone())
+    }));
+    if !around.is_empty() {
+        readable.extend(needed_reads::collect(&hiding.hidden, grants, profiles, project, host));
+    }
+    let mut seen = HashSet::new();
+    readable.retain(|entry| seen.insert(entry.value.clone()));
+    Ok(Hiding { readable, ..hiding })
+}
+
+/// Within a hidden home they get entries of their own, so that no wider exception opens them.
+fn add_credentials<'a>(
+    listed: &mut Vec<Listed<'a>>,
+    around: &[Listed<'a>],
+    grants: &[Grant],
+    host: &Host,
+) {
+    // An agent keeps its own login, and so does a tool whose store is granted by name.
+    let is_granted = |store: &Path| {
+        grants.iter().any(|grant| {
+            is_within(&grant.path, store)
+                || matches!(grant.source, Source::State(_)) && is_within(store, &grant.path)
+        })
+    };
+    for store in
+        profiles::credentials(host).into_iter().filter(|store| store.exists() && !is_granted(store))
+    {
+        let holders = around.iter().filter(|holder| is_below(&store, &holder.path));
+        listed.extend(holders.map(|holder| Listed {
+            path: store.clone(),
+            links: Vec::new(),
+            ..holder.clone()
+        }));
+    }
+}
+
+/// A project's file makes exceptions freely only to what it alone hides.
+fn listed_readable(
+    listed: &[Listed],
+    layers: &Layers,
+    grants: &[Grant],
+    (project, host): (&Project, &Host),
+    trust: &mut Trust,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Sourced<PathBuf>>> {
+    let mut readable = Vec::new();
+    for layer in &layers.0 {
+        for entry in &layer.settings.readable {
+            let named = layer.locate_restriction(entry, project, host)?;
+            entry.refuse_pattern("readable", &named, host)?;
+            let Ok(Traced { path, links }) = host.trace(&named) else { continue };
+            let holders: Vec<_> =
+                listed.iter().filter(|hidden| is_within(&path, &hidden.path)).collect();
+            let is_systems =
+                |hidden: &&Listed| hidden.layer.is_some_and(|at| at.rank == Rank::System);
+            let refusal = if holders.is_empty() {
+                continue;
+            } else if holders.iter().any(|hidden| hidden.source == Source::Own) {
+                Some("it is fenced's own store")
+            } else if layer.rank != Rank::System && holders.iter().any(is_systems) {
+                Some("the system's policy hides it")
+            } else if links.iter().any(|link| grants.iter().any(|grant| grant.holds(link))) {
+                Some("it is reached through a link that a fenced command can change")
+            } else {
+                (entry.source == Source::Flag && !path.exists()).then_some("it does not exist")
+            };
+            if let Some(why) = refusal {
+                notes.push(format!(
+                    "skipped readable {} ({}): {why}",
+                    host.show(&named),
+                    host.describe(&entry.source)
+                ));
+                continue;
+            }
+            let mut earlier = layers
+                .0
+                .iter()
+                .filter(|held| held.file == layer.file)
+                .filter_map(|held| held.settings.earlier_readable.as_ref());
+            let is_own =
+                holders.iter().all(|hidden| hidden.layer.is_some_and(|at| std::ptr::eq(at, layer)))
+                    && earlier.all(|list| list.contains(&entry.value));
+            let applies = match layer.rank {
+                Rank::Above => is_own,
+                Rank::Project => is_own || trust.admits(Widening::Readable(path.clone())),
+                _ => true,
+            };
+            readable.extend(applies.then(|| Sourced { value: path, source: entry.source.clone() }));
+        }
+    }
+    Ok(readable)
+}
+
+/// Marks what lies in a grant. No grant can lie in a hidden path, unless that is around the root.
+fn reconcile(
+    hidden: &mut [Hidden],
     grants: &mut Vec<Grant>,
     profiles: &[Profile],
-    host: &Host,
+    (project, host): (&Project, &Host),
     notes: &mut Vec<String>,
 ) -> Result<()> {
     let place =
@@ -90,67 +238,43 @@ pub(super) fn reconcile(
     let granted: Vec<_> =
         grants.iter().filter(|_| !hidden.is_empty()).map(|at| at.path.clone()).collect();
     let granted: PathSet = granted.iter().map(|path| &**path).collect();
-    for entry in hidden {
-        let shown = host.show(&entry.value);
-        if entry.source == Source::Flag && !entry.value.exists() {
-            notes.push(format!("warning: --hide {shown} does not exist"));
+    for entry in hidden.iter_mut().filter(|entry| granted.overlaps(&entry.path)) {
+        let (by, shown) = (host.describe(&entry.source), host.show(&entry.path));
+        let error = |why: String| Error::new(format!("{by}: cannot hide {shown}: {why}"));
+        if entry.path.parent().is_none() || entry.path == project.root {
+            let hint = "hide something in the root, or a folder around it such as `~`";
+            return Err(error("the command needs it".to_owned()).hint(hint));
         }
-        if !granted.overlaps(&entry.value) {
-            continue;
-        }
-        let gives_way = |grant: &mut Grant| {
-            matches!(grant.source, Source::Profile(_) | Source::Inherited)
-                && is_within(&grant.path, &entry.value)
-        };
-        let dropped = grants.extract_if(.., gives_way).filter(was_asked_for);
-        notes.extend(dropped.map(|grant| format!("skipped {}: it is hidden", place(&grant))));
-        for grant in grants.iter() {
-            let is_users = grant.source.is_users();
-            let (why, hint) = if is_within(&grant.path, &entry.value) {
-                let hint = if is_users { "drop that grant" } else { "hide something narrower" };
-                (format!("the command needs {}", place(grant)), hint)
-            } else if grant.reaches(Action::Write, &entry.value) && !grant.excepts(&entry.value) {
-                let hint = if is_users {
-                    "narrow that grant, or move the path out of there"
-                } else {
-                    "move it out of there; `protect` only keeps it from being changed"
-                };
-                (format!("it lies in {}, which is writable", place(grant)), hint)
-            } else {
-                continue;
+        if entry.kind == HiddenKind::Apart {
+            // A cache gives way.
+            let gives_way = |grant: &mut Grant| {
+                matches!(grant.source, Source::Profile(_) | Source::Inherited)
+                    && is_within(&grant.path, &entry.path)
             };
-            if entry.source == Source::Own {
-                let what = format!("cannot hide {shown}, which holds copies of your files: {why}");
-                return Err(Error::new(what)
-                    .hint("narrow that grant, or set XDG_STATE_HOME to another place"));
+            let dropped = grants.extract_if(.., gives_way).filter(was_asked_for);
+            notes.extend(dropped.map(|grant| format!("skipped {}: it is hidden", place(&grant))));
+            if let Some(grant) = grants.iter().find(|grant| is_within(&grant.path, &entry.path)) {
+                let hint = if grant.source.is_users() {
+                    "drop that grant"
+                } else {
+                    "hide something narrower"
+                };
+                return Err(error(format!("the command needs {}", place(grant))).hint(hint));
             }
-            return Err(entry.error(&format!("cannot hide {shown}: {why}"), host).hint(hint));
+        }
+        let holds_it = |grant: &&Grant| {
+            grant.reaches(Action::Write, &entry.path)
+                && !grant.excepts(&entry.path)
+                && grant.kind != GrantKind::Processes
+        };
+        match grants.iter().find(holds_it) {
+            Some(grant) if entry.kind == HiddenKind::Around => {
+                return Err(error(format!("it lies in {}, which is writable", place(grant)))
+                    .hint("narrow that grant"));
+            }
+            Some(_) => entry.kind = HiddenKind::Inside,
+            None => {}
         }
     }
     Ok(())
-}
-
-pub(super) fn secret_variables(host: &Host) -> Vec<OsString> {
-    let looks_secret = |name: &str, value: &str| {
-        let is_secret = |word: &str| {
-            SECRET_WORDS.contains(&word)
-                || SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending))
-        };
-        let has_login = value.split("://").skip(1).any(|rest| {
-            rest.split('/')
-                .next()
-                .is_some_and(|host| host.contains('@') && !host.starts_with("git@"))
-        });
-        name.to_uppercase().split(|at: char| !at.is_alphanumeric()).any(is_secret)
-            && !name.starts_with("GIT_CONFIG_KEY_")
-            || name.ends_with("_PWD")
-            || AGENTS.contains(&name)
-            || has_login
-    };
-    let secret = host
-        .variables()
-        .filter(|(name, value)| looks_secret(&name.to_string_lossy(), &value.to_string_lossy()));
-    let mut names: Vec<_> = secret.map(|(name, _)| name.clone()).collect();
-    names.sort();
-    names
 }

@@ -8,18 +8,19 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 
 use super::held::Restrictions;
+use super::hidden::Hiding;
 use super::layers::{Key, Layers, Rank};
 use super::profiles::Needs;
 use super::trust::Trust;
 use super::writable::Writable;
 use super::{
     Approval, Approvals, GuardSettings, Host, Leftovers, Policy, Profile, Project, Request,
-    RunSettings, UndoSettings, advisable, devices, git, hidden, key_of, name_of, network, profiles,
-    protected, sockets, temp,
+    RunSettings, UndoSettings, advisable, devices, git, hidden, key_of, name_of, needed_reads,
+    network, profiles, protected, secrets, sockets, temp,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
-use crate::rules::{Grant, GrantKind, Rules, Source, Sourced};
+use crate::rules::{Grant, GrantKind, Hidden, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
 use crate::text;
 
@@ -60,9 +61,10 @@ impl Policy {
         let on_block = layers.settle(key, default(), &mut trust, &mut notes);
         let profiles = profiles::select(&layers, command, &host, &mut trust, &mut notes)?;
 
-        let hidden = hidden::collect(&layers, &profiles, &project, &host)?;
+        let place = (&project, &host);
+        let listed = hidden::collect(&layers, &profiles, place, &mut notes)?;
         let private = profiles.iter().find(|profile| profile.is_private);
-        let temp = temp::forced(temp, private, &hidden, &host);
+        let temp = temp::forced(temp, private, &listed, &project.root, &host);
 
         let mut writable = Writable::new(&project, &host);
         for layer in layers.granting() {
@@ -88,8 +90,14 @@ impl Policy {
         writable.add_outer_private_caches();
         let mut grants = writable.finish()?;
         grants.extend(devices::grants(&host));
-        hidden::reconcile(&hidden, &mut grants, &profiles, &host, &mut notes)?;
-        let place = (&project, &host);
+        let Hiding { hidden, readable, protections: of_hidden } = hidden::settle(
+            listed,
+            (&layers, &profiles),
+            &mut grants,
+            place,
+            &mut trust,
+            &mut notes,
+        )?;
         let (network_mode, mut network) =
             network::settle(&layers, &profiles, place, &mut trust, &mut notes)?;
         let sockets = sockets::collect(
@@ -100,7 +108,7 @@ impl Policy {
             &mut trust,
             &mut notes,
         )?;
-        let dropped = if private.is_some() { hidden::secret_variables(&host) } else { Vec::new() };
+        let dropped = secrets::dropped_variables(&layers, private.is_some(), &host, &mut trust)?;
         let mut variables = writable.variables;
         // zsh has a variable of its own for this.
         let in_temp =
@@ -110,8 +118,9 @@ impl Policy {
         variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
         notes.extend(writable.notes);
 
-        let protections =
+        let mut protections =
             protected::collect(&layers, &profiles, &grants, &project, &host, &mut trust)?;
+        protections.extend(of_hidden);
         notes.extend(project.git_config(&host).unusable.as_ref().map(|file| {
             format!(
                 "warning: cannot read {}, so hooks that it names are not protected",
@@ -140,7 +149,9 @@ impl Policy {
             grants,
             protections,
             sockets,
+            probes: needed_reads::probes(&hidden, &profiles, &host),
             hidden,
+            readable,
             own_temp,
             // A process's name holds 15 bytes.
             peer_name: request.is_shell.then(|| format!("fenced:{}", &key_of(&project.root)[8..])),
@@ -227,7 +238,7 @@ impl Policy {
 /// Home, if `--learn` may open it. Where it may not, there can still be hosts to learn.
 fn learning_place(
     layers: &Layers,
-    hidden: &[Sourced<PathBuf>],
+    hidden: &[Hidden],
     private: Option<&Profile>,
     learns_hosts: bool,
     host: &Host,

@@ -4,6 +4,7 @@ use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::hidden::Listed;
 use super::host::Traced;
 use super::writable::{Writable, too_wide};
 use super::{Host, Policy, Profile, Project, TempMode};
@@ -60,13 +61,16 @@ fn is_fit_tmpdir(path: &Path, project: &Project, host: &Host, notes: &mut Vec<St
 pub fn forced(
     asked: Sourced<TempMode>,
     private: Option<&Profile>,
-    hidden: &[Sourced<PathBuf>],
+    hidden: &[Listed],
+    root: &Path,
     host: &Host,
 ) -> Sourced<TempMode> {
     // New temp files would lie beside such a path, and so be unreadable.
-    let is_in_tmpdir = |entry: &&Sourced<PathBuf>| {
+    let is_in_tmpdir = |entry: &&Listed| {
         let tmpdir = host.path_variable("TMPDIR").or_else(|| host.resolve(SHARED[0].as_ref()).ok());
-        asked.value == TempMode::Shared && tmpdir.is_some_and(|temp| is_within(&entry.value, &temp))
+        asked.value == TempMode::Shared
+            && !is_within(&entry.path, root)
+            && tmpdir.is_some_and(|temp| is_within(&entry.path, &temp))
     };
     let by_hiding = hidden.iter().find(is_in_tmpdir).map(|entry| entry.source.clone());
     let source = private.map(|profile| Source::Profile(profile.name.clone())).or(by_hiding);

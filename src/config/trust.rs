@@ -12,6 +12,8 @@ use crate::text;
 pub enum Widening {
     /// A resolved path, so that an approval does not follow a link or a variable elsewhere.
     Writable(PathBuf),
+    Readable(PathBuf),
+    Variable(String),
     Socket(PathBuf),
     Host(Endpoint),
     Profile(String),
@@ -42,6 +44,8 @@ impl Widening {
     fn spell(&self, path: impl Fn(&Path) -> String) -> String {
         match self {
             Self::Writable(granted) => format!("writable {}", path(granted)),
+            Self::Readable(opened) => format!("readable {}", path(opened)),
+            Self::Variable(name) => format!("keep_env {}", text::quote(name)),
             Self::Socket(socket) => format!("socket {}", path(socket)),
             Self::Host(endpoint) => format!("host {endpoint}"),
             Self::Profile(name) => format!("profile {}", text::quote(name)),

@@ -63,11 +63,6 @@ pub trait Backend: Sized {
     /// Whether blocks will be seen directly. If not, they are inferred from stderr.
     fn observes(&self) -> bool;
 
-    /// The same, for reads of hidden paths.
-    fn observes_reads(&self) -> bool {
-        self.observes()
-    }
-
     fn change_events(&self) -> ChangeEvents;
 
     /// The promises that this run cannot keep.
@@ -75,6 +70,11 @@ pub trait Backend: Sized {
 
     /// Lines about gaps and breakage that the user did not ask for.
     fn warnings(&self) -> Vec<String>;
+
+    /// In the monitor, just before it starts the child and is suspended until the child executes.
+    fn expect(&mut self, _link: &UnixStream, _dispatch: &Arc<Dispatch>) -> Result<()> {
+        Ok(())
+    }
 
     /// In the child: raises the fence, and returns the words to execute.
     fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>>;

@@ -45,8 +45,8 @@ pub trait Classifier: Send + Sync {
     /// Whether programs expect this refusal and carry on.
     fn is_noise(&self, block: &Block) -> bool;
 
-    /// The block that a line of stderr points to. With `only_reads`, the others are seen directly.
-    fn infer(&self, line: &str, only_reads: bool) -> Option<Block>;
+    /// The block that a line of stderr points to.
+    fn infer(&self, line: &str) -> Option<Block>;
 }
 
 /// For `--learn`. Unlike an observer, it is asked for a fact on which a verdict rests.

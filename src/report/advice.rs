@@ -137,8 +137,17 @@ pub fn hosts_to_allow(ledger: &Ledger, policy: &Policy) -> Vec<String> {
     for entry in refused.filter(|to| !policy.lists_exactly(to)).filter_map(Endpoint::advisable) {
         hosts.extend(Some(entry.short()).filter(|host| !hosts.contains(host)));
     }
-    hosts.truncate(if policy.run.network.value == NetworkMode::Hosts { MOST_HOSTS } else { 0 });
+    let helps =
+        policy.run.network.value == NetworkMode::Hosts && !went_for_credentials(ledger, policy);
+    hosts.truncate(if helps { MOST_HOSTS } else { 0 });
     hosts
+}
+
+/// Whether the run tried to read a known store of keys or tokens.
+pub fn went_for_credentials(ledger: &Ledger, policy: &Policy) -> bool {
+    let adviser = Adviser::new(policy);
+    let mut reads = ledger.real.kept.keys().filter(|block| block.action == Action::Read);
+    reads.any(|block| block.target.path().is_some_and(|path| adviser.is_credential(path)))
 }
 
 /// Whether deleting it looks like an accident. Tools clean up only in hidden folders of their own.

@@ -1,5 +1,6 @@
 //! The card: what was blocked, and what to do about it, in 80 columns.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::advice::{Advice, advise, allow_line, hosts_to_allow, spelled};
@@ -9,7 +10,7 @@ use crate::config::Policy;
 use crate::config::advised::{self, Advised};
 use crate::config::settings::PROJECT_FILE;
 use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Outcome, Target};
-use crate::rules::{GrantKind, Rule, Source};
+use crate::rules::{Action, GrantKind, Rule, Source};
 
 use crate::text;
 
@@ -56,6 +57,18 @@ pub fn so_far(ledger: &Ledger, policy: &Policy, reader: Reader) -> Option<String
     render(&Run { policy, command, title: command, ledger, outcome, records: &[], reader })
 }
 
+/// For a run that failed, since a tool may have failed for want of its settings.
+pub fn missed_settings(ledger: &Ledger, policy: &Policy) -> Option<String> {
+    let probes = ledger.noise.in_order().into_iter().map(|(block, _)| block);
+    let probes = probes.filter(|block| {
+        (block.action, block.rule) == (Action::Read, Rule::Optional) && block.program != "fenced"
+    });
+    let files: BTreeSet<_> = probes.map(|block| super::show(&block.target, policy)).collect();
+    let shown: Vec<_> = files.into_iter().take(MOST_ROWS).collect();
+    (!shown.is_empty())
+        .then(|| format!("tools ran without these hidden settings: {}", shown.join(", ")))
+}
+
 /// One line for a command that is still running after its first block.
 pub fn early_notice(first: &Block, policy: &Policy) -> String {
     let target = text::shorten(&super::show(&first.target, policy), LONGEST_PATH);
@@ -91,13 +104,20 @@ fn body(run: &Run) -> Vec<String> {
 }
 
 fn rows(ledger: &Ledger, policy: &Policy) -> Vec<String> {
-    let groups = &ledger.groups[..ledger.groups.len().min(MOST_ROWS)];
+    // A flood of other blocks must not push a secret or a host off the card.
+    let groups: Vec<_> = ledger
+        .groups
+        .iter()
+        .enumerate()
+        .filter(|(index, group)| *index < MOST_ROWS || group.names_each())
+        .map(|(_, group)| group)
+        .collect();
     let lists_all = |group: &Group| group.samples.len() as u64 == group.targets;
     let roomy = groups.iter().map(|group| group.samples.len()).sum::<usize>() <= MOST_ROWS;
     let column = groups.iter().map(|group| group.first.action.name().len()).max().unwrap_or(0) + 2;
     let show = |target: &Target| text::shorten(&super::show(target, policy), LONGEST_PATH);
     let mut lines = Vec::new();
-    for group in groups {
+    for group in &groups {
         let action = format!("{:column$}", group.first.action.name());
         let program = text::inert(&group.first.program);
         let mark = match group.first.rule {

@@ -10,7 +10,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 use crate::config::Policy;
 use crate::fence::events::{Block, Target};
 use crate::rules::{Action, Rule, Verdict};
-use crate::sys::paths::{Origin, is_full_folder};
+use crate::sys::paths::{Origin, is_born_after, is_full_folder};
 use crate::sys::precondition::Precondition;
 
 const MOST_CANDIDATES: usize = 16;
@@ -41,7 +41,7 @@ const VERBS: &[(&str, Action, Precondition)] = &[
     ("symlink", Action::Create, Precondition::FreeName),
 ];
 
-pub fn infer(line: &str, policy: &Policy, started: SystemTime, only_reads: bool) -> Option<Block> {
+pub fn infer(line: &str, policy: &Policy, started: SystemTime) -> Option<Block> {
     let lower = line.to_ascii_lowercase();
     if !REFUSALS.iter().any(|refusal| lower.contains(refusal)) {
         return None;
@@ -50,8 +50,8 @@ pub fn infer(line: &str, policy: &Policy, started: SystemTime, only_reads: bool)
         candidates(line).take(MOST_CANDIDATES).find_map(|named| reaching(named, policy, started));
     let reached =
         reached.filter(|block| block.action != Action::Read || !lower.contains("cannot create"));
-    if reached.is_some() || only_reads {
-        return reached.filter(|block| !only_reads || block.action == Action::Read);
+    if reached.is_some() {
+        return reached;
     }
     if cfg!(any(target_os = "macos", test)) && lower.contains("sandbox_apply:") {
         let target = Target::own_sandbox();
@@ -117,11 +117,8 @@ fn reaching(named: &str, policy: &Policy, started: SystemTime) -> Option<Block> 
 
 /// On Linux, what is made beside a hidden path after the start has no rule that lets it be read.
 fn is_new_beside_hidden(path: &Path, policy: &Policy, started: SystemTime) -> bool {
-    let is_beside =
-        |at: &&Path| at.parent().is_some_and(|above| policy.rules.leads_to_hidden(above));
-    let born =
-        path.ancestors().find(is_beside).and_then(|at| at.symlink_metadata().ok()?.created().ok());
-    cfg!(target_os = "linux") && born.is_some_and(|born| born > started)
+    cfg!(target_os = "linux")
+        && policy.rules.entry_beside_hidden(path).is_some_and(|entry| is_born_after(entry, started))
 }
 
 fn is_missing(path: &Path) -> bool {

@@ -70,8 +70,8 @@ impl Classifier for BlockClassifier {
         noise::is_harmless(block, &self.policy)
     }
 
-    fn infer(&self, line: &str, only_reads: bool) -> Option<Block> {
-        inferred::infer(line, &self.policy, self.started, only_reads)
+    fn infer(&self, line: &str) -> Option<Block> {
+        inferred::infer(line, &self.policy, self.started)
     }
 }
 

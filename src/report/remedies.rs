@@ -1,12 +1,14 @@
 //! Extra sentences for blocks that no grant can lift.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Run;
-use crate::config::{NetworkMode, that_would_allow};
+use super::advice::went_for_credentials;
+use crate::config::{Adviser, NetworkMode, that_would_allow};
 use crate::fence::events::{Block, Exit, Target};
 use crate::rules::network::DNS;
-use crate::rules::{Action, Rule, Verdict};
+use crate::rules::{Action, HiddenKind, Rule, Verdict};
 use crate::text;
 
 /// Part of a program's name, and how to switch its own sandbox off.
@@ -67,19 +69,21 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              `fenced --kernel-only` leaves it to the program."
         }
         Rule::Outside if run.policy.profiles.iter().any(|profile| profile.is_private) => {
-            "The untrusted profile closes the shared temp and caches on purpose."
+            let name = &run.policy.profiles.iter().find(|profile| profile.is_private)?.name;
+            return Some(format!(
+                "The {name} profile closes the shared temp and caches on purpose."
+            ));
         }
         Rule::Outside
-            if block.target.path().is_some_and(|at| run.policy.rules.hiding(at).is_some()) =>
+            if block
+                .target
+                .path()
+                .and_then(|at| run.policy.rules.hiding(at))
+                .is_some_and(|hidden| hidden.kind != HiddenKind::Around) =>
         {
             "The policy hides that path on purpose, and what is hidden is never writable."
         }
-        Rule::Hidden
-            if block.target.path().is_some_and(|path| run.policy.rules.hiding(path).is_none()) =>
-        {
-            "What is made beside a hidden path during a run cannot be read until the next run."
-        }
-        Rule::Hidden => "The policy hides that path on purpose.",
+        Rule::Hidden => return for_hidden(block, run),
         Rule::Unreadable => {
             "The path could not be checked: the program keeps its memory private, or the path is \
              longer than 4,096 bytes. \
@@ -145,6 +149,38 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
     Some(sentence.to_owned())
 }
 
+fn for_hidden(block: &Block, run: &Run) -> Option<String> {
+    let (policy, path) = (run.policy, block.target.path()?);
+    let sentence = match policy.rules.hiding(path) {
+        None if block.action == Action::Read
+            && !path.starts_with("/proc")
+            && !has_other_names(path) =>
+        {
+            "What is made beside a hidden path during a run cannot be read until the next run."
+        }
+        Some(hidden) if hidden.is_inside() && block.program == "git" => {
+            "git has to read a file that it does not ignore. Add the hidden one to .gitignore, and stop tracking it."
+        }
+        _ => match Adviser::new(policy)
+            .readable_for(path)
+            .filter(|_| !went_for_credentials(run.ledger, policy))
+        {
+            Some(place) => {
+                let place = text::quote_path(&place, policy.host.home.as_deref());
+                return Some(format!(
+                    "If it needs the code there, pass `--readable {place}`, or list that under `readable`."
+                ));
+            }
+            None => "What is marked (hidden) is kept from the command on purpose.",
+        },
+    };
+    Some(sentence.to_owned())
+}
+
+fn has_other_names(file: &Path) -> bool {
+    file.symlink_metadata().is_ok_and(|found| found.nlink() > 1)
+}
+
 fn for_host(target: &Target, run: &Run) -> Option<String> {
     let sentence = match target.host() {
         _ if run.policy.run.network.value == NetworkMode::Off => {
@@ -155,6 +191,9 @@ fn for_host(target: &Target, run: &Run) -> Option<String> {
         }
         None => {
             "Only TCP can be allowed. UDP, multicast and DNS records other than addresses need network = \"open\"."
+        }
+        _ if went_for_credentials(run.ledger, run.policy) => {
+            "This run went for credentials too, so allow no host until you know which code asked for it."
         }
         Some(to) if to.advisable().is_none() => {
             "A link-local or metadata address can hand out this machine's credentials, so it is never advised."

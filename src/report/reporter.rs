@@ -167,6 +167,11 @@ impl Observer for Reporter {
         }
         let relay_failures = self.explain_resets();
         let ledger = &self.ledger();
+        if outcome.exit != Exit::Code(0) {
+            card::missed_settings(ledger, policy)
+                .filter(|_| !options.quiet)
+                .inspect(|line| text::say(line));
+        }
         let records = &(options.records)();
         let is_watched = std::io::stderr().is_terminal()
             && AGENTS_MARKS.iter().all(|mark| policy.host.variable(mark).is_none());

@@ -7,8 +7,8 @@ use std::path::Path;
 use super::grant::process_of;
 use super::paths::is_below;
 use super::{
-    Action, Endpoint, Grant, GrantKind, Invocation, Protection, Relative, Rule, Rules, Socket,
-    Source, Task,
+    Action, Endpoint, Grant, GrantKind, Hidden, Invocation, Protection, Relative, Rule, Rules,
+    Socket, Source, Task,
 };
 
 /// Paths are absolute and free of symlinks.
@@ -69,6 +69,11 @@ pub trait Facts {
         Some(true)
     }
 
+    /// Whether it was made after Landlock's rules were.
+    fn is_new(&self, _path: &Path) -> bool {
+        false
+    }
+
     fn members_of(&self, _group: i32) -> Vec<i32> {
         Vec::new()
     }
@@ -120,7 +125,11 @@ pub enum Verdict<'a> {
     /// Inside temp, but in the entry that holds the root or home.
     Neighbour,
     Protected(&'a Protection),
-    Hidden,
+    Hidden(&'a Hidden),
+    /// Made beside a hidden path during the run, so Landlock has no rule that lets it be read.
+    NewBesideHidden,
+    /// The environment or the memory of a process outside.
+    ForeignMemory,
     ForeignTerminal,
     ForeignSocket,
     UnlistedHost,
@@ -141,7 +150,7 @@ impl Verdict<'_> {
             | Self::Makeable
             | Self::Learned => None,
             Self::Protected(_) => Some(Rule::Protected),
-            Self::Hidden => Some(Rule::Hidden),
+            Self::Hidden(_) | Self::NewBesideHidden | Self::ForeignMemory => Some(Rule::Hidden),
             Self::UnlistedHost => Some(Rule::Network),
             Self::ForeignTerminal => Some(Rule::Terminal),
             Self::ForeignSocket => Some(Rule::Socket),
@@ -157,8 +166,7 @@ impl Verdict<'_> {
 impl Rules {
     pub fn judge(&self, operation: Operation, facts: &dyn Facts) -> Verdict<'_> {
         match operation {
-            Operation::Path(Action::Read, path) if self.hiding(path).is_some() => Verdict::Hidden,
-            Operation::Path(Action::Read, _) => Verdict::Unrestricted,
+            Operation::Path(Action::Read, path) => self.judge_read(path, facts),
             Operation::Path(Action::Connect, socket) => match self.socket_grant(socket) {
                 Some(listed) => Verdict::Listed(listed),
                 None if facts.is_foreign_socket(socket) => Verdict::ForeignSocket,
@@ -167,7 +175,7 @@ impl Rules {
             Operation::Path(action, path) => self.judge_change(action, path, facts),
             Operation::Carry { from, to } => self
                 .strictest(facts, |protection| protection.arrives_with(from, to, facts))
-                .map_or(Verdict::Unrestricted, Verdict::Protected),
+                .map_or(Verdict::Unrestricted, |protection| self.refusal_by(protection)),
             Operation::Process(op, aim) => judge_process(op, aim, facts),
             Operation::Reach(endpoint) => self.judge_host(endpoint, facts),
         }
@@ -177,6 +185,26 @@ impl Rules {
     pub fn is_optional_write(&self, path: &Path, facts: &dyn Facts) -> bool {
         let fits = |(name, task): &(&str, Task)| path.ends_with(name) && self.is_doing(task, facts);
         self.optional_writes.iter().any(fits)
+    }
+
+    fn judge_read(&self, path: &Path, facts: &dyn Facts) -> Verdict<'_> {
+        let is_foreign = || process_of(path).is_some_and(|pid| facts.is_inside(pid) == Some(false));
+        match self.hiding(path) {
+            Some(hidden) => Verdict::Hidden(hidden),
+            None if (path.ends_with("environ") || path.ends_with("mem")) && is_foreign() => {
+                Verdict::ForeignMemory
+            }
+            None if self.entry_beside_hidden(path).is_some_and(|entry| facts.is_new(entry)) => {
+                Verdict::NewBesideHidden
+            }
+            None => Verdict::Unrestricted,
+        }
+    }
+
+    fn refusal_by<'a>(&'a self, protection: &'a Protection) -> Verdict<'a> {
+        let hidden =
+            self.hidden.iter().find(|hidden| hidden.is_inside() && hidden.path == protection.path);
+        hidden.map_or(Verdict::Protected(protection), Verdict::Hidden)
     }
 
     fn judge_host(&self, endpoint: &Endpoint, facts: &dyn Facts) -> Verdict<'_> {
@@ -211,7 +239,7 @@ impl Rules {
                 continue;
             }
             if let Some(protection) = self.strictest(facts, |at| at.refuses(action, path, facts)) {
-                return Verdict::Protected(protection);
+                return self.refusal_by(protection);
             }
             let is_foreign = |pid| facts.is_inside(pid) == Some(false);
             return match grant.kind {

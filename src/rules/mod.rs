@@ -6,6 +6,7 @@
 
 mod action;
 mod grant;
+mod hidden;
 mod judge;
 pub mod network;
 pub mod paths;
@@ -19,9 +20,10 @@ use std::path::{Path, PathBuf};
 
 pub use action::{Action, Rule};
 pub use grant::{Grant, GrantKind};
+pub use hidden::{Hidden, HiddenKind, Probe};
 pub use judge::{Aim, Entry, Facts, Operation, ProcessOp, Verdict};
 pub use network::{Endpoint, Network};
-use paths::{is_below, is_within};
+use paths::is_within;
 pub use program::{Invocation, Program, Relative, Task};
 pub use protection::{Extent, Layout, Nested, Protection};
 pub use source::{Source, Sourced};
@@ -35,7 +37,10 @@ pub struct Rules {
     pub grants: Vec<Grant>,
     pub protections: Vec<Protection>,
     pub sockets: Vec<Socket>,
-    pub hidden: Vec<Sourced<PathBuf>>,
+    pub hidden: Vec<Hidden>,
+    /// The exceptions within what is hidden.
+    pub readable: Vec<Sourced<PathBuf>>,
+    pub probes: Vec<Probe>,
     /// The command's TMPDIR, unless temp is shared.
     pub own_temp: Option<PathBuf>,
     /// Runs with the same name count as one fence for signals and sockets.
@@ -77,21 +82,6 @@ impl Rules {
     /// The entry that lets a socket be reached, whoever made it.
     pub fn socket_grant(&self, socket: &Path) -> Option<&Socket> {
         self.sockets.iter().find(|listed| listed.covers(socket))
-    }
-
-    /// The entry that hides `path`.
-    pub fn hiding(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
-        self.hidden.iter().find(|hidden| is_within(path, &hidden.value))
-    }
-
-    /// The hidden path that a grant of `path` would clash with.
-    pub fn hidden_around(&self, path: &Path) -> Option<&Sourced<PathBuf>> {
-        self.hiding(path).or_else(|| self.hidden.iter().find(|at| is_below(&at.value, path)))
-    }
-
-    /// On Linux, what is made straight in such a folder during the run cannot be read.
-    pub fn leads_to_hidden(&self, folder: &Path) -> bool {
-        self.hidden.iter().any(|hidden| is_below(&hidden.value, folder))
     }
 
     /// Whether `path` is itself a granted place, as opposed to something in one.

@@ -32,6 +32,18 @@ pub struct Invocation {
     pub arguments: Vec<String>,
 }
 
+impl Invocation {
+    /// Whether it is that program, or an interpreter that runs it. `pip3` and `npm-cli.js` count.
+    pub fn is_named(&self, name: &str) -> bool {
+        let words = self.arguments.iter().filter(|word| !word.starts_with('-')).take(2);
+        // A process title, such as npm's, stands in the place of the first word.
+        let mut files = words.filter_map(|word| word.split(' ').next()?.rsplit('/').next());
+        files.any(|file| {
+            file.strip_prefix(name).is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
+        })
+    }
+}
+
 impl Program {
     pub fn is_executable_of(&self, invocation: &Invocation) -> bool {
         let file = invocation.executable.file_name().unwrap_or_default().as_encoded_bytes();

@@ -19,6 +19,9 @@ pub enum Source {
     Temp,
     Device,
     Inherited,
+    /// A folder on PATH, or what a link in one leads to.
+    Path,
+    GitConfig,
     Profile(String),
     /// The state folder of the tool with this profile.
     State(String),
@@ -41,6 +44,8 @@ impl Source {
             Self::Repository => "git directory",
             Self::Temp => "temp",
             Self::Device => "device",
+            Self::Path => "on PATH",
+            Self::GitConfig => "git's config",
             Self::Inherited => "inherited descriptor",
             Self::Profile(name) | Self::State(name) => {
                 return format!("profile {}", show(name.as_ref()));

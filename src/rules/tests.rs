@@ -72,6 +72,7 @@ fn rules() -> Rules {
             grant("/proc", GrantKind::Processes),
         ],
         protections: vec![
+            protect("/p/.env", Extent::Everything, None),
             protect("/p/conf/key", Extent::Everything, None),
             protect("/p/closed/key", Extent::Everything, None),
             protect("/p/absent/key", Extent::Everything, None),
@@ -82,7 +83,13 @@ fn rules() -> Rules {
             protect("/p/db", Extent::Deletion(&DATABASE), None),
         ],
         sockets: vec![entry("/run/listed"), entry("@name*")],
-        hidden: vec![entry("/h/secret")],
+        hidden: vec![
+            Hidden { path: "/h/secret".into(), kind: HiddenKind::Apart, source: Source::Flag },
+            Hidden { path: "/g".into(), kind: HiddenKind::Around, source: Source::Flag },
+            Hidden { path: "/g/tools/token".into(), kind: HiddenKind::Apart, source: Source::Flag },
+            Hidden { path: "/p/.env".into(), kind: HiddenKind::Inside, source: Source::Flag },
+        ],
+        readable: vec![entry("/h/secret/open"), entry("/g/tools")],
         optional_writes: vec![("cache.lock", SWITCHING)],
         ..Rules::default()
     }
@@ -130,6 +137,13 @@ fn paths_and_sockets() {
         (Delete, "/p/db/copies/c/data", protected),
         (Delete, "/p/db/copies/c/note", None),
         (Read, "/h/secret/key", Some(Rule::Hidden)),
+        (Read, "/h/secret/open/file", None),
+        (Read, "/g/toolshed", Some(Rule::Hidden)),
+        (Read, "/g/tools/bin", None),
+        (Read, "/g/tools/token", Some(Rule::Hidden)),
+        (Read, "/p/.env", Some(Rule::Hidden)),
+        (Delete, "/p/.env", Some(Rule::Hidden)),
+        (Read, "/p/.env.example", None),
         (Read, "/h/secrets", None),
         (Connect, "/run/listed/s", None),
         (Connect, "@name-1", None),

@@ -113,6 +113,11 @@ pub fn push_steps(pending: &mut Vec<Step>, path: &Path) {
     }));
 }
 
+/// False where the filesystem does not note when a file was made.
+pub fn is_born_after(path: &Path, moment: std::time::SystemTime) -> bool {
+    path.symlink_metadata().and_then(|found| found.created()).is_ok_and(|born| born > moment)
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;

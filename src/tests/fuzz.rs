@@ -121,7 +121,7 @@ fn messages_and_log_lines() {
         b"Sandbox: kill(7) deny(1) signal others [Safari(5085)] signum:15",
     ];
     fuzz(&samples, |bytes, text, policy| {
-        BlockClassifier::new(policy.clone()).infer(text, false);
+        BlockClassifier::new(policy.clone()).infer(text);
         crate::fence::macos::Denial::parse(text).map(|denial| denial.block(&policy.rules));
         crate::text::shorten(&crate::text::quote(text), bytes.len() % 9);
     });

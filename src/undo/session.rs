@@ -38,10 +38,6 @@ impl Head {
         let word = |word: &OsString| text::shorten(&word.to_string_lossy(), LONGEST_WORD);
         let is_state = |grant: &&Grant| matches!(grant.source, Source::State(_));
         let (git, top) = (policy.project.git().map(|git| &git.common), policy.project.top());
-        let named = policy.project.git_config(&policy.host).excludes_file.as_ref();
-        let users_list = named.map(|file| top.join(file)).or_else(|| {
-            policy.host.xdg("XDG_CONFIG_HOME", ".config").map(|at| at.join("git/ignore"))
-        });
         let now = Time::now();
         Self {
             root: policy.root().to_owned(),
@@ -49,10 +45,10 @@ impl Head {
             skips: policy.undo.skips.clone(),
             state: policy.rules.grants.iter().filter(is_state).map(|at| at.path.clone()).collect(),
             top: top.to_owned(),
-            ignore_lists: users_list
-                .into_iter()
-                .chain(git.map(|at| at.join("info/exclude")))
-                .collect(),
+            ignore_lists: policy
+                .project
+                .git_config(&policy.host)
+                .ignore_lists(&policy.project, &policy.host),
             git: git.into_iter().cloned().collect(),
             top_id: FileId::at(top),
             run: now,

@@ -14,6 +14,8 @@ mod files;
 mod git;
 mod git_config;
 mod held;
+mod hidden_around;
+mod hidden_inside;
 mod network;
 mod protect;
 mod rights;

@@ -33,18 +33,19 @@ fn the_price_on_linux_is_as_stated() {
     let world = with_key();
     world.prepare("ln ~/.ssh/key ../api/linked");
     world.supervised().line("ls ~/.ssh; cat ../api/linked").prints("key\nmade-up\n");
-    assert_eq!(world.report()["observed"], false);
+    assert_eq!(world.report()["observed"], true);
     let line = "(until [ -e ready ]; do sleep 0.02; done; sleep 0.05; echo x > ~/late; touch go) &
         fenced -c 'touch ready; until [ -e go ]; do sleep 0.02; done; cat ~/late'";
     world.sh().line(line).fails().says("until the next run");
 }
 
 #[test]
-fn what_is_writable_or_needed_cannot_be_hidden() {
+fn what_the_command_needs_cannot_be_hidden() {
     let world = World::new();
-    world.ask("--hide .env true").exits(125).says("which is writable");
-    world.ask("--hide .. true").exits(125).says("the command needs");
-    world.ask("-w ../api --hide ../api/file true").exits(125).says("which is writable");
+    world.ask("--hide . true").exits(125).says("the command needs");
+    world.ask("--hide / true").exits(125).says("the command needs");
+    world.ask("-w ../api/empty --hide ../api true").exits(125).says("drop that grant");
+    world.ask("-w ../.. --hide .. true").exits(125).says("which is writable");
 }
 
 #[test]

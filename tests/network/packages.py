@@ -21,9 +21,9 @@ def tarball(top, files):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for name, text in files.items():
-            entry = tarfile.TarInfo(f"{top}/{name}")
-            entry.size = len(text.encode())
-            archive.addfile(entry, io.BytesIO(text.encode()))
+            entry, content = tarfile.TarInfo(f"{top}/{name}"), text if isinstance(text, bytes) else text.encode()
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 
 

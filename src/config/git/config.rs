@@ -18,7 +18,16 @@ use crate::config::{Host, Project};
 const DEEPEST_INCLUDE: usize = 10;
 const MOST_READS: usize = 200;
 /// Start-up parses only the files that have one of these words.
-const WORDS_OF_INTEREST: [&str; 4] = ["excludesfile", "hookspath", "include", "worktreeconfig"];
+const WORDS_OF_INTEREST: [&str; 6] =
+    ["attributesfile", "template", "excludesfile", "hookspath", "include", "worktreeconfig"];
+
+const NAMES_A_FILE: [&str; 5] = [
+    "commit.template",
+    "core.attributesfile",
+    "core.excludesfile",
+    "core.hookspath",
+    "init.templatedir",
+];
 
 /// `*` stands for any subsection or name.
 const RUNS_A_PROGRAM: &[&str] = &[
@@ -107,6 +116,8 @@ pub struct GitConfig {
     /// `core.hooksPath` from the files, and from the environment, which later runs may lack.
     pub hooks_paths: Vec<PathBuf>,
     pub excludes_file: Option<PathBuf>,
+    /// The user's own files, and the lists and hooks that they name.
+    pub users_files: Vec<PathBuf>,
     /// A file that is there and cannot be used.
     pub unusable: Option<PathBuf>,
 }
@@ -141,6 +152,13 @@ impl GitConfig {
         for file in has_system.then_some(system).into_iter().chain(global.into_iter().flatten()) {
             reader.read(file, true, 0);
         }
+        let usual = host
+            .xdg("XDG_CONFIG_HOME", ".config")
+            .into_iter()
+            .flat_map(|at| ["git/attributes", "git/ignore"].map(|name| at.join(name)));
+        let config = &mut reader.config;
+        let users_files =
+            config.files.keys().cloned().chain(usual).chain(config.users_files.drain(..)).collect();
         reader.read(common.join("config"), true, 0);
         reader.read(own.join("config.worktree"), reader.has_worktree_config, 0);
         if *common != at_root {
@@ -153,7 +171,14 @@ impl GitConfig {
             reader.apply(&key.to_lowercase(), value.as_ref(), Path::new("/"), true, 0);
         }
         reader.config.hooks_paths.splice(..0, from_files);
-        reader.config
+        Self { users_files, ..reader.config }
+    }
+
+    /// The lists of ignored files that apply to the whole checkout.
+    pub fn ignore_lists(&self, project: &Project, host: &Host) -> Vec<PathBuf> {
+        let usual = || Some(host.xdg("XDG_CONFIG_HOME", ".config")?.join("git/ignore"));
+        let users = self.excludes_file.as_ref().map(|file| project.top().join(file)).or_else(usual);
+        users.into_iter().chain(project.git().map(|git| git.common.join("info/exclude"))).collect()
     }
 }
 
@@ -182,6 +207,9 @@ impl Reader<'_> {
     /// One entry of a file in `folder`.
     fn apply(&mut self, key: &str, value: &Path, folder: &Path, applies: bool, depth: usize) {
         let path = expand(value, self.host);
+        if NAMES_A_FILE.contains(&key) && path.is_absolute() {
+            self.config.users_files.push(path.clone());
+        }
         let condition = key.strip_prefix("includeif.").and_then(|rest| rest.strip_suffix(".path"));
         if key == "include.path" || condition.is_some() {
             let holds = condition.is_none_or(|condition| self.holds(condition, folder));

@@ -3,6 +3,7 @@
 //! This file finds a checkout and its git directories.
 
 pub mod config;
+pub mod ignored;
 pub mod objects;
 pub mod protections;
 

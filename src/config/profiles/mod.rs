@@ -47,6 +47,9 @@ struct Definition {
     /// It takes the place of those that need no approval, apart from the essential ones.
     private: bool,
     essential: bool,
+    /// A built-in profile whose tools it has too.
+    includes: Option<String>,
+    hides_project_secrets: bool,
     network: NetworkMode,
     /// Reachable where the network is `hosts`. They restrict nothing.
     hosts: Vec<String>,
@@ -61,6 +64,7 @@ pub struct Profile {
     pub tools: Vec<Tool>,
     pub warning: Option<String>,
     pub is_private: bool,
+    pub hides_project_secrets: bool,
     pub network: NetworkMode,
     pub hosts: Vec<String>,
     /// Whether a private profile takes its place.
@@ -227,6 +231,8 @@ impl Definition {
     }
 
     fn named(mut self, name: String, source: Source) -> Profile {
+        let included = self.includes.take().and_then(|name| built_in(&name).ok().flatten());
+        self.tool.extend(included.into_iter().flat_map(|other| other.tool));
         let is_shared = !(self.private || self.essential || self.widens());
         if !self.writable.is_empty() {
             self.tool.push(Tool::with_caches(self.writable));
@@ -237,6 +243,7 @@ impl Definition {
             tools: self.tool,
             warning: self.warning,
             is_private: self.private,
+            hides_project_secrets: self.hides_project_secrets,
             is_off: false,
             network: self.network,
             hosts: self.hosts,

@@ -37,6 +37,15 @@ pub struct Tool {
     /// Its sockets pass names on to the network, so they are closed where that is restricted.
     pub resolves_names: bool,
     pub hide: Vec<Place>,
+    /// Its installations, which stay readable in a hidden home.
+    pub readable: Vec<Place>,
+    /// Its settings, which stay readable unless they hold a secret.
+    pub settings: Vec<Place>,
+    /// Names that it looks for in each folder above the project. They stay readable.
+    pub settings_above: Vec<PathBuf>,
+    /// Settings that stay hidden. The programs in `read_by` find these and `settings` empty.
+    pub probes: Vec<Place>,
+    pub read_by: Vec<String>,
     /// Variables to point at folders of these names, among the project's own caches.
     pub private_caches: BTreeMap<String, PathBuf>,
     protect: Vec<Place>,
@@ -79,9 +88,29 @@ impl Tool {
 
     /// Unless it gets other caches, a refusal on the way to its noise may be what makes it fail.
     pub(super) fn without_grants(self, gets_other_caches: bool) -> Self {
-        let Self { regenerated, noise, mut noise_from, .. } = self;
+        let Self {
+            regenerated,
+            noise,
+            mut noise_from,
+            readable,
+            settings,
+            settings_above,
+            probes,
+            read_by,
+            ..
+        } = self;
         noise_from.retain(|_| gets_other_caches);
-        Self { regenerated, noise, noise_from, ..Self::default() }
+        Self {
+            regenerated,
+            noise,
+            noise_from,
+            readable,
+            settings,
+            settings_above,
+            probes,
+            read_by,
+            ..Self::default()
+        }
     }
 
     pub fn protected(&self, host: &Host) -> Vec<PathBuf> {

@@ -24,6 +24,10 @@ pub struct Settings {
     pub unprotect: Vec<Sourced<PathBuf>>,
     pub sockets: Vec<Sourced<PathBuf>>,
     pub hide: Vec<Sourced<PathBuf>>,
+    pub readable: Vec<Sourced<PathBuf>>,
+    /// Only among held restrictions: what the file listed before a command changed it.
+    pub earlier_readable: Option<Vec<PathBuf>>,
+    pub keep_env: Vec<Sourced<String>>,
     pub hosts: Vec<Sourced<Endpoint>>,
     pub network: Option<Sourced<NetworkMode>>,
     /// `network` is not set, but follows from `hosts`.
@@ -82,9 +86,15 @@ pub struct Request {
     /// Let the command reach the Unix socket PATH, those in that folder, or @NAME (repeatable)
     #[arg(long = "socket", global = true, value_name = "PATH", value_parser = flag_path())]
     pub sockets: Vec<PathBuf>,
-    /// Make the contents of PATH unreadable (repeatable)
+    /// Make the contents of PATH unreadable; it may lie in the project, or hold it (repeatable)
     #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub hide: Vec<PathBuf>,
+    /// Let the command read PATH, within what is hidden (repeatable)
+    #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
+    pub readable: Vec<PathBuf>,
+    /// Pass on a variable that the untrusted or strict profile would drop (repeatable)
+    #[arg(long, global = true, value_name = "NAME")]
+    pub keep_env: Vec<String>,
     /// Where the command may connect to [default: open]
     #[arg(long, global = true, value_name = "MODE")]
     pub network: Option<NetworkMode>,
@@ -126,6 +136,9 @@ impl Request {
             unprotect: self.unprotect.iter().map(flag).collect(),
             sockets: self.sockets.iter().map(flag).collect(),
             hide: self.hide.iter().map(flag).collect(),
+            readable: self.readable.iter().map(flag).collect(),
+            earlier_readable: None,
+            keep_env: self.keep_env.iter().map(flag).collect(),
             hosts: self.hosts.iter().map(flag).collect(),
             network: self
                 .network

@@ -16,9 +16,9 @@ use crate::rules::{Endpoint, Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 16] = [
-    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "network", "hosts", "temp",
-    "leftovers", "on_block", "best_effort", "learn", "default_profiles", "undo", "guard",
+const KEYS: [&str; 18] = [
+    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "readable", "keep_env", "network",
+    "hosts", "temp", "leftovers", "on_block", "best_effort", "learn", "default_profiles", "undo", "guard",
 ];
 const TABLES: [(&str, &[&str]); 2] = [
     ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
@@ -37,6 +37,8 @@ struct Document {
     unprotect: Many<PathBuf>,
     sockets: Many<PathBuf>,
     hide: Many<PathBuf>,
+    readable: Many<PathBuf>,
+    keep_env: Many<String>,
     hosts: Many<Endpoint>,
     network: One<Choice<NetworkMode>>,
     temp: One<Choice<TempMode>>,
@@ -97,6 +99,9 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         unprotect: file.many(document.unprotect),
         sockets: file.many(document.sockets),
         hide: file.many(document.hide),
+        readable: file.many(document.readable),
+        earlier_readable: None,
+        keep_env: file.many(document.keep_env),
         temp: file.one(document.temp),
         leftovers: file.one(document.leftovers),
         on_block: file.one(document.on_block),

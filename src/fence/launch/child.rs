@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use nix::errno::Errno;
 use nix::unistd::{Pid, execvp};
@@ -29,13 +30,14 @@ pub fn start<B: Backend>(
     caller: &CallerSignals,
     dispatch: &Arc<Dispatch>,
 ) -> Result<Started> {
-    let Launch { backend, options, rules, command, .. } = launch;
+    let Launch { backend, options, command, .. } = launch;
     loop {
         backend.warnings().iter().for_each(|warning| options.say(warning));
-        let sees_all = backend.observes() && (backend.observes_reads() || rules.hidden.is_empty());
+        let sees_all = backend.observes();
         let pipe = if options.infers_blocks && !sees_all { Pipe::for_stderr()? } else { None };
         let (link, childs_link) = UnixStream::pair().context("cannot make a socket pair")?;
         let (mut failures, failure_out) = std::io::pipe().context("cannot make a pipe")?;
+        backend.expect(&link, dispatch)?;
         let channels = Channels { link: childs_link.as_fd(), failures: failure_out.as_fd() };
         let enter = || {
             pipe.iter().try_for_each(Pipe::become_stderr)?;
@@ -53,7 +55,12 @@ pub fn start<B: Backend>(
             (Attached::Ready, None) => {}
             (Attached::Ready, Some(error)) => {
                 process::wait_for(pid);
-                return Err(error);
+                let hint = "it is hidden, or its interpreter is; to run it, name that folder with --readable";
+                return Err(if dispatch.flags.has_block.load(SeqCst) {
+                    error.hint(hint)
+                } else {
+                    error
+                });
             }
             (Attached::GaveUp, reported) => {
                 backend.recover(process::wait_for(pid), reported)?;
@@ -63,7 +70,7 @@ pub fn start<B: Backend>(
         if !sees_all {
             dispatch.missed();
         }
-        let relay = pipe.map(|pipe| pipe.relay(dispatch, backend.observes())).transpose()?;
+        let relay = pipe.map(|pipe| pipe.relay(dispatch)).transpose()?;
         return Ok(Started { pid, relay });
     }
 }

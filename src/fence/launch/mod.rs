@@ -28,7 +28,7 @@ use nix::unistd::Pid;
 use super::Backend;
 use super::events::{AllowedHosts, Classifier, Control, Learner, Observer};
 use crate::error::{Context, Result};
-use crate::rules::Rules;
+
 use crate::sys::descriptors::Inherited;
 use crate::sys::process::{Forked, Process, fork};
 use crate::sys::signals::CallerSignals;
@@ -36,7 +36,7 @@ use crate::sys::signals::CallerSignals;
 /// Everything that the monitor needs for one run.
 pub struct Launch<B> {
     pub backend: B,
-    pub rules: Arc<Rules>,
+
     pub command: Vec<OsString>,
     pub options: RunOptions,
     pub observers: Vec<Arc<dyn Observer>>,

@@ -33,7 +33,6 @@ struct Flow {
     to: File,
     /// The line that has not ended yet.
     line: Vec<u8>,
-    only_reads: bool,
     dispatch: Arc<Dispatch>,
 }
 
@@ -58,18 +57,11 @@ impl Pipe {
         dup2_stderr(&self.writer).context("cannot redirect stderr")
     }
 
-    /// With `only_reads`, every other kind of block is seen directly.
-    pub fn relay(self, dispatch: &Arc<Dispatch>, only_reads: bool) -> Result<Relay> {
-        dispatch.flags.is_inferred.store(!only_reads, SeqCst);
+    pub fn relay(self, dispatch: &Arc<Dispatch>) -> Result<Relay> {
+        dispatch.flags.is_inferred.store(true, SeqCst);
         let to = io::stderr().as_fd().try_clone_to_owned().context("cannot copy stderr")?.into();
         let from = Arc::new(self.reader);
-        let flow = Flow {
-            from: from.clone(),
-            to,
-            line: Vec::new(),
-            only_reads,
-            dispatch: dispatch.clone(),
-        };
+        let flow = Flow { from: from.clone(), to, line: Vec::new(), dispatch: dispatch.clone() };
         let shared = Arc::new(Mutex::new(Some(flow)));
         let relay = Relay(shared.clone());
         let pump = move || {
@@ -121,8 +113,7 @@ impl Flow {
             self.line.extend(piece.iter().take(LONGEST_LINE - self.line.len()));
             if piece.ends_with(b"\n") {
                 let line = String::from_utf8_lossy(&self.line);
-                if let Some(block) = self.dispatch.classifier.infer(&line, self.only_reads) {
-                    self.dispatch.flags.is_inferred.store(true, SeqCst);
+                if let Some(block) = self.dispatch.classifier.infer(&line) {
                     self.dispatch.denied(block, None);
                 }
                 self.line.clear();

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use nix::errno::Errno;
 use nix::sys::prctl;
@@ -22,6 +23,7 @@ use crate::fence::{Backend, EnforcementOptions};
 use crate::rules::{Extent, Protection, Rules};
 use crate::sys::linux::{self, proc, seccomp};
 use crate::sys::process::Process;
+use crate::sys::thread;
 use crate::text;
 
 /// CAP_SYS_MODULE, CAP_SYS_RAWIO, CAP_SYS_BOOT and CAP_SYS_TIME. Without them root cannot get
@@ -48,7 +50,15 @@ pub struct Linux {
     /// The protections that an outer fence does not enforce either.
     open_in_outer: Vec<Protection>,
     brokers: supervisor::Brokers,
+    starting: Option<JoinHandle<Result<Started>>>,
     supervisor: Option<Arc<supervisor::Supervisor>>,
+}
+
+enum Started {
+    Supervisor(Arc<supervisor::Supervisor>),
+    NoListener(&'static str),
+    /// The child failed earlier, and reports why itself.
+    Nothing,
 }
 
 /// Whether a run has a supervisor, and if not, why.
@@ -138,6 +148,7 @@ impl Backend for Linux {
             open_in_outer: rules.protections.iter().filter(is_open).cloned().collect(),
             listener_flags: seccomp::listener_flags(),
             brokers: supervisor::Brokers::default(),
+            starting: None,
             supervisor: None,
             rules,
             options,
@@ -164,10 +175,6 @@ impl Backend for Linux {
         self.mode == SupervisorMode::Supervised
     }
 
-    fn observes_reads(&self) -> bool {
-        false
-    }
-
     fn change_events(&self) -> ChangeEvents {
         self.mode.change_events()
     }
@@ -181,7 +188,7 @@ impl Backend for Linux {
             (Gap::Machine, !self.has_filter),
             (Gap::Signals, alone && !self.features.signals),
             (Gap::Sockets, alone && !self.features.sockets),
-            (Gap::Hidden, !self.rules.hidden.is_empty() && !self.features.reads),
+            (Gap::Hidden, !self.rules.hidden.is_empty() && !self.features.writes),
             (Gap::Metadata, alone),
             (Gap::Priorities, alone),
             (Gap::Terminals, alone),
@@ -215,40 +222,38 @@ impl Backend for Linux {
         Ok(command.to_vec())
     }
 
+    fn expect(&mut self, link: &UnixStream, dispatch: &Arc<Dispatch>) -> Result<()> {
+        // Where something is hidden, the child's own `execve` already needs an answer.
+        if self.observes() && !self.rules.hidden.is_empty() {
+            let (link, start) =
+                (link.try_clone().context("cannot copy a socket")?, self.starter(dispatch));
+            self.starting =
+                Some(thread::spawn(move || start(&link)).context("cannot start a thread")?);
+        }
+        Ok(())
+    }
+
     fn attach(&mut self, link: &UnixStream, dispatch: &Arc<Dispatch>) -> Result<Attached> {
         if !self.observes() {
             return Ok(Attached::Ready);
         }
-        match linux::receive_descriptor(link).context("cannot receive the seccomp listener")? {
-            Some((_, Some(listener))) => {
-                // Peers know each other's processes by the name of the monitor above them.
-                if let Some(Ok(name)) = self.rules.peer_name.clone().map(CString::new) {
-                    let _ = prctl::set_name(&name);
-                }
-                let brokers = std::mem::take(&mut self.brokers);
-                let judge = supervisor::Judge::new(
-                    self.rules.clone(),
-                    self.features,
-                    brokers,
-                    dispatch.learner.clone(),
-                );
-
-                let holds_calls = self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0;
-                self.supervisor =
-                    Some(supervisor::start(listener, holds_calls, judge, dispatch.clone())?);
-                Ok(Attached::Ready)
-            }
-            Some((errno, None)) => {
-                self.mode = SupervisorMode::Impossible(if errno == Errno::EBUSY as u8 {
-                    "another program holds the one seccomp listener"
-                } else {
-                    "this system has no seccomp notifications"
-                });
-                Ok(Attached::GaveUp)
-            }
-            // The child failed earlier, and reports why itself.
-            None => Ok(Attached::Ready),
+        // Peers know each other's processes by the name of the monitor above them.
+        if let Some(Ok(name)) = self.rules.peer_name.clone().map(CString::new) {
+            let _ = prctl::set_name(&name);
         }
+        let started = match self.starting.take() {
+            Some(thread) => thread.join().map_err(|_| Error::new("cannot start the supervisor"))?,
+            None => self.starter(dispatch)(link),
+        };
+        match started? {
+            Started::Supervisor(supervisor) => self.supervisor = Some(supervisor),
+            Started::NoListener(why) => {
+                self.mode = SupervisorMode::Impossible(why);
+                return Ok(Attached::GaveUp);
+            }
+            Started::Nothing => {}
+        }
+        Ok(Attached::Ready)
     }
 
     fn recover(&mut self, _: Option<Exit>, _: Option<Error>) -> Result<()> {
@@ -283,6 +288,43 @@ impl Backend for Linux {
 }
 
 impl Linux {
+    /// The work of receiving the listener from the child, and starting the supervisor on it.
+    fn starter(
+        &mut self,
+        dispatch: &Arc<Dispatch>,
+    ) -> impl FnOnce(&UnixStream) -> Result<Started> + use<> {
+        let brokers = std::mem::take(&mut self.brokers);
+        let judge = supervisor::Judge::new(
+            self.rules.clone(),
+            self.features,
+            brokers,
+            dispatch.learner.clone(),
+        );
+        let (holds_calls, dispatch) =
+            (self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0, dispatch.clone());
+        move |link| {
+            Ok(
+                match linux::receive_descriptor(link)
+                    .context("cannot receive the seccomp listener")?
+                {
+                    Some((_, Some(listener))) => Started::Supervisor(supervisor::start(
+                        listener,
+                        holds_calls,
+                        judge,
+                        dispatch,
+                    )?),
+                    Some((errno, None)) if errno == Errno::EBUSY as u8 => {
+                        Started::NoListener("another program holds the one seccomp listener")
+                    }
+                    Some((_, None)) => {
+                        Started::NoListener("this system has no seccomp notifications")
+                    }
+                    None => Started::Nothing,
+                },
+            )
+        }
+    }
+
     /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
     fn require_users_protections(&self) -> Result<()> {
         self.require_network()?;
@@ -294,18 +336,25 @@ impl Linux {
         }
         let why = match self.change_events() {
             _ if self.mode == SupervisorMode::Nested => {
-                "the outer fence has it, and does not protect that path"
+                "the outer fence has it, and does not cover that path"
             }
             ChangeEvents::Unavailable(why) => why,
             _ => return Ok(()),
         };
+        let show = |path: &Path| text::path(path, self.rules.home.as_deref());
+        if let Some(hidden) = self.rules.hidden.iter().find(|hidden| hidden.is_inside()) {
+            let (source, path) = (hidden.source.describe(show), show(&hidden.path));
+            let error = Error::new(format!(
+                "{source}: {path} lies in a writable folder, so hiding it needs the supervisor, but {why}"
+            ));
+            return Err(error.hint("move it out of there, or run with the supervisor"));
+        }
         let is_binding = |found: &&Protection| {
             found.is_mandatory || found.source.is_users() && !self.options.best_effort
         };
         let Some(rule) = self.unenforced_protections().iter().find(is_binding) else {
             return Ok(());
         };
-        let show = |path: &Path| text::path(path, self.rules.home.as_deref());
         let (source, path) = (rule.source.describe(show), show(&rule.path));
         let error =
             Error::new(format!("{source}: protecting {path} needs the supervisor, but {why}"));
@@ -363,6 +412,8 @@ impl Linux {
             monitor,
             is_interactive: self.options.is_interactive,
             restricts_network: self.rules.network.is_some(),
+            hides: !self.rules.hidden.is_empty(),
+            hides_inside: self.rules.hides_inside(),
         }
         .compile();
         if !self.observes() {

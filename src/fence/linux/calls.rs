@@ -58,6 +58,7 @@ pub enum FileCall {
     Open(Place),
     Creat,
     Openat2,
+    Execute(Place),
     Truncate,
     Mkdir(Place),
     Symlink(Place),
@@ -184,6 +185,8 @@ mod table {
     pub const PORTABLE: &[Row] = &[
         (SYS_openat,             &[295],      File(Open(At(0)))),
         (SYS_openat2,            &[437],      File(Openat2)),
+        (SYS_execve,             &[11],       File(Execute(Path(0)))),
+        (SYS_execveat,           &[358],      File(Execute(At(0)))),
         (SYS_truncate,           &[92, 193],  File(Truncate)),
         (SYS_mkdirat,            &[296],      File(Mkdir(At(0)))),
         (SYS_symlinkat,          &[304],      File(Symlink(At(1)))),

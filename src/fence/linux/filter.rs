@@ -37,6 +37,8 @@ pub struct Plan {
     pub monitor: u32,
     pub is_interactive: bool,
     pub restricts_network: bool,
+    pub hides: bool,
+    pub hides_inside: bool,
 }
 
 impl Plan {
@@ -61,6 +63,16 @@ impl Plan {
         };
         match call {
             Call::Absent => When::Absent,
+            // Only files are hidden, and their names are not.
+            Call::File(FileCall::Open(place)) if self.hides => {
+                let (flags, only_names) =
+                    (Low(place.next()), (libc::O_DIRECTORY | libc::O_PATH) as u32);
+                When::Any(vec![
+                    vec![(flags, Masked(only_names, 0))],
+                    vec![(flags, Masked(libc::O_TMPFILE as u32, libc::O_TMPFILE as u32))],
+                ])
+            }
+            Call::File(FileCall::Execute(_)) if !self.hides => When::Never,
             Call::File(FileCall::Open(place)) => {
                 let changing = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
                 When::AnyBit(place.next(), changing as u32)
@@ -104,6 +116,9 @@ impl Plan {
                     is_not(size_of::<libc::sockaddr_in>()),
                     is_not(size_of::<libc::sockaddr_in6>()),
                 ]])
+            }
+            Call::Prctl if self.hides_inside => {
+                When::Among(0, vec![CONTROL_CALL as u32, libc::PR_SET_DUMPABLE as u32])
             }
             Call::Prctl => When::Among(0, vec![CONTROL_CALL as u32]),
             Call::OpenTree => When::AnyBit(2, libc::OPEN_TREE_CLONE),

@@ -83,7 +83,7 @@ impl LandlockFeatures {
             signals: stands_alone,
             abstract_sockets: stands_alone && !has_abstract,
             sockets: stands_alone,
-            reads: !rules.hidden.is_empty(),
+            reads: rules.hidden.iter().any(|hidden| !hidden.is_inside()),
             ..Self::default()
         }
     }
@@ -245,12 +245,16 @@ fn reachable(rules: &Rules, supervised: bool) -> Vec<PathBuf> {
     listed.map(|socket| socket.value.clone()).chain(in_project).collect()
 }
 
-/// Hides paths the only way that Landlock can: by granting reads on each entry of each folder above
-/// one, apart from the entries on the way to it.
+/// Hides paths the only way that Landlock can: by granting reads on the exceptions, and on each entry
+/// of each folder above a hidden path, apart from the entries on the way to it.
 fn readable(rules: &Rules, mut grant: impl FnMut(OwnedFd)) {
-    let hidden: HashSet<_> = rules.hidden.iter().map(|at| &*at.value).collect();
+    let hidden: HashSet<_> =
+        rules.hidden.iter().filter(|at| !at.is_inside()).map(|at| &*at.path).collect();
     let above: BTreeSet<_> = hidden.iter().flat_map(|path| path.ancestors().skip(1)).collect();
-    for folder in &above {
+    let exceptions =
+        rules.readable.iter().map(|at| &*at.value).filter(|path| !above.contains(path));
+    exceptions.filter_map(|path| fs::open_no_links(path, SEARCH).ok()).for_each(&mut grant);
+    for folder in above.iter().filter(|folder| rules.hiding(folder).is_none()) {
         let Ok(opened) = Dir::open(folder) else { continue };
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let path = entry.path();

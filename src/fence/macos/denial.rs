@@ -83,7 +83,18 @@ impl<'a> Denial<'a> {
             || Target::Other(format!("{} {}", self.operation, self.target).trim_end().to_owned());
         let (action, target, rule) = match self.operation {
             "file-read-data" if refusal(Action::Read, self.target.as_ref()).is_some() => {
-                (Action::Read, Target::Path(self.target.into()), Rule::Hidden)
+                // The log names only the interpreter, so any script of its may be the tool.
+                let is_interpreter = ["node", "python"]
+                    .iter()
+                    .any(|name| self.program.to_lowercase().starts_with(name));
+                let path = Path::new(self.target);
+                let is_probe = rules.is_probe(path, |name| self.program.starts_with(name))
+                    || is_interpreter && rules.probes.iter().any(|probe| probe.path == path);
+                (
+                    Action::Read,
+                    Target::Path(path.into()),
+                    if is_probe { Rule::Optional } else { Rule::Hidden },
+                )
             }
             "network-outbound" if self.target.starts_with('/') => {
                 (Action::Connect, Target::Path(self.target.into()), Rule::Socket)

@@ -8,8 +8,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::rules::paths::is_within;
-use crate::rules::{Extent, Grant, GrantKind, Protection, Rules, Source, is_abstract};
+use crate::rules::paths::{is_below, is_within};
+use crate::rules::{
+    Extent, Grant, GrantKind, Hidden, HiddenKind, Protection, Rules, Source, is_abstract,
+};
 
 const WRITE: &str = "file-write*";
 const DATA: &str = "file-write-data";
@@ -64,10 +66,20 @@ pub fn generate(policy: &Rules) -> Vec<Rule> {
             rules.push(deny(&[UNLINK], vec![literal(&top.path)]));
         }
     }
-    rules
-        .extend(policy.hidden.iter().map(|at| deny(&["file-read-data"], vec![subpath(&at.value)])));
+    rules.extend(policy.hidden.iter().map(|hidden| hide(hidden, policy)));
     rules.extend(sockets(policy));
     rules
+}
+
+fn hide(hidden: &Hidden, policy: &Rules) -> Rule {
+    let exceptions = policy.readable.iter().filter(|open| is_below(&open.value, &hidden.path));
+    // Finding the working directory takes listing each folder above it.
+    let folders = (hidden.kind == HiddenKind::Around).then(|| not(Filter::Folder));
+    let filters = [subpath(&hidden.path)]
+        .into_iter()
+        .chain(folders)
+        .chain(exceptions.map(|open| not(subpath(&open.value))));
+    deny(&["file-read-data"], filters.collect())
 }
 
 /// Seatbelt cannot tell who made a socket, and test runners make theirs in temp. So temp is open,

@@ -1,7 +1,6 @@
 //! Decides whether changes destroyed content that exists nowhere else, and puts that in words.
 
 mod checkouts;
-mod ignored;
 mod overwrite;
 
 use std::cell::OnceCell;
@@ -9,8 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::config::git::ignored::IgnoreLists;
 use checkouts::Checkouts;
-use ignored::Ignored;
 
 use super::git::{self, Repositories, refs};
 use super::store::{After, Change, Content, FileId, Head, Kind, Loss, Stamp, Time, change_at};
@@ -65,7 +64,8 @@ struct Judge<'a> {
     evidence: &'a Evidence<'a>,
     repositories: Repositories,
     checkouts: Checkouts<'a>,
-    ignored: Ignored<'a>,
+    /// By the lists as they were before the changes.
+    ignored: IgnoreLists<'a>,
     /// A scan names no program, so git is known by its work.
     has_packed: bool,
     has_lost_objects: OnceCell<bool>,
@@ -172,6 +172,7 @@ pub fn judge(head: &Head, changes: &mut [Change], evidence: &Evidence) -> Option
             not_kept: all().filter(|at| !at.kept.is_stored()).count() as u64,
         }
     });
+    drop(judge);
     changes
         .iter_mut()
         .zip(classes)
@@ -193,7 +194,9 @@ impl<'a> Judge<'a> {
             has_lost_objects: OnceCell::new(),
             has_checked_out: head.is_scan && git_wrote(&["index"]),
             checkouts: Checkouts::new(changes, git_wrote(&["objects"])),
-            ignored: Ignored::new(head, changes),
+            ignored: IgnoreLists::new(&head.top, &head.ignore_lists, |list| {
+                crate::undo::git::as_it_was(list, changes)
+            }),
             head,
             changes,
             evidence,
@@ -301,7 +304,7 @@ impl<'a> Judge<'a> {
             return None;
         }
         let class = match before.size {
-            _ if self.ignored.has(&change.path) => Class::Ignored,
+            _ if self.ignored.has(&change.path, false) => Class::Ignored,
             LARGE.. => Class::Large,
             1.. if is_by_git => Class::Uncommitted,
             _ => return Some(Class::Other),
@@ -325,7 +328,7 @@ impl<'a> Judge<'a> {
         let sides = overwrite::Sides::new(change, before, after);
         let class = if sides.went_backwards() {
             Class::Backwards
-        } else if self.ignored.has(&change.path) && sides.is_something_else() {
+        } else if self.ignored.has(&change.path, false) && sides.is_something_else() {
             Class::Ignored
         } else if before.size >= LARGE
             && (sides.is_by_copier() || after.size < before.size / 2)

@@ -50,6 +50,13 @@ pub fn decode(caller: &Caller) -> Decoded {
         // libseccomp tests for the feature by passing no program.
         Call::Seccomp if caller.pointer(2) == 0 => Other::Harmless,
         Call::Seccomp => Other::Listener,
+        Call::Prctl if caller.int(0) == libc::PR_SET_DUMPABLE => {
+            if caller.pointer(1) == 0 {
+                Other::HideMemory
+            } else {
+                Other::Harmless
+            }
+        }
         Call::Prctl => match caller.text(1, LONGEST_QUESTION) {
             Ok(text) => {
                 Other::Control { question: caller.int(4) as u32, text, room: caller.pointer(3) }
@@ -75,6 +82,9 @@ fn file_call(call: FileCall, caller: &Caller) -> Decoded {
     };
     let ops = match call {
         FileCall::Open(place) => return open(caller, place, caller.int(place.next()), false),
+        FileCall::Execute(place) => {
+            return Request::Read(file(caller, place, true, matches!(place, Place::At(_))), None);
+        }
         FileCall::Creat => {
             return open(
                 caller,
@@ -146,13 +156,16 @@ fn is_device(mode: i32) -> bool {
 fn open(caller: &Caller, place: Place, flags: i32, in_root: bool) -> Decoded {
     let has = |flag| flags & flag == flag;
     let writes = matches!(flags & libc::O_ACCMODE, libc::O_WRONLY | libc::O_RDWR);
-    if has(libc::O_PATH) || !(writes || has(libc::O_CREAT) || has(libc::O_TRUNC)) {
+    if has(libc::O_PATH) {
         return HARMLESS;
     }
     let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
     let mut path = file(caller, place, !is_exclusive && !has(libc::O_NOFOLLOW), false);
     if let Ok(PathArg::At { is_root, .. }) = &mut path {
         *is_root = in_root;
+    }
+    if !(writes || has(libc::O_CREAT) || has(libc::O_TRUNC)) {
+        return Request::Read(path, Some(flags));
     }
     let (action, needs) = match (writes, has(libc::O_CREAT)) {
         _ if has(libc::O_TMPFILE) => (Action::Write, Precondition::Writable),

@@ -31,6 +31,10 @@ impl Facts for LiveFacts<'_> {
         proc::is_descendant(pid, |above| peer.is_some_and(|name| above.name == name))
     }
 
+    fn is_new(&self, path: &Path) -> bool {
+        crate::sys::paths::is_born_after(path, self.judge.started)
+    }
+
     fn members_of(&self, group: i32) -> Vec<i32> {
         Stat::all().iter().filter(|process| process.group == group).map(|at| at.pid).collect()
     }

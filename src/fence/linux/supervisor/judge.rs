@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use std::time::SystemTime;
+
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
@@ -18,6 +20,7 @@ use super::broker::{Brokers, NameOp};
 use super::caller::Caller;
 use super::facts::LiveFacts;
 use super::network::SocketOp;
+use super::reads::{HiddenFiles, identity};
 use super::reinstalls::{Reinstalls, is_by_installer};
 use super::request::{Detail, Other, PathOp, Request, Resolved, Unresolved};
 use super::sockets::OwnSockets;
@@ -42,6 +45,8 @@ pub struct Judge {
     /// The granted folders that the command takes to be missing: it removed them, or fenced made them.
     cleaned_away: Mutex<HashSet<PathBuf>>,
     pub(super) features: LandlockFeatures,
+    hidden_files: HiddenFiles,
+    pub(super) started: SystemTime,
     has_seen_chroot: AtomicBool,
     /// Each grant's device and inode. Landlock knows a grant by those, under any name.
     identities: OnceLock<Vec<((u64, u64), PathBuf)>>,
@@ -76,6 +81,8 @@ pub enum Response {
     MakeFolder(PathBuf),
     /// Succeeds, and leaves the file as it is. With an open's flags, the caller gets a scratch file.
     Reinstall(PathBuf, Option<i32>),
+    /// Succeeds, with an empty file in the place of a hidden one. Holds the flags of the open.
+    EmptyFile(i32),
     /// Continues, once the observers know that the shell's prompt comes next.
     Prompt,
     Control {
@@ -102,7 +109,7 @@ impl Judge {
         brokers: Brokers,
         learner: Option<Arc<dyn Learner>>,
     ) -> Self {
-        let (sockets, reinstalls, has_seen_chroot, identities) = Default::default();
+        let (sockets, reinstalls, has_seen_chroot, identities, hidden_files) = Default::default();
         let made = rules.grants.iter().filter(|grant| grant.is_made_for_run);
         let cleaned_away = Mutex::new(made.map(|grant| grant.path.clone()).collect());
         Self {
@@ -115,6 +122,8 @@ impl Judge {
             features,
             has_seen_chroot,
             identities,
+            hidden_files,
+            started: SystemTime::now(),
         }
     }
 
@@ -126,6 +135,7 @@ impl Judge {
         let facts = &LiveFacts { judge: self, caller };
         match request {
             Request::Files(ops, detail) => self.decide_files(ops, detail, facts),
+            Request::Read(path, flags) => self.decide_read(path, flags, facts),
             Request::Connect(Ok(socket)) => self.decide_connection(socket, facts),
             Request::Process(op, Ok(aim)) => self.decide_process(op, aim, facts),
             Request::Connect(Err(Unresolved::Fails(errno)))
@@ -158,7 +168,7 @@ impl Judge {
                     return Response::Continue.quietly();
                 }
                 Err(Unresolved::Unreadable) => {
-                    let is_covered = self.landlock_covers(op.action);
+                    let is_covered = self.landlock_covers(op.action) && !self.rules.hides_inside();
                     return blindly(is_covered, op.action, "a path that could not be read");
                 }
                 Err(Unresolved::Nameless) => {
@@ -174,7 +184,7 @@ impl Judge {
                     learned.push((op.action, path));
                 }
                 // So that `chmod -R` and `chown -R` get past what is already as they want it.
-                Verdict::Protected(_) if changes_nothing(detail, path) => {
+                Verdict::Protected(_) | Verdict::Hidden(_) if changes_nothing(detail, path) => {
                     return Response::Return(0).quietly();
                 }
                 verdict => {
@@ -246,15 +256,14 @@ impl Judge {
     }
 
     /// A path may reach a grant under another name, through a bind mount or a hard link.
-    fn verdict(&self, action: Action, path: &Path, facts: &LiveFacts) -> Verdict<'_> {
+    pub(super) fn verdict(&self, action: Action, path: &Path, facts: &LiveFacts) -> Verdict<'_> {
         let judge = |path| self.rules.judge(Operation::Path(action, path), facts);
-        let verdict = judge(path);
+        let verdict = judge(self.hidden_files.name_of(path, &self.rules).unwrap_or(path));
         let granted_name = matches!(verdict, Verdict::Outside).then(|| self.granted_name(path));
         granted_name.flatten().as_deref().map_or(verdict, judge)
     }
 
     fn granted_name(&self, path: &Path) -> Option<PathBuf> {
-        let identity = |path: &Path| path.symlink_metadata().ok().map(|at| (at.dev(), at.ino()));
         let identities = self.identities.get_or_init(|| {
             let kinds = [GrantKind::Tree, GrantKind::File, GrantKind::Stream];
             let grants = self.rules.grants.iter().filter(|grant| kinds.contains(&grant.kind));
@@ -441,6 +450,8 @@ impl Judge {
                 Response::Prompt.quietly()
             }
             Other::TakeTerminal => Response::Continue.quietly(),
+            // Nothing would keep a hidden file from a program whose calls cannot be read.
+            Other::HideMemory => Response::Return(0).quietly(),
             Other::Chroot => {
                 self.has_seen_chroot.store(true, Ordering::Relaxed);
                 Response::Continue.quietly()

@@ -15,6 +15,7 @@ mod facts;
 mod judge;
 mod network;
 mod pool;
+mod reads;
 mod reinstalls;
 mod request;
 mod resolve;
@@ -33,6 +34,7 @@ pub use caller::may_read_children;
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
+use request::{Other, Request};
 
 use crate::error::{Context, Result};
 use crate::fence::dispatch::Dispatch;
@@ -101,11 +103,13 @@ impl Supervisor {
             let of_network =
                 self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
             let decision = of_network.unwrap_or_else(|| {
-                let request = resolve::resolve(
-                    decode::decode(&caller),
-                    &caller,
-                    self.judge.has_seen_chroot(),
-                );
+                let request = match decode::decode(&caller) {
+                    // The filter cannot see the flags of `openat2`.
+                    Request::Read(..) if self.judge.rules.hidden.is_empty() => {
+                        Request::Other(Other::Harmless)
+                    }
+                    decoded => resolve::resolve(decoded, &caller, self.judge.has_seen_chroot()),
+                };
                 self.judge.decide(request, &caller)
             });
             self.respond(decision, caller);

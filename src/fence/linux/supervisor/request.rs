@@ -17,6 +17,8 @@ pub type Resolved = Request<PathBuf, Aim>;
 pub enum Request<P, T> {
     /// Rename and link have two paths, source first.
     Files(Vec<PathOp<P>>, Detail),
+    /// With the flags of an open, or `None` to execute it.
+    Read(Result<P, Unresolved>, Option<i32>),
     Connect(Result<P, Unresolved>),
     Process(ProcessOp, Result<T, Unresolved>),
     Other(Other),
@@ -59,6 +61,8 @@ pub enum Other {
     /// Asking for a seccomp listener.
     Listener,
     Chroot,
+    /// Making its own memory unreadable.
+    HideMemory,
     /// A question from a fenced that runs inside, with the size of its buffer for the answer.
     Control {
         question: u32,

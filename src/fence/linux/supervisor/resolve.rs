@@ -45,6 +45,11 @@ pub fn resolve(request: Decoded, caller: &Caller, may_be_chrooted: bool) -> Reso
             };
             refine(ops.into_iter().map(locate).collect(), detail)
         }
+        Request::Read(name, flags) => match name.and_then(|name| resolver.locate(name)) {
+            // Most of a program's reads are of files that are not there.
+            Ok(_) if resolver.saw_absence => Request::Other(Other::Fails(Errno::ENOENT)),
+            path => Request::Read(path, flags),
+        },
         Request::Connect(name) => Request::Connect(name.and_then(|name| resolver.locate(name))),
         Request::Process(op, target) => Request::Process(op, target.and_then(|at| aim(at, caller))),
         Request::Other(other) => Request::Other(other),
@@ -68,7 +73,7 @@ fn refine(mut ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Resolved {
             if flags & libc::O_TRUNC != 0 && !op.is_absent {
                 (op.action, op.needs) = (Action::Truncate, Precondition::WritableOrNew);
             } else if op.path == Err(Unresolved::Unreadable) || found(op).is_some() {
-                return Request::Other(Other::Harmless);
+                return Request::Read(op.path.clone(), Some(flags));
             }
         }
         _ => {}

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::Pid;
 
@@ -14,6 +15,7 @@ use super::caller::Caller;
 use super::facts::LiveFacts;
 use super::judge::{Decision, Response};
 use crate::fence::events::{Block, Change, FsOp, Progress, Reply};
+use crate::fence::linux::calls::{self, Call, FileCall};
 use crate::sys::fs::Dir;
 use crate::sys::linux::{proc, proc_cache};
 use crate::sys::{signals, thread};
@@ -56,6 +58,13 @@ impl Supervisor {
         }
         // When the run is being stopped, callers wait for their SIGKILL.
         if self.dispatch.demands_stop() {
+            // Its sender may still be suspended until the first `execve` is over.
+            if matches!(
+                calls::numbered(caller.number, caller.is_32_bit),
+                Some(Call::File(FileCall::Execute(_)))
+            ) {
+                listener.respond(id, Err(Errno::EACCES));
+            }
             return;
         }
         match response {
@@ -110,6 +119,10 @@ impl Supervisor {
                 );
                 let closes_on_exec = flags.is_some_and(|flags| flags & libc::O_CLOEXEC != 0);
                 self.hand_over(id, scratch.map(|file| file.map(Into::into)), closes_on_exec);
+            }
+            Response::EmptyFile(flags) => {
+                let empty = memfd_create("hidden", MFdFlags::MFD_CLOEXEC);
+                self.hand_over(id, empty.map(Some), flags & libc::O_CLOEXEC != 0);
             }
             Response::Prompt => self.later(Box::new(move |supervisor| {
                 supervisor.report_late_blocks();

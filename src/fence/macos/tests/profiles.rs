@@ -81,7 +81,11 @@ fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
     let entry = |path: &str| Sourced { value: path.into(), source: Source::Flag };
     let policy = Rules {
         sockets: vec![entry("/Users/u/web"), entry("/private/tmp/com.apple.launchd.a/Listeners")],
-        hidden: vec![entry("/Users/u/.ssh")],
+        hidden: vec![crate::rules::Hidden {
+            path: "/Users/u/.ssh".into(),
+            kind: crate::rules::HiddenKind::Apart,
+            source: Source::Flag,
+        }],
         ..policy_of(vec![tree("/private/tmp", Source::Temp)], &[])
     };
     let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());

@@ -1,0 +1,122 @@
+//! Step 3 for reads, in a run that hides something.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::unistd::{AccessFlags, faccessat};
+
+use super::facts::LiveFacts;
+use super::judge::{Decision, Judge, Response, blindly};
+use super::request::Unresolved;
+use crate::fence::events::Target;
+use crate::rules::{Action, Facts, Relative, Rule, Rules, Verdict};
+use crate::sys::fs;
+
+const MOST_IDENTIFIED: usize = 20_000;
+/// The kernel reads no more of a script's first line.
+const LONGEST_SHEBANG: usize = 256;
+
+/// The hidden files in writable folders, by device and inode. A hard link, a bind mount or another
+/// case gives them other names.
+#[derive(Default)]
+pub struct HiddenFiles(OnceLock<HashMap<(u64, u64), PathBuf>>);
+
+impl HiddenFiles {
+    /// The hidden name of the file at `path`.
+    pub fn name_of(&self, path: &Path, rules: &Rules) -> Option<&Path> {
+        let files =
+            Some(self.0.get_or_init(|| identify(rules))).filter(|files| !files.is_empty())?;
+        let found = identity(path)?;
+        // The user may have replaced the file, and its inode may be another's by now.
+        files.get(&found).filter(|name| identity(name) == Some(found)).map(|name| &**name)
+    }
+}
+
+fn identify(rules: &Rules) -> HashMap<(u64, u64), PathBuf> {
+    let inside = rules.hidden.iter().filter(|hidden| hidden.is_inside());
+    let (mut paths, mut next): (Vec<_>, _) =
+        (inside.map(|hidden| hidden.path.clone()).collect(), 0);
+    while let Some(path) = paths.get(next).filter(|_| paths.len() < MOST_IDENTIFIED) {
+        let entries = (!path.is_symlink()).then(|| path.read_dir().ok()).flatten();
+        paths.extend(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
+        next += 1;
+    }
+    paths.into_iter().filter_map(|path| Some((identity(&path)?, path))).collect()
+}
+
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
+}
+
+impl Judge {
+    /// `flags` are those of an open. With none, the file is to be executed.
+    pub(super) fn decide_read(
+        &self,
+        path: Result<PathBuf, Unresolved>,
+        flags: Option<i32>,
+        facts: &LiveFacts,
+    ) -> Decision {
+        let is_left_to_landlock = !self.rules.hides_inside();
+        let path = match path {
+            Ok(path) => path,
+            Err(Unresolved::Fails(errno)) if !is_left_to_landlock => {
+                return Response::Fail(errno).quietly();
+            }
+            Err(Unresolved::Unreadable) if !self.rules.hidden.is_empty() => {
+                return blindly(is_left_to_landlock, Action::Read, "a path that could not be read");
+            }
+            Err(_) => return Response::Continue.quietly(),
+        };
+        let refusal = self.refuse_read(&path, flags, facts).or_else(|| {
+            self.refuse_read(&flags.is_none().then(|| interpreter_of(&path))??, None, facts)
+        });
+        refusal.unwrap_or(Response::Continue.quietly())
+    }
+
+    fn refuse_read(&self, path: &Path, flags: Option<i32>, facts: &LiveFacts) -> Option<Decision> {
+        let verdict = self.verdict(Action::Read, path, facts);
+        let rule = verdict.refusal()?;
+        // The kernel would fail the rest anyway. Listing a folder is allowed.
+        path.symlink_metadata().ok().filter(|found| !found.is_dir() && !found.is_symlink())?;
+        let needs = if flags.is_some() { AccessFlags::R_OK } else { AccessFlags::X_OK };
+        if let Err(errno) =
+            facts.caller.user().run(|| faccessat(AT_FDCWD, path, needs, AtFlags::AT_EACCESS))
+        {
+            return Some(Response::Fail(errno).quietly());
+        }
+        let caller = facts.invocation(Relative::Caller);
+        let is_probe = self
+            .rules
+            .is_probe(path, |name| caller.as_ref().is_some_and(|caller| caller.is_named(name)));
+        // Many tools give up on settings that they cannot read, and carry on with empty ones.
+        let (response, rule) = match (flags.filter(|_| is_probe), verdict) {
+            (Some(_), _) if path.extension() == Some("json".as_ref()) => {
+                (Response::Fail(Errno::ENOENT), Rule::Optional)
+            }
+            (Some(flags), _) => (Response::EmptyFile(flags), Rule::Optional),
+            (None, Verdict::Hidden(_)) => (Response::Fail(Errno::EACCES), rule),
+            (None, _) if !self.features.reads => return None,
+            (None, _) => (Response::Continue, rule),
+        };
+        Some(response.denying(Action::Read, Target::Path(path.to_owned()), rule))
+    }
+}
+
+/// The kernel opens a script's interpreter itself, with no call that the filter could catch.
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    let mut start = [0; LONGEST_SHEBANG];
+    let length = fs::open_file(script, OFlag::O_RDONLY).ok()?.read(&mut start).ok()?;
+    let named = start[..length]
+        .strip_prefix(b"#!")?
+        .trim_ascii_start()
+        .split(u8::is_ascii_whitespace)
+        .next()?;
+    Some(Path::new(OsStr::from_bytes(named))).filter(|path| path.is_absolute())?.canonicalize().ok()
+}
