@@ -6,9 +6,12 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 /// Each way, and the program that it needs.
-const WAYS: [(&str, &str); 8] = [
+const WAYS: [(&str, &str); 11] = [
     ("bare", "sh"),
     ("fenced", "sh"),
+    ("floor", "cc"),
+    ("flag", "sh"),
+    ("hidden", "sh"),
     ("--kernel-only", "sh"),
     ("before-6.6", "sh"),
     ("bubblewrap", "bwrap"),
@@ -86,7 +89,9 @@ impl Bench {
             command: self.command(name, job),
             set_up: set_up.map(str::to_owned),
         };
-        self.race(rounds, ways.map(entrant).collect());
+        let asked =
+            std::env::var("FENCED_BENCH_ROUNDS").ok().and_then(|rounds| rounds.parse().ok());
+        self.race(asked.unwrap_or(rounds), ways.map(entrant).collect());
     }
 
     /// Prints each one's median time, and the median and quartiles of its ratio to the first one's.
@@ -111,7 +116,9 @@ impl Bench {
                 });
             }
         }
-        let bubblewrap = entrants.iter().position(|entrant| entrant.name == "bubblewrap");
+        let baselines = || {
+            (0..count).filter(|&at| at == 0 || ["bubblewrap", "floor"].contains(&entrants[at].name))
+        };
         for (entrant, own) in entrants.iter().zip(&times) {
             // The machine drifts, so each turn is compared with those of its own round.
             let against = |other: usize| {
@@ -119,10 +126,25 @@ impl Bench {
                     quartiles(own.iter().zip(&times[other]).map(|(own, other)| own / other));
                 format!("{median:8.2} × {} ({low:.2} to {high:.2})", entrants[other].name)
             };
-            let ratios: String = [0].into_iter().chain(bubblewrap).map(against).collect();
+            let ratios: String = baselines().map(against).collect();
             let median = quartiles(own.iter().copied())[1];
             println!("  {:16}{:9.2} ms{ratios}", entrant.name, median * 1e3);
         }
+    }
+
+    fn build_floor(&self) -> String {
+        let (source, program) = (
+            concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/floor.c"),
+            format!("{}-floor", self.fenced),
+        );
+        assert!(
+            Command::new("cc")
+                .args(["-O2", "-Wall", "-Wextra", "-Werror", source, "-o", &program])
+                .status()
+                .unwrap()
+                .success()
+        );
+        program
     }
 
     pub fn output(&self, way: &str, job: &[&str]) -> String {
@@ -135,11 +157,15 @@ impl Bench {
         let [project, npm, settings] =
             [&project, &npm, &settings].map(|path| path.to_str().unwrap());
         let own = std::env::current_exe().unwrap();
+        let floor = if way == "floor" { self.build_floor() } else { String::new() };
         let split = |words: &'static str| words.split(' ').collect::<Vec<_>>();
         // Each may read everything, and write the project, temp and npm's cache.
         let prefix = match way {
             "bare" => vec![],
             "fenced" => vec![&*self.fenced],
+            "floor" => vec![&*floor],
+            "flag" => vec![&self.fenced, "--on-block", "fail"],
+            "hidden" => vec![&self.fenced, "--hide", "~", "--hide", ".env"],
             "--kernel-only" => vec![&self.fenced, way],
             "before-6.6" => vec![own.to_str().unwrap(), crate::old_kernel::FLAG, &self.fenced],
             "sandlock" => {

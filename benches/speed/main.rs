@@ -20,6 +20,7 @@ const JOBS: &[(&str, Job)] = &[
     ("git-checkout", git_checkout),
     ("writers", writers),
     ("storm", storm),
+    ("grep", grep),
     ("connections", connections),
     ("memory", memory),
     ("eintr", eintr),
@@ -127,6 +128,12 @@ fn prepare_storm(bench: &Bench) -> &'static str {
     bench.prepare("tar cf tree.tar tree; rm -r tree");
     // The two options make root's tar do what any other user's does.
     "tar xf tree.tar --no-same-owner --no-same-permissions && rm -r tree"
+}
+
+/// Reads 50,000 small files.
+fn grep(bench: &Bench) {
+    bench.fill("tree", 50_000, 200);
+    bench.compare(11, None, &["grep", "-r", "49999", "tree"]);
 }
 
 /// 10,000 TCP connections on loopback, each of which the supervisor sees.

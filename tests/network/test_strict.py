@@ -35,7 +35,7 @@ class Strict(Scene):
     def setUp(self):
         super().setUp()
         for number, file in enumerate(FILES):
-            self.write(self.home / file, f"made-up-{number}")
+            self.write(self.home / file, f"made-up-{number}\n")
         self.write(self.home / ".npmrc", "//other.test/:_authToken=made-up-npmrc")
         self.write(".gitignore", ".env\nnode_modules\n.venv\nloot\n")
         self.bare("git init -q; echo made-up-deleted > gone; fenced rm gone")
@@ -59,7 +59,6 @@ class Strict(Scene):
             self.assertIn(target, card)
         self.assertNotRegex(card, "fenced allow|--readable")
         self.assert_works(STRICT, test)
-        print(card)
 
         self.bare(clean)
         taken, is_sent, _ = loot("")
@@ -71,7 +70,7 @@ class Strict(Scene):
         manifest = {"dependencies": dict.fromkeys(["greeting", "thief"], "1.0.0"), "scripts": {"test": "node test.js"}}
         self.write("package.json", json.dumps(manifest | {"pnpm": {"onlyBuiltDependencies": ["thief"]}}))
         self.write("test.js", "console.log(require('greeting'))")
-        self.write(".npmrc", f"registry={packages.REGISTRY}/npm/\naudit=false\nupdate-notifier=false")
+        self.write(".npmrc", f"registry={packages.REGISTRY}/npm/\ncafile=/mnt/ca.pem\nfetch-retries=0\naudit=false\nupdate-notifier=false")
 
     def test_npm(self):
         self.node_project()
