@@ -3,13 +3,16 @@ description: Builds fenced at this action's version, and puts `fenced` and `fenc
 runs:
   using: composite
   steps:
+    - id: source
+      run: '"$GITHUB_ACTION_PATH/.github/set-up" key >>"$GITHUB_OUTPUT"'
+      shell: bash
     - uses: actions/cache@v4
       id: cache
       with:
         path: ${{ runner.tool_cache }}/fenced
-        key: fenced-${{ runner.os }}-${{ runner.arch }}-${{ github.action_ref || github.sha }}
+        key: fenced-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.key }}
     - if: steps.cache.outputs.cache-hit != 'true'
-      run: cargo install --locked --force --path "$GITHUB_ACTION_PATH" --root "$RUNNER_TOOL_CACHE/fenced"
+      run: '"$GITHUB_ACTION_PATH/.github/set-up" build "$RUNNER_TOOL_CACHE/fenced"'
       shell: bash
     - run: echo "$RUNNER_TOOL_CACHE/fenced/bin" >>"$GITHUB_PATH"
       shell: bash

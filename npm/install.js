@@ -4,7 +4,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 
 for (const name of ["fenced", "fenced-shell"]) {
-  const command = path.join(__dirname, "bin", name);
+  const command = path.join(__dirname, "bin", `${name}.bin`);
   const native = path.join(__dirname, "native", `${process.platform}-${process.arch}`, name);
   // Other package managers may have written a wrapper that hands the file to sh.
   const isNpm = process.env.npm_config_user_agent?.startsWith("npm/");

@@ -7,8 +7,8 @@ const path = require("node:path");
 
 const FAILED = 125;
 const WITH_VALUE = (
-  "-c -w --hide --leftovers --on-block --policy --profile --protect --report --root --socket " +
-  "--temp --timeout --unprotect --writable"
+  "-c -w --hide --host --keep-env --leftovers --network --on-block --policy --profile --protect --readable " +
+  "--report --root --socket --temp --timeout --undo-method --unprotect --writable"
 ).split(" ");
 const SUBCOMMANDS =
   "init allow trust policy why doctor history changes undo snapshot prune setup hook guard pass".split(" ");

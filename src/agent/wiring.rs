@@ -193,8 +193,17 @@ impl Settings {
     }
 }
 
-/// Why Claude Code's own sandbox will be around each command, if it will. Later files win.
-pub fn sandbox_conflict(files: &[Settings], host: &Host) -> Option<String> {
+/// Why the agent's own sandbox will keep every command from running, if it will.
+pub fn sandbox_conflict(agent: Agent, files: &[Settings], host: &Host) -> Option<String> {
+    match agent {
+        Agent::Claude => claudes_conflict(files, host),
+        Agent::Codex if cfg!(target_os = "macos") => seatbelt_conflict(&codex_config(host)),
+        _ => None,
+    }
+}
+
+/// Later files win.
+fn claudes_conflict(files: &[Settings], host: &Host) -> Option<String> {
     let mut settled = std::collections::BTreeMap::new();
     for file in files {
         settled.extend(
@@ -207,6 +216,24 @@ pub fn sandbox_conflict(files: &[Settings], host: &Host) -> Option<String> {
     Some(format!(
         "{key} is on in {place}, and Claude Code's own sandbox cannot start inside the fence, so no command would run"
     ))
+}
+
+/// Codex's config.toml, which lies beside its hooks.
+pub fn codex_config(host: &Host) -> toml::Table {
+    let file = users_file(Agent::Codex, host).unwrap_or_default().with_file_name("config.toml");
+    saved::read(&file).ok().flatten().and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+/// Why no command of Codex's would run on macOS, where sandboxes do not nest.
+fn seatbelt_conflict(config: &toml::Table) -> Option<String> {
+    let chosen = config
+        .get("profile")
+        .and_then(|name| config.get("profiles")?.get(name.as_str()?)?.get("sandbox_mode"));
+    let mode = chosen.or(config.get("sandbox_mode")).and_then(toml::Value::as_str);
+    (mode != Some("danger-full-access")).then(|| {
+        "Codex's own sandbox is on, since its config.toml lacks `sandbox_mode = \"danger-full-access\"`. \
+         On macOS the fence cannot start inside that, so no command would run".to_owned()
+    })
 }
 
 fn is_on(value: &str) -> bool {
@@ -241,4 +268,24 @@ fn remove_ours(groups: &mut Vec<Value>) -> bool {
         !hooks.is_empty() || count == 0
     });
     has_removed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codexs_sandbox_is_on_unless_its_chosen_profile_switches_it_off() {
+        for (config, is_on) in [
+            ("", true),
+            ("sandbox_mode = 'danger-full-access'", false),
+            ("profile = 'a'\nprofiles.a.sandbox_mode = 'danger-full-access'", false),
+            (
+                "sandbox_mode = 'danger-full-access'\nprofile = 'a'\nprofiles.a.sandbox_mode = 'read-only'",
+                true,
+            ),
+        ] {
+            assert_eq!(seatbelt_conflict(&config.parse().unwrap()).is_some(), is_on, "{config}");
+        }
+    }
 }

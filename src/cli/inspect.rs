@@ -138,6 +138,9 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
         };
         path(&hidden.path, &hidden.source, note.map(str::to_owned))
     });
+    let services = policy.rules.services.iter().map(|Sourced { value, source }| {
+        word(format!("{} {}", value.kind.key(), value.name()), source)
+    });
     let variables = policy.run.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
@@ -157,6 +160,7 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             "sockets",
             policy.rules.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect(),
         ),
+        ("services", services.filter(|_| cfg!(target_os = "macos")).collect()),
         ("hide", hidden.collect()),
         (
             "readable",

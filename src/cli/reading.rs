@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, Command, CommandFactory, FromArgMatches};
+use clap::{Arg, Args, Command, CommandFactory, FromArgMatches};
 
 use super::args::{Cli, RunArgs};
 use crate::config::settings::closest;
@@ -39,6 +39,16 @@ pub fn read(words: Vec<OsString>) -> Result<Cli, clap::Error> {
     let start = if words.get(1).is_some_and(|word| word == "--") { 2 } else { 1 };
     if words.get(start).is_some_and(|word| start == 2 || is_command(word)) {
         let run = RunArgs { command: words[start..].to_vec(), ..RunArgs::default() };
+        return Ok(Cli { run, generate: None, task: None });
+    }
+    // Building the subcommands takes as long as the rest of the parsing.
+    let for_runs = RunArgs::augment_args(Command::new("fenced").args_override_self(true));
+    let run = for_runs
+        .try_get_matches_from(&words)
+        .and_then(|mut found| RunArgs::from_arg_matches_mut(&mut found));
+    if let Some(run) =
+        run.ok().filter(|run| run.command.first().map_or(run.line.is_some(), is_command))
+    {
         return Ok(Cli { run, generate: None, task: None });
     }
     let mut grammar = grammar();

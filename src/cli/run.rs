@@ -97,7 +97,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     export_variables(&policy)?;
 
     let enforcement = EnforcementOptions {
-        withholds_variables: !policy.run.dropped.is_empty(),
+        is_exact: destination.is_some() || policy.run.on_block.value != OnBlock::Warn,
         is_nested: policy.host.is_fenced(),
         is_interactive: policy.run.is_interactive,
         ..enforcement.options()

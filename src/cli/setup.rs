@@ -47,9 +47,7 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
             .as_ref()
             .map_or(vec![file.clone()], |policy| checks::settings_files(args.agent, policy));
         let files: Vec<_> = files.iter().filter_map(|file| Settings::read(file).ok()).collect();
-        if let Some(why) =
-            wiring::sandbox_conflict(&files, &host).filter(|_| args.agent == Agent::Claude)
-        {
+        if let Some(why) = wiring::sandbox_conflict(args.agent, &files, &host) {
             return Err(Error::new(why)
                 .hint("switch that off, since fenced takes its place, and run this again"));
         }

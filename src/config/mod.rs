@@ -40,7 +40,9 @@ pub use guard::{CommandRule, GuardRule, GuardSettings};
 pub use host::Host;
 pub use network::{NetworkMode, allowed_hosts};
 pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
-pub use profiles::{AGENTS_MARKS, Needs, Profile, SHELLS, that_would_allow, warning_of};
+pub use profiles::{
+    AGENTS_MARKS, Needs, Profile, SHELLS, that_would_allow, warning_of, with_service,
+};
 pub use root::{Project, fnv, key_of};
 pub use secrets::is_secret_file;
 pub use settings::Request;

@@ -152,6 +152,8 @@ impl Policy {
             probes: needed_reads::probes(&hidden, &profiles, &host),
             hidden,
             readable,
+            withholds_variables: private.is_some(),
+            services: profiles::services(&profiles)?,
             own_temp,
             // A process's name holds 15 bytes.
             peer_name: request.is_shell.then(|| format!("fenced:{}", &key_of(&project.root)[8..])),

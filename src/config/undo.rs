@@ -104,7 +104,10 @@ impl UndoSettings {
         }
 
         let is_hosted = HOSTED_CI.iter().any(|name| host.variable(name).is_some())
-            && host.variable("RUNNER_ENVIRONMENT").is_none_or(|kind| kind != "self-hosted");
+            && host.variable("RUNNER_ENVIRONMENT").is_none_or(|kind| kind != "self-hosted")
+&& host.variable("AGENT_ISSELFHOSTED").is_none_or(|is| is != "1")
+// GitLab sets this where a job runs straight on the runner's own machine.
+&& host.variable("CI_SHARED_ENVIRONMENT").is_none();
         let source = if is_hosted { Source::HostedCi } else { Source::Default };
         let key = Key("undo.enabled", |at| &at.undo.enabled, bool::to_string);
         let enabled = layers.settle(key, Sourced { value: !is_hosted, source }, trust, notes);

@@ -128,7 +128,13 @@ impl<'a> Writable<'a> {
             }
             for (path, moved) in tool.state.iter().filter_map(|place| place.locate(host)) {
                 let source = Source::State(profile.name.clone());
-                self.add_cache(&path, GrantKind::Tree, &source, !host.is_fenced(), moved);
+                self.add_cache(
+                    &path,
+                    GrantKind::Tree,
+                    &source,
+                    !host.is_fenced() && !tool.never_create,
+                    moved,
+                );
             }
             // These cost a thread, so a default profile has them only where its tool is used.
             let names = tool.names.iter().filter(|_| is_needed || tool.commands.is_empty());

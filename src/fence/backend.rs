@@ -92,7 +92,7 @@ pub trait Backend: Sized {
     fn gate(&self) -> Option<&Gate>;
 
     /// Waits for late events. Returns the processes that may be leftovers, but not certainly.
-    fn finish(&mut self, _dispatch: &Dispatch) -> Vec<Process> {
+    fn finish(&mut self, _command: Exit, _dispatch: &Dispatch) -> Vec<Process> {
         Vec::new()
     }
 }
@@ -118,8 +118,9 @@ pub struct EnforcementOptions {
     pub kernel_only: bool,
     /// Run even where the fence cannot be raised in full.
     pub best_effort: bool,
-    /// The monitor's environment holds secrets that the command's does not.
-    pub withholds_variables: bool,
+    /// Every block has to be seen, even if that takes waiting.
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
+    pub is_exact: bool,
     /// The command is an interactive shell, whose prompts the observers want to know of.
     #[cfg_attr(target_os = "macos", allow(dead_code))]
     pub is_interactive: bool,

@@ -62,6 +62,16 @@ impl Ledger {
         self.real.add(block, *pid);
     }
 
+    /// For a run that has failed, where a service that was denied may be the cause.
+    pub(super) fn count_services(&mut self) {
+        let mut services: Vec<_> =
+            self.noise.kept.extract_if(|block, _| block.rule == Rule::Service).collect();
+        services.sort_by_key(|(_, tally)| tally.order);
+        for (block, Tally { pid, .. }) in services {
+            self.record(&Denial { block, pid, is_noise: false });
+        }
+    }
+
     /// Distinct things that the command tried to delete.
     pub(super) fn deletions(&self) -> u64 {
         let deleting = self.groups.iter().filter(|group| group.first.action == Action::Delete);

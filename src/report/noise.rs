@@ -27,7 +27,9 @@ const HISTORIES: [(&str, &str); 9] = [
 const LINK_OR_COPY: [&str; 4] = ["cargo", "git", "rustc", "uv"];
 
 pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
-    let Some(path) = block.target.path() else { return block.rule == Rule::Optional };
+    let Some(path) = block.target.path() else {
+        return matches!(block.rule, Rule::Optional | Rule::Service);
+    };
     let path = path.to_str().and_then(|name| name.strip_prefix('@')).map_or(path, Path::new);
     let program = block.program.as_bytes();
     let name = path.file_name().unwrap_or_default().as_bytes();

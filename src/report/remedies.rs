@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::Run;
 use super::advice::went_for_credentials;
-use crate::config::{Adviser, NetworkMode, that_would_allow};
+use crate::config::{Adviser, NetworkMode, that_would_allow, with_service};
 use crate::fence::events::{Block, Exit, Target};
 use crate::rules::network::DNS;
-use crate::rules::{Action, HiddenKind, Rule, Verdict};
+use crate::rules::{Action, HiddenKind, Rule, Service, Verdict};
 use crate::text;
 
 /// Part of a program's name, and how to switch its own sandbox off.
@@ -84,6 +84,13 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
             "The policy hides that path on purpose, and what is hidden is never writable."
         }
         Rule::Hidden => return for_hidden(block, run),
+        Rule::Service => return for_service(&block.target, run),
+        Rule::System
+            if run.policy.rules.withholds_variables
+                && block.target == Target::Other("forbidden-exec-sugid".to_owned()) =>
+        {
+            "On macOS no setuid program starts in the fence. This profile does not even let `ps` out, since it would show the dropped variables."
+        }
         Rule::Unreadable => {
             "The path could not be checked: the program keeps its memory private, or the path is \
              longer than 4,096 bytes. \
@@ -175,6 +182,21 @@ fn for_hidden(block: &Block, run: &Run) -> Option<String> {
         },
     };
     Some(sentence.to_owned())
+}
+
+fn for_service(target: &Target, run: &Run) -> Option<String> {
+    let Target::Other(words) = target else { return None };
+    let service = Service::denied(words)?;
+    if let Some(name) = with_service(&service) {
+        return Some(format!(
+            "The {name} profile has that service: `fenced --profile {name} ...`."
+        ));
+    }
+    let file = run.policy.show(&run.policy.host.config_folder()?.join("profiles/own.toml"));
+    let line = format!("{} = [\"{}\"]", service.kind.key(), service.name());
+    Some(format!(
+        "If that service is why it failed, add `{line}` under `[[tool]]` in {file}, and pass `--profile own`."
+    ))
 }
 
 fn has_other_names(file: &Path) -> bool {

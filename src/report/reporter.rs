@@ -166,8 +166,9 @@ impl Observer for Reporter {
             audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
         }
         let relay_failures = self.explain_resets();
-        let ledger = &self.ledger();
+        let ledger = &mut *self.ledger();
         if outcome.exit != Exit::Code(0) {
+            ledger.count_services();
             card::missed_settings(ledger, policy)
                 .filter(|_| !options.quiet)
                 .inspect(|line| text::say(line));

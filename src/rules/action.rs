@@ -92,6 +92,8 @@ pub enum Rule {
     Nesting,
     /// The supervisor holds the one seccomp listener.
     Listener,
+    /// A macOS service that no profile lists. It is noise unless the run fails.
+    Service,
     /// Something outside that programs do without, such as a macOS service. Always noise.
     Optional,
 }

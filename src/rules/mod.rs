@@ -12,6 +12,7 @@ pub mod network;
 pub mod paths;
 mod program;
 mod protection;
+mod service;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub use network::{Endpoint, Network};
 use paths::is_within;
 pub use program::{Invocation, Program, Relative, Task};
 pub use protection::{Extent, Layout, Nested, Protection};
+pub use service::{Service, ServiceKind};
 pub use source::{Source, Sourced};
 
 /// Every path in it is absolute and free of symlinks. It never changes during a run.
@@ -41,6 +43,9 @@ pub struct Rules {
     /// The exceptions within what is hidden.
     pub readable: Vec<Sourced<PathBuf>>,
     pub probes: Vec<Probe>,
+    /// The environments of the processes outside hold secrets that the command's does not.
+    pub withholds_variables: bool,
+    pub services: Vec<Sourced<Service>>,
     /// The command's TMPDIR, unless temp is shared.
     pub own_temp: Option<PathBuf>,
     /// Runs with the same name count as one fence for signals and sockets.

@@ -28,6 +28,16 @@ pub fn temp_folders() -> Vec<PathBuf> {
         .collect()
 }
 
+/// Only an administrator can read the system log.
+pub fn is_administrator() -> bool {
+    const ADMIN: libc::gid_t = 80;
+    let mut groups = [0; 64];
+    // SAFETY: the call writes at most the given number of groups.
+    let count = unsafe { libc::getgroups(groups.len() as i32, groups.as_mut_ptr()) };
+    nix::unistd::geteuid().is_root()
+        || groups.iter().take(count.max(0) as usize).any(|&group| group == ADMIN)
+}
+
 /// Live processes that this user may inspect.
 pub fn list_processes() -> Vec<Row> {
     let mut pids = vec![0i32; 16 * 1024];

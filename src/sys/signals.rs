@@ -199,7 +199,7 @@ fn is_from_terminal(signal: c_int, info: &libc::siginfo_t) -> bool {
         libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP | libc::SIGWINCH => sent_by_terminal(info),
         libc::SIGTTIN | libc::SIGTTOU => true,
         // A hang-up goes to the session's leader alone, and to the group when the leader exits.
-        // On macOS the sender is unknown, and losing one is worse than doubling it.
+        // On macOS the two look alike, and losing one is worse than doubling it.
         libc::SIGHUP if cfg!(target_os = "linux") => {
             sent_by_terminal(info) && nix::unistd::getsid(None) != Ok(Pid::this())
         }
@@ -212,14 +212,16 @@ fn sent_by_terminal(info: &libc::siginfo_t) -> bool {
     info.si_code == libc::SI_KERNEL
 }
 
-/// macOS does not say who sent a signal, so being in the foreground has to stand for it.
+/// macOS names a sender even for Ctrl-C: the terminal's program, which is in another session.
 #[cfg(target_os = "macos")]
-fn sent_by_terminal(_: &libc::siginfo_t) -> bool {
+fn sent_by_terminal(info: &libc::siginfo_t) -> bool {
     use nix::fcntl::{OFlag, open};
-    use nix::unistd::{getpgrp, tcgetpgrp};
+    use nix::unistd::{getpgrp, getsid, tcgetpgrp};
     let terminal =
         open(c"/dev/tty", OFlag::O_RDONLY | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty());
-    terminal.and_then(tcgetpgrp) == Ok(getpgrp())
+    let is_from_session =
+        info.si_pid > 0 && getsid(Some(Pid::from_raw(info.si_pid))) == getsid(None);
+    !is_from_session && terminal.and_then(tcgetpgrp) == Ok(getpgrp())
 }
 
 pub fn name(signal: c_int) -> String {

@@ -77,6 +77,8 @@ fn users_add_profiles_of_their_own() {
     let file = "../../.config/fenced/profiles/mine.toml";
     world.write(file, "[[tool]]\ncaches = ['$MOVED | ~/.mine']\nenv = { MINE = '@first-cache' }");
     world.fenced().args(["--profile", "mine"]).line("touch $MINE/x ~/.mine/y").succeeds_silently();
+    world.write(file, "[[tool]]\nmach_lookup = ['a\")) (allow default']");
+    world.ask("--profile mine true").exits(125).says("only letters");
     world.write(file, "[[tool]]\ncache = []");
     world.ask("--profile mine true").exits(125).says("mine.toml:2").says("`caches`");
 }

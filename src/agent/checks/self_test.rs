@@ -93,8 +93,7 @@ pub fn self_test(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<SelfTest>
         result("the guard refuses a file", wiring.refuses_file()),
         result("the shell blocks a write", wiring.blocks()),
     ];
-    let conflict =
-        wiring::sandbox_conflict(&wiring.files, &policy.host).filter(|_| agent == Agent::Claude);
+    let conflict = wiring::sandbox_conflict(agent, &wiring.files, &policy.host);
     all.extend(
         conflict.map(|why| result("its own sandbox is off", Err(format!("{why}; switch it off")))),
     );
@@ -161,10 +160,7 @@ impl Wiring<'_> {
 
     /// Codex skips a hook until the user has reviewed it. Whether its hash is current cannot be told.
     fn is_trusted(&self) -> Result<(), String> {
-        let users = wiring::users_file(self.agent, &self.policy.host).unwrap_or_default();
-        let config =
-            saved::read(&users.with_file_name("config.toml")).ok().flatten().unwrap_or_default();
-        let config: toml::Table = config.parse().unwrap_or_default();
+        let config = wiring::codex_config(&self.policy.host);
         let is_on = |table: &str, key: &str| {
             config.get(table).and_then(|table| table.get(key)?.as_bool()) != Some(false)
         };

@@ -18,7 +18,7 @@ use super::settings::{nearest, saved};
 use super::trust::{Trust, Widening};
 use super::{Host, NetworkMode};
 use crate::error::{Error, Result};
-use crate::rules::{Source, Sourced};
+use crate::rules::{Service, Source, Sourced};
 
 /// Each one's name, whether it is a default, and its JSON.
 const BUILT_IN: &[(&str, (bool, &str))] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -183,6 +183,42 @@ pub fn that_would_allow(path: &Path, active: &[Profile], host: &Host) -> Option<
         let definition = built_in(name).ok().flatten().filter(|found| !found.agent);
         definition.is_some_and(|found| found.tool.iter().any(|tool| tool.covers(path, host)))
     })
+}
+
+pub fn services(profiles: &[Profile]) -> Result<Vec<Sourced<Service>>> {
+    let all = profiles.iter().flat_map(|profile| {
+        profile.tools.iter().flat_map(Tool::services).map(move |service| (profile, service))
+    });
+    all.map(|(profile, service)| match service {
+        Ok(value) => Ok(Sourced { value, source: Source::Profile(profile.name.clone()) }),
+        Err(name) => {
+            let error = Error::new(format!(
+                "the profile {} lists the service \"{}\"",
+                profile.name,
+                crate::text::shorten(name, 60)
+            ));
+            Err(error
+                .hint("a name has only letters, digits and ._@-, and a Mach name may end in *"))
+        }
+    })
+    .collect()
+}
+
+/// A built-in profile that lists the service.
+pub fn with_service(service: &Service) -> Option<&'static str> {
+    let lists_it = |found: Definition| {
+        !found.agent
+            && found
+                .tool
+                .iter()
+                .flat_map(Tool::services)
+                .flatten()
+                .any(|listed| listed.covers(service))
+    };
+    BUILT_IN
+        .iter()
+        .map(|(name, _)| *name)
+        .find(|name| built_in(name).ok().flatten().is_some_and(lists_it))
 }
 
 pub fn is_private(name: &str) -> bool {

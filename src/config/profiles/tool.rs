@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::place::{Place, choose, fits_pattern};
 use crate::config::Host;
 use crate::config::settings::saved;
+use crate::rules::{Service, ServiceKind};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,6 +35,10 @@ pub struct Tool {
     pub devices: Vec<Place>,
     sockets: Vec<Place>,
     linux_sockets: Vec<Place>,
+    /// On macOS: the Mach services that it looks up and registers, and the IOKit classes that it opens.
+    mach_lookup: Vec<String>,
+    mach_register: Vec<String>,
+    iokit: Vec<String>,
     /// Its sockets pass names on to the network, so they are closed where that is restricted.
     pub resolves_names: bool,
     pub hide: Vec<Place>,
@@ -74,6 +79,15 @@ impl Tool {
         if cfg!(target_os = "macos") { &self.macos } else { &self.linux }.iter().chain(&self.caches)
     }
 
+    /// Each one, or the name that is malformed.
+    pub fn services(&self) -> impl Iterator<Item = Result<Service, &str>> {
+        let lists =
+            ServiceKind::ALL.into_iter().zip([&self.mach_lookup, &self.mach_register, &self.iokit]);
+        lists.flat_map(|(kind, names)| {
+            names.iter().map(move |name| Service::new(kind, name).ok_or(&**name))
+        })
+    }
+
     pub fn sockets(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
         let linux = self.linux_sockets.iter().filter(|_| cfg!(target_os = "linux"));
         self.sockets.iter().chain(linux).filter_map(|Place(choices)| {
@@ -100,6 +114,7 @@ impl Tool {
             ..
         } = self;
         noise_from.retain(|_| gets_other_caches);
+        let Self { mach_lookup, mach_register, .. } = self;
         Self {
             regenerated,
             noise,
@@ -109,6 +124,8 @@ impl Tool {
             settings_above,
             probes,
             read_by,
+            mach_lookup,
+            mach_register,
             ..Self::default()
         }
     }

@@ -106,7 +106,7 @@ fn supervise<B: Backend>(
 
     // From here on the launcher watches the timeout and signals.
     signals::exit_when_orphaned(job.launcher_pid, ORPHAN_SECONDS);
-    let survivors = launch.backend.finish(&dispatch).into_iter().map(|at| (at.pid, at.name));
+    let survivors = launch.backend.finish(exit, &dispatch).into_iter().map(|at| (at.pid, at.name));
     if let Some(names) = leftovers::describe(&survivors.collect()).filter(|_| !keeps) {
         lines.push(format!("left running, as they are not certainly the command's, {names}"));
     }

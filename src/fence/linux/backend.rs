@@ -206,7 +206,7 @@ impl Backend for Linux {
     }
     fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
         let monitor = getppid();
-        let has_secrets = !self.rules.hidden.is_empty() || self.options.withholds_variables;
+        let has_secrets = !self.rules.hidden.is_empty() || self.rules.withholds_variables;
         let dropped = MACHINE_CAPABILITIES
             | if has_secrets { INSPECTING_CAPABILITIES } else { 0 }
             | if self.rules.network.is_some() { NETWORK_CAPABILITIES } else { 0 };
@@ -267,7 +267,7 @@ impl Backend for Linux {
         self.supervisor.as_ref()?.gate()
     }
 
-    fn finish(&mut self, _: &Dispatch) -> Vec<Process> {
+    fn finish(&mut self, _: Exit, _: &Dispatch) -> Vec<Process> {
         self.supervisor.iter().for_each(|supervisor| supervisor.report_late_blocks());
         Vec::new()
     }

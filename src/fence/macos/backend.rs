@@ -25,13 +25,15 @@ use crate::sys::process::Process;
 const BAD_PROFILE: i32 = 65;
 const CANNOT_APPLY: i32 = 71;
 
+/// `fenced-shell` takes no flags.
+const FOR_AGENTS: &str = "ask the user to switch the agent's own sandbox off; for Codex, with `--sandbox danger-full-access`";
+
 pub struct Seatbelt {
     rules: Arc<Rules>,
     /// `None` once `--best-effort` has gone without.
     profile: Option<Profile>,
     may_go_without: bool,
-    /// The sandbox around this process, if there is one, is another fence.
-    is_nested: bool,
+
     log: Option<Log>,
     /// The relay's port, until it is served.
     proxy: Option<TcpListener>,
@@ -63,27 +65,30 @@ impl Backend for Seatbelt {
         let tag = format!("fenced-{}", random_word());
         let callers_group = getpgrp().as_raw();
         let earlier = processes::orphans_in(callers_group, &processes::list());
+        // Anybody can set the variable, so the sandbox around this process has to act like a fence too.
+        let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
+        let mut outside = rules.home.as_deref().into_iter().chain(rules.root.parent());
+        let is_nested = options.is_nested && !outside.any(is_writable);
         // The outer fence keeps a path from being written, or the user's rule would be dropped.
-        let is_unguarded = |found: &Protection| {
-            found.source.is_users() && access(&found.path, AccessFlags::W_OK).is_ok()
-        };
+        let is_unguarded = |found: &Protection| found.source.is_users() && is_writable(&found.path);
         Ok(Self {
             profile: Some(Profile::new(&rules, &tag)?),
-            may_go_without: rules.protections.iter().all(|found| {
-                !found.is_mandatory
-                    && (options.best_effort || options.is_nested && !is_unguarded(found))
-            }) && (rules.hidden.is_empty() || options.best_effort)
-                && (rules.network.is_none() || options.is_nested),
+            may_go_without: (options.best_effort || is_nested)
+                && rules.protections.iter().all(|found| {
+                    !found.is_mandatory && (options.best_effort || !is_unguarded(found))
+                })
+                && (rules.hidden.is_empty() || options.best_effort)
+                && (rules.network.is_none() || is_nested),
             // Inside a fence, the variables have to go on naming the outer relay.
             proxy: rules
                 .network
                 .as_ref()
-                .filter(|network| !network.is_off && !options.is_nested)
+                .filter(|network| !network.is_off && !is_nested)
                 .map(|_| proxy::open())
                 .transpose()?,
             gate: None,
-            is_nested: options.is_nested,
-            log: if options.kernel_only { None } else { Log::open(&tag) },
+
+            log: if options.kernel_only { None } else { Log::open(&tag, options.is_exact) },
             callers_group,
             earlier_orphans: earlier.into_iter().map(|orphan| orphan.pid).collect(),
             rules,
@@ -126,7 +131,7 @@ impl Backend for Seatbelt {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let is_news = self.profile.is_none() && (!self.is_nested || self.rules.network.is_some());
+        let is_news = self.profile.is_none();
         let line = || {
             format!(
                 "warning: only the sandbox that was already there applies. Not enforced: {}",
@@ -186,7 +191,11 @@ impl Backend for Seatbelt {
             Some(Exit::Code(CANNOT_APPLY)) => Err(not_run(
                 "this is already inside a sandbox, and macOS cannot nest them",
             )
-            .hint("switch the outer sandbox off, or pass --best-effort to rely on it alone")),
+            .hint(if self.rules.peer_name.is_some() {
+                FOR_AGENTS
+            } else {
+                "switch the outer sandbox off, or pass --best-effort to rely on it alone"
+            })),
             Some(Exit::Code(BAD_PROFILE)) => Err(not_run("macOS rejected the profile").hint(
                 "please report this, with the output of `fenced policy --seatbelt` and `sw_vers`",
             )),
@@ -195,8 +204,8 @@ impl Backend for Seatbelt {
         }
     }
 
-    fn finish(&mut self, dispatch: &Dispatch) -> Vec<Process> {
-        if self.log.take().is_some_and(|log| !log.catch_up()) {
+    fn finish(&mut self, command: Exit, dispatch: &Dispatch) -> Vec<Process> {
+        if self.log.take().is_some_and(|log| !log.finish(command != Exit::Code(0))) {
             dispatch.missed();
         }
         let mut survivors = processes::orphans_in(self.callers_group, &processes::list());

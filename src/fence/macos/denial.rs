@@ -5,11 +5,14 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::fence::events::{Block, Target};
-use crate::rules::{Action, Entry, Operation, Rule, Rules};
+use crate::rules::{Action, Entry, Operation, Rule, Rules, Service};
 use crate::sys::paths::{is_full_folder, looks_like_file};
 use crate::sys::precondition::Precondition;
 
 const WRITERS: [&str; 6] = ["bash", "cp", "sh", "tee", "touch", "zsh"];
+/// How the names start, after `com.apple.`, of services that ordinary programs try and do without.
+const USUAL: &str = "CoreServices. SystemConfiguration. analyticsd cfprefsd coreservices. diagnosticd distributed_notifications \
+    dnssd logd lsd. metadata. networkd ocspd powerlog system. tccd trustd usymptomsd";
 const TIOCSTI: &str = "2147578994";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -118,7 +121,15 @@ impl<'a> Denial<'a> {
             | "file-mount"
             | "file-unmount"
             | "system-fcntl" => (Action::System, words(), Rule::System),
-            _ => (Action::System, words(), Rule::Optional),
+            _ => {
+                let service = Service::denied(&format!("{} {}", self.operation, self.target));
+                let is_usual = |name: &str| {
+                    name.strip_prefix("com.apple.")
+                        .is_some_and(|rest| USUAL.split(' ').any(|start| rest.starts_with(start)))
+                };
+                let may_matter = service.is_some_and(|service| !is_usual(service.name()));
+                (Action::System, words(), if may_matter { Rule::Service } else { Rule::Optional })
+            }
         };
         Some(Block { action, target, rule, program: self.program.into() })
     }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::rules::{Filter, Rule, generate};
 use crate::error::{Error, Result};
-use crate::rules::Rules;
+use crate::rules::{Rules, Service, ServiceKind};
 use crate::text;
 
 const BASE: &str = include_str!("../../../macos/base.sb");
 const OPEN_NETWORK: &str = include_str!("../../../macos/network-open.sb");
 const LOCAL_NETWORK: &str = include_str!("../../../macos/network-local.sb");
+const OPEN_PROCESSES: &str = include_str!("../../../macos/processes-open.sb");
+const CLOSED_PROCESSES: &str = include_str!("../../../macos/processes-closed.sb");
 const CERTIFICATES: &str = include_str!("../../../macos/certificates.sb");
 /// Seatbelt refuses a string of 1,023 bytes.
 const LONGEST_PATH: usize = 1000;
@@ -34,7 +36,13 @@ impl Profile {
             Some(network) if network.is_off => &[LOCAL_NETWORK],
             Some(_) => &[LOCAL_NETWORK, CERTIFICATES],
         };
-        let text = format!("{}\n{}", BASE.replace("@TAG@", tag), network.join("\n"));
+        let processes = if rules.withholds_variables { CLOSED_PROCESSES } else { OPEN_PROCESSES };
+        let services: String =
+            rules.services.iter().map(|service| allow_service(&service.value)).collect();
+        let text = [&[BASE, processes], network, &["; The profiles' services.", &services]]
+            .concat()
+            .join("\n")
+            .replace("@TAG@", tag);
         let mut profile = Self { size: text.len(), text, parameters: Vec::new() };
         profile.text.push_str("\n; The policy.\n");
         for rule in generate(rules) {
@@ -99,4 +107,13 @@ impl Profile {
         });
         format!("(param \"P{index}\")")
     }
+}
+
+fn allow_service(service: &Service) -> String {
+    let (filter, name) = match (service.kind, service.name().strip_suffix('*')) {
+        (ServiceKind::Iokit, _) => ("iokit-user-client-class", service.name()),
+        (_, Some(start)) => ("global-name-prefix", start),
+        (_, None) => ("global-name", service.name()),
+    };
+    format!("(allow {} ({filter} \"{name}\"))\n", service.kind.operation())
 }

@@ -7,11 +7,11 @@ use crate::config::git::protections::SUBMODULE_HOOKS;
 use crate::fence::macos::Profile;
 
 const OPERATIONS: &str = "default appleevent-send file-ioctl file-mount file-read* file-read-data file-unmount file-write* \
-    file-write-create file-write-data file-write-unlink iokit-open ipc-posix-sem ipc-posix-shm job-creation lsopen \
-    mach-lookup network-bind network-inbound network-outbound process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
+    file-write-create file-write-data file-write-unlink iokit-open ipc-posix-sem ipc-posix-shm ipc-sysv-sem ipc-sysv-shm job-creation lsopen \
+    mach-lookup mach-register process-info-pidinfo system-sched network-bind network-inbound network-outbound process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
     system-fcntl system-socket user-preference-read user-preference-write";
 /// Filters that compare their arguments with a fact about the attempt.
-const FACTS: &str = "control-name remote extension fcntl-command global-name ioctl-command iokit-registry-entry-class sysctl-name target vnode-type";
+const FACTS: &str = "control-name remote extension fcntl-command global-name ioctl-command iokit-registry-entry-class iokit-user-client-class sysctl-name target vnode-type";
 
 #[derive(Debug)]
 enum Form {
@@ -88,6 +88,14 @@ impl Sandbox {
                 .as_encoded_bytes()
                 .starts_with(self.path(name).as_os_str().as_encoded_bytes()),
             ("regex", [pattern]) => regex_matches(word(pattern), &path.to_string_lossy()),
+            (filter @ ("global-name-prefix" | "sysctl-name-prefix"), [start]) => {
+                let start = format!(
+                    "{} {}",
+                    filter.trim_end_matches("-prefix"),
+                    word(start).trim_matches('"')
+                );
+                facts.iter().any(|fact| fact.starts_with(&start))
+            }
             ("require-not", [filter]) => !inner(filter),
             ("require-all", all @ [_, _, ..]) => {
                 all.iter().filter(|filter| inner(filter)).count() == all.len()

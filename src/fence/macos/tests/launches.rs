@@ -28,6 +28,10 @@ struct Ran {
 
 /// `mac` is the kind of Mac that the stand-ins play. A command has `deny MESSAGE` to log a denial.
 fn run(mac: &str, words: &[&str]) -> Ran {
+    run_plainly(mac, &[&["--report", "report.json"], words].concat(), &[])
+}
+
+fn run_plainly(mac: &str, words: &[&str], variables: &[(&str, &str)]) -> Ran {
     let scratch = Scratch::new();
     let stand_ins = Path::new(env!("CARGO_MANIFEST_DIR")).join("macos/stand-ins");
     std::fs::write(scratch.home("api/file"), "").unwrap();
@@ -37,8 +41,12 @@ fn run(mac: &str, words: &[&str]) -> Ran {
     // In a shared group, one test's orphan would be named by another.
     fenced.process_group(0);
     fenced.env("MAC", mac).env("MAC_STATE", &scratch.top).env("DYLD_LIBRARY_PATH", "/lib one");
-    let output =
-        fenced.args(["--temp", "private", "--report", "report.json"]).args(words).output().unwrap();
+    let output = fenced
+        .envs(variables.iter().copied())
+        .args(["--temp", "private"])
+        .args(words)
+        .output()
+        .unwrap();
     let report = std::fs::read(scratch.home("web/report.json")).unwrap_or_default();
     let stderr = String::from_utf8_lossy(&output.stderr);
     Ran {
@@ -177,4 +185,55 @@ fn a_timeout_ends_what_is_certainly_ours_and_an_orphan_is_never_signalled() {
     assert_eq!((ran.status.code(), is_running(child)), (Some(124), false));
     // On a Mac every orphan goes to pid 1. Here a subreaper may take it first.
     assert_eq!(ran.stderr.contains(&format!("sleep ({orphan})")), adopter == 1, "{}", ran.stderr);
+}
+
+const REFUSED_DELETE: &str = "deny \"rm(7) deny(1) file-write-unlink $HOME/api/file\"";
+
+#[test]
+fn only_a_run_that_fails_or_has_to_be_exact_waits_for_a_slow_log() {
+    // A run that waited would have fired a canary.
+    let has_waited = |ran: &Ran| {
+        std::fs::read_to_string(ran.scratch.top.join("events"))
+            .is_ok_and(|events| events.contains("canary"))
+    };
+    let ran = run_plainly("slow", &["true"], &[]);
+    assert_eq!((ran.status.code(), &*ran.stderr, has_waited(&ran)), (Some(0), "", false));
+
+    let failed = run_plainly("slow", &["-c", &format!("{REFUSED_DELETE}; false")], &[]);
+    assert!(has_waited(&failed) && failed.stderr.contains("blocked 1 action"), "{}", failed.stderr);
+    let exact = run_plainly("slow", &["--on-block", "fail", "-c", REFUSED_DELETE], &[]);
+    assert_eq!(exact.status.code(), Some(123));
+    let reported = run("slow", &["-c", REFUSED_DELETE]).report;
+    assert_eq!(
+        (&reported["observed"], &reported["blocked"][0]["count"]),
+        (&true.into(), &1.into())
+    );
+}
+
+#[test]
+fn a_denial_that_the_stream_and_the_stored_log_both_have_counts_once() {
+    let line = format!(
+        "until [ -e $MAC_STATE/attached ]; do sleep 0.05; done; sleep 0.2; {REFUSED_DELETE}; false"
+    );
+    let ran = run_plainly("admin", &["-c", &line], &[]);
+    assert!(ran.stderr.contains("blocked 1 action"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_denied_service_is_on_the_card_only_if_the_run_fails() {
+    let denials = "deny 'app(7) deny(1) mach-lookup com.apple.analyticsd'; deny 'app(7) deny(1) mach-register org.example.Port.77'
+        deny 'app(7) deny(1) iokit-open-user-client AGXDeviceUserClient'";
+    assert_eq!(run("admin", &["-c", denials]).stderr, "");
+    let card = run("admin", &["-c", &format!("{denials}; exit 134")]).stderr;
+    for words in
+        ["blocked 2 actions", "`mach_register = [\"org.example.Port.*\"]`", "--profile gpu"]
+    {
+        assert!(card.contains(words), "{card}");
+    }
+}
+
+#[test]
+fn the_variable_alone_does_not_make_an_outer_sandbox_a_fence() {
+    let ran = run_plainly("sandboxed", &["echo", "ran"], &[("FENCED", "1")]);
+    assert_eq!((ran.status.code(), &*ran.stdout), (Some(125), ""));
 }

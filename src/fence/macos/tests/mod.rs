@@ -26,6 +26,11 @@ pub fn list_processes() -> Vec<crate::sys::process::Row> {
     .collect()
 }
 
+#[cfg(target_os = "linux")]
+pub fn is_administrator() -> bool {
+    std::env::var_os("MAC").is_none_or(|kind| kind != "standard")
+}
+
 /// A throwaway home, with the project `web` and its sibling `api`.
 struct Scratch {
     top: PathBuf,

@@ -226,3 +226,85 @@ fn random_profiles_agree_with_the_policys_evaluator() {
     }
     assert!(verdicts.iter().all(|&count| count > 500), "{verdicts:?}");
 }
+
+#[test]
+fn profiles_carry_services_and_a_private_one_closes_other_processes() {
+    let scratch = Scratch::new();
+    fs::create_dir_all(scratch.home("Library/Keychains")).unwrap();
+    fs::create_dir_all(scratch.home(".config/fenced/profiles")).unwrap();
+    fs::write(
+        scratch.home(".config/fenced/profiles/own.toml"),
+        "[[tool]]\nmach_lookup = ['org.example.*']",
+    )
+    .unwrap();
+    let profile = |name: &str| {
+        Profile::new(
+            &scratch
+                .policy(&Request { profiles: vec![name.to_owned()], ..Request::default() })
+                .rules,
+            "TAG",
+        )
+        .unwrap()
+    };
+    let keychain = scratch.home("Library/Keychains/login.keychain-db");
+    for (name, operation, fact, allowed) in [
+        ("node", "ipc-sysv-shm", "", true),
+        ("node", "system-sched", "", true),
+        (
+            "node",
+            "mach-register",
+            "global-name org.chromium.Chromium.MachPortRendezvousServer.77",
+            true,
+        ),
+        ("node", "mach-register", "global-name com.apple.example", false),
+        ("node", "iokit-open", "iokit-user-client-class AGXDeviceUserClient", false),
+        ("gpu", "iokit-open", "iokit-user-client-class AGXDeviceUserClient", true),
+        ("desktop", "mach-lookup", "global-name com.apple.windowserver.active", true),
+        ("own", "mach-lookup", "global-name org.example.helper", true),
+        ("node", "file-write-data", "", false),
+        ("claude", "file-write-data", "", true),
+        ("node", "sysctl-read", "sysctl-name kern.procargs2", true),
+        ("untrusted", "sysctl-read", "sysctl-name kern.procargs2", false),
+        ("untrusted", "process-info-pidinfo", "target others", false),
+        ("untrusted", "process-info-pidinfo", "target same-sandbox", true),
+    ] {
+        assert_eq!(
+            Sandbox::of(&profile(name)).allows(operation, &keychain, &[fact]),
+            allowed,
+            "{name} {operation} {fact}"
+        );
+    }
+    assert!(
+        profile("node").text.contains("no-sandbox")
+            && !profile("untrusted").text.contains("no-sandbox")
+    );
+}
+
+#[test]
+fn a_hidden_home_has_its_exceptions_and_a_hidden_file_in_the_root_stays_put() {
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.home("tools")).unwrap();
+    let (hide, readable) =
+        (vec![scratch.home(""), scratch.home("web/.env")], vec![scratch.home("tools")]);
+    let sandbox = Sandbox::of(
+        &Profile::new(
+            &scratch.policy(&Request { hide, readable, ..Request::default() }).rules,
+            "TAG",
+        )
+        .unwrap(),
+    );
+    for (operation, path, facts, allowed) in [
+        ("file-read-data", "api/file", &[][..], false),
+        ("file-read-data", "api", FOLDER, true),
+        ("file-read-data", "tools/file", &[], true),
+        ("file-read-data", "web/file", &[], true),
+        ("file-read-data", "web/.env", &[], false),
+        ("file-write-unlink", "web/.env", &[], false),
+    ] {
+        assert_eq!(
+            sandbox.allows(operation, scratch.home(path), facts),
+            allowed,
+            "{operation} {path}"
+        );
+    }
+}
