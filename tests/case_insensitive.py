@@ -69,7 +69,7 @@ class Volume(Operations):
 
 
 for call, name in [(os.chmod, "chmod"), (os.lchown, "chown"), (os.mkdir, "mkdir"), (os.rmdir, "rmdir"),
-                   (os.unlink, "unlink"), (os.readlink, "readlink")]:
+                   (os.unlink, "unlink"), (os.mknod, "mknod"), (os.readlink, "readlink")]:
     setattr(Volume, name, lambda self, path, *rest, call=call: call(real(path), *rest))
 Volume.truncate = lambda self, path, length, handle=None: os.truncate(real(path), length)
 

@@ -85,6 +85,15 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     Arc::make_mut(&mut policy.rules)
         .hidden
         .retain(|hidden| !(hidden.is_inside() && outer_hides(&hidden.path)));
+    // The command cannot change these, so a scan must not take the user's edits for the run's.
+    policy.undo.skips.extend(
+        policy
+            .rules
+            .hidden
+            .iter()
+            .filter(|hidden| hidden.is_inside())
+            .map(|hidden| hidden.path.clone()),
+    );
     let destination = report.map(|path| Destination::open(&path, &policy)).transpose()?;
     policy.create_missing()?;
     let own_temp = policy.rules.own_temp.clone();
@@ -141,7 +150,10 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
 
     // The card comes last, apart from what `--learn` has to say.
     let mut observers: Vec<Arc<dyn Observer>> = Vec::new();
-    observers.extend(RemovedRestrictions::new(&policy, quiet).map(|at| Arc::new(at) as _));
+    observers.extend(
+        RemovedRestrictions::new(&policy, backend.change_events(), quiet)
+            .map(|at| Arc::new(at) as _),
+    );
     observers.extend(AgentNotice::new(&policy).map(|at| Arc::new(at) as _));
     observers.extend([undo.clone() as Arc<dyn Observer>, Arc::new(reporter)]);
     let learning = Learning::new(&policy).map(Arc::new);

@@ -131,7 +131,13 @@ pub(super) fn settle(
         ..Protection::new(hidden.path.clone(), hidden.source.clone())
     }));
     if !around.is_empty() {
-        readable.extend(needed_reads::collect(&hiding.hidden, grants, profiles, project, host));
+        readable.extend(needed_reads::collect(
+            &hiding.hidden,
+            grants,
+            profiles,
+            (project, host),
+            notes,
+        ));
     }
     let mut seen = HashSet::new();
     readable.retain(|entry| seen.insert(entry.value.clone()));

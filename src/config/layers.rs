@@ -68,8 +68,12 @@ impl Layers {
                 (if is_exposed(&file) { Rank::Project } else { Rank::Explicit }, file)
             }));
 
-        let mut layers = Vec::new();
+        let (mut layers, mut beyond) = (Vec::new(), from_beyond(project, host));
+        beyond.retain(|layer| layer.file != named_real);
         for (rank, file) in files {
+            if !matches!(rank, Rank::System | Rank::User) {
+                layers.append(&mut beyond);
+            }
             let settings = Settings::read(&file)?;
             if matches!(rank, Rank::Above | Rank::Project) {
                 let present = settings.as_ref().map(Restrictions::of).unwrap_or_default();
@@ -153,28 +157,50 @@ impl Layers {
     }
 }
 
-/// What files above the checkout protect inside this root. A fenced `git init` moves the edge of
-/// the checkout, and must not lift a protection. Nothing else in those files counts, errors included.
-pub fn protected_from_beyond(project: &Project, host: &Host) -> Vec<Sourced<PathBuf>> {
-    let beyond = project.top().ancestors().skip(1).take_while(|above| !host.covers_home(above));
-    let layers = beyond.filter_map(|folder| {
+/// What files above the checkout protect inside this root, hide, and keep off the network. A fenced
+/// `git init` moves the edge of the checkout, and must not lift those. Nothing else in such a file
+/// counts, errors included.
+fn from_beyond(project: &Project, host: &Host) -> Vec<Layer> {
+    let mut layers = Vec::new();
+    for folder in project.top().ancestors().skip(1).take_while(|above| !host.covers_home(above)) {
         let file = folder.join(PROJECT_FILE);
-        let mut settings = Settings::read(&file).ok().flatten().unwrap_or_default();
-        settings
-            .protect
-            .extend(held::read(&file, host).unwrap_or_default().settings(&file).protect);
-        let counts = !settings.protect.is_empty() && !is_shared_folder(folder);
-        counts.then_some(Layer { rank: Rank::Above, file: Some(file), settings })
-    });
-    let mut protected = Vec::new();
-    for layer in layers {
-        for entry in &layer.settings.protect {
-            let inside =
-                layer.locate(entry, host).ok().filter(|path| is_below(path, &project.root));
-            protected.extend(inside.map(|value| Sourced { value, source: entry.source.clone() }));
+        let (present, held) =
+            (Settings::read(&file).ok().flatten(), held::read(&file, host).unwrap_or_default());
+        let removed = held.without(&present.as_ref().map(Restrictions::of).unwrap_or_default());
+        let both = [(!removed.is_empty()).then(|| removed.settings(&file)), present];
+        for all in both.into_iter().flatten().filter(|_| !is_shared_folder(folder)) {
+            let mut layer = Layer {
+                rank: Rank::Above,
+                file: Some(file.clone()),
+                settings: Settings::default(),
+            };
+            let keep = |mut entries: Vec<Sourced<PathBuf>>, applies: &dyn Fn(&Path) -> bool| {
+                entries.retain(|entry| {
+                    layer.locate(entry, host).is_ok_and(|path| {
+                        applies(&path) && entry.refuse_pattern("", &path, host).is_ok()
+                    })
+                });
+                entries
+            };
+            let Settings {
+                mut profiles, earlier_readable, hosts, network, is_network_implied, ..
+            } = all;
+            profiles.retain(|name| super::profiles::is_private(&name.value));
+            layer.settings = Settings {
+                protect: keep(all.protect, &|path| is_below(path, &project.root)),
+                hide: keep(all.hide, &|path| path != project.root),
+                readable: keep(all.readable, &|_| true),
+                profiles,
+                earlier_readable,
+                hosts,
+                network,
+                is_network_implied,
+                ..Settings::default()
+            };
+            layers.insert(0, layer);
         }
     }
-    protected
+    layers
 }
 
 impl Layer {

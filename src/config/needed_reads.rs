@@ -1,12 +1,13 @@
 //! What stays readable when a folder around the root is hidden: the grants, toolchains and settings.
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::profiles::Place;
+use super::profiles::{Place, setting_in};
 use super::{Host, Profile, Project, secrets};
 use crate::rules::paths::is_within;
-use crate::rules::{Action, Grant, GrantKind, Hidden, HiddenKind, Probe, Source, Sourced};
+use crate::rules::{Action, Grant, GrantKind, Hidden, HiddenKind, Probe, Rules, Source, Sourced};
 
 /// A folder that has one of these beside its `bin` is an installation.
 const LIBRARIES: [&str; 4] = ["lib", "lib64", "libexec", "pkg"];
@@ -15,8 +16,8 @@ pub(super) fn collect(
     hidden: &[Hidden],
     grants: &[Grant],
     profiles: &[Profile],
-    project: &Project,
-    host: &Host,
+    (project, host): (&Project, &Host),
+    notes: &mut Vec<String>,
 ) -> Vec<Sourced<PathBuf>> {
     let is_planted = |link: &PathBuf| grants.iter().any(|grant| grant.holds(link));
     let is_around = |path: &Path| {
@@ -89,6 +90,13 @@ pub(super) fn collect(
     // Any command can edit the repository's config, so what that names is not followed.
     let git = project.git_config(host);
     add(git.users_files.iter().filter_map(|file| follow(file)).collect(), &Source::GitConfig);
+    let configs = git
+        .users_files
+        .iter()
+        .filter(|file| git.files.contains_key(*file) && follow(file).is_some());
+    notes.extend(configs.filter(|file| secrets::holds_secret(file)).map(|file| {
+    format!("warning: {} seems to hold a token, and stays readable because git needs it; use a credential helper instead", host.show(file))
+}));
     let state = host
         .state_folder()
         .into_iter()
@@ -126,6 +134,37 @@ fn package_of(program: &Path, host: &Host) -> Vec<PathBuf> {
         (_, Some(folder)) if folder.ends_with("bin") => installation_of(folder, host),
         _ => vec![program.to_owned()],
     }
+}
+
+/// A safeguard in hidden settings, such as npm's `ignore-scripts`, goes on applying as a variable.
+pub(super) fn carried(
+    hidden: &[Hidden],
+    readable: &[Sourced<PathBuf>],
+    profiles: &[Profile],
+    host: &Host,
+) -> Vec<Sourced<(String, OsString)>> {
+    let rules = Rules { hidden: hidden.to_vec(), readable: readable.to_vec(), ..Rules::default() };
+    let mut variables = Vec::new();
+    for profile in profiles.iter().filter(|_| !hidden.is_empty()) {
+        for safeguard in profile
+            .tools
+            .iter()
+            .flat_map(|tool| &tool.safeguards)
+            .filter(|at| host.variable(&at.variable).is_none())
+        {
+            let file = safeguard.file.locate(host).and_then(|(file, _)| host.resolve(&file).ok());
+            let set = file
+                .filter(|file| rules.hiding(file).is_some())
+                .and_then(|file| setting_in(&file, &safeguard.key));
+            let value = set
+                .filter(|set| *set == safeguard.value)
+                .map(|set| (safeguard.variable.clone(), set.into()));
+            variables.extend(
+                value.map(|value| Sourced { value, source: Source::Profile(profile.name.clone()) }),
+            );
+        }
+    }
+    variables
 }
 
 pub(super) fn probes(hidden: &[Hidden], profiles: &[Profile], host: &Host) -> Vec<Probe> {

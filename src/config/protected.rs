@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::host::Traced;
-use super::layers::{self, Layers, Rank};
+use super::layers::{Layers, Rank};
 use super::path_set::PathSet;
 use super::settings::{PROJECT_FILE, nearest};
 use super::trust::{Trust, Widening};
@@ -72,8 +72,7 @@ pub fn collect(
         listed.extend(hooks.map(|hooks| Protection { name: Some(GIT_HOOKS), ..hooks }));
     }
     listed.extend(git::protections::history(project));
-    let beyond = layers::protected_from_beyond(project, host).into_iter();
-    listed.extend(beyond.map(|entry| Protection::new(entry.value, entry.source)));
+
     for layer in &layers.0 {
         for entry in &layer.settings.protect {
             let path = layer.locate_restriction(entry, project, host)?;

@@ -110,6 +110,7 @@ impl Policy {
         )?;
         let dropped = secrets::dropped_variables(&layers, private.is_some(), &host, &mut trust)?;
         let mut variables = writable.variables;
+        variables.extend(needed_reads::carried(&hidden, &readable, &profiles, &host));
         // zsh has a variable of its own for this.
         let in_temp =
             |folder: &PathBuf| [("TMPDIR", folder.clone()), ("TMPPREFIX", folder.join("zsh"))];
@@ -178,7 +179,7 @@ impl Policy {
                 made: Vec::new(),
             },
             guard: GuardSettings::settle(&layers, &host)?,
-            approval: approval(&layers, trust),
+            approval: approval(&layers, project.top(), trust),
             host,
             project,
             profiles,
@@ -258,7 +259,7 @@ fn learning_place(
             "--learn needs a supervisor, and macOS has none".to_owned()
         }
         (_, Some(entry)) => format!(
-            "--learn would open home, where {} hides something",
+            "--learn would open home, so it cannot go with `hide` ({})",
             host.describe(&entry.source)
         ),
         _ if host.home.is_none() => "--learn needs a home folder, and HOME is not set".to_owned(),
@@ -271,12 +272,16 @@ fn default<T: Default>() -> Sourced<T> {
     Sourced { value: T::default(), source: Source::Default }
 }
 
-fn approval(layers: &Layers, trust: Trust) -> Approval {
+fn approval(layers: &Layers, top: &Path, trust: Trust) -> Approval {
     let of_rank =
         |ranks: [Rank; 2]| layers.0.iter().filter(move |layer| ranks.contains(&layer.rank));
+    // A file above the checkout is read only in part, and no command here can write it.
     let restrictions = of_rank([Rank::Above, Rank::Project])
         .filter_map(|layer| Some((layer.file.clone()?, Restrictions::of(&layer.settings))))
-        .filter(|(_, restrictions)| !restrictions.is_empty());
+        .filter(|(file, restrictions)| {
+            !restrictions.is_empty()
+                && (is_within(file, top) || !is_within(top, file.parent().unwrap_or(file)))
+        });
     Approval {
         file: of_rank([Rank::Project, Rank::Explicit]).find_map(|layer| layer.file.clone()),
         asked: trust.asked,

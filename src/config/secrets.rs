@@ -15,15 +15,14 @@ use super::{Host, Project, is_output_folder};
 use crate::error::Result;
 
 /// A name looks secret if one of its words is one of these, or ends in one of the next.
-const SECRET_WORDS: &str = "AUTH COOKIE DSN JWT KEY KEYS PASS PAT WEBHOOK";
+const SECRET_WORDS: &str = "AUTH AUTHORIZATION COOKIE DSN JWT KEY KEYS PASS PAT WEBHOOK";
 const SECRET_ENDINGS: &str =
     "ACCESSKEY APIKEY CREDENTIAL CREDENTIALS PASSPHRASE PASSWD PASSWORD SECRET SECRETS TOKEN";
 const AGENTS: [&str; 4] =
     ["DBUS_SESSION_BUS_ADDRESS", "GPG_AGENT_INFO", "SSH_AGENT_PID", "SSH_ASKPASS"];
 
-const VARIABLE_FILES: [&str; 4] = [".env", ".envrc", ".dev.vars", ".tfvars"];
-const KEY_FILES: &str =
-    ".jks .key .keystore .p12 .p8 .pem .pfx .tfstate .netrc .pypirc id_ecdsa id_ed25519 id_rsa";
+const VARIABLE_FILES: [&str; 5] = [".env", ".envrc", ".dev.vars", ".tfvars", ".tfvars.json"];
+const KEY_FILES: &str = ".jks .key .keystore .p12 .p8 .pem .pfx .tfstate .tfstate.backup .netrc .pypirc id_ecdsa id_ed25519 id_rsa";
 const SECRET_STARTS: [&str; 5] =
     ["credential", "secret", ".secret", "service-account", "service_account"];
 const TEMPLATES: [&str; 5] = ["defaults", "dist", "example", "sample", "template"];
@@ -57,7 +56,7 @@ pub(super) fn dropped_variables(
         let is_secret = is_secret_name(name) && !name.starts_with("GIT_CONFIG_KEY_")
             || name.ends_with("_PWD")
             || AGENTS.contains(&name);
-        (is_secret || has_login(value)) && !kept.contains(&name)
+        (is_secret || has_login(value) || has_password(value)) && !kept.contains(&name)
     };
     let dropped = host.variables().filter(|(name, value)| {
         is_private && is_dropped(&name.to_string_lossy(), &value.to_string_lossy())
@@ -68,7 +67,7 @@ pub(super) fn dropped_variables(
 }
 
 fn is_secret_name(name: &str) -> bool {
-    name.to_uppercase().split(|at: char| !at.is_alphanumeric()).any(|word| {
+    name.to_uppercase().split(|at: char| !at.is_alphabetic()).any(|word| {
         SECRET_WORDS.split(' ').any(|secret| secret == word)
             || SECRET_ENDINGS.split(' ').any(|ending| word.ends_with(ending))
     })
@@ -76,8 +75,19 @@ fn is_secret_name(name: &str) -> bool {
 
 /// Whether a URL in the text has a user or a token before its host.
 fn has_login(text: &str) -> bool {
-    let mut hosts = text.split("://").skip(1).filter_map(|rest| rest.split('/').next());
-    hosts.any(|host| host.contains('@') && !host.starts_with("git@"))
+    let mut logins = text.split("://").skip(1).filter_map(|rest| Some(rest.split_once('@')?.0));
+    // A password may hold a slash, and a port is no password.
+    logins.any(|login| match login.split_once('/') {
+        None => login != "git",
+        Some((start, _)) => {
+            start.split_once(':').is_some_and(|(_, rest)| rest.parse::<u16>().is_err())
+        }
+    })
+}
+
+/// As in a database's connection string.
+fn has_password(value: &str) -> bool {
+    ["password=", "accountkey="].iter().any(|key| value.to_lowercase().contains(key))
 }
 
 /// Whether a file of settings may hold a token. One that cannot be read may.
@@ -87,7 +97,11 @@ pub(super) fn holds_secret(file: &Path) -> bool {
         let mut pairs =
             line.match_indices(['=', ':']).map(|(at, _)| (&line[..at], &line[at + 1..]));
         let key_of = |before: &'_ str| {
-            before.trim_end().rsplit([' ', ':', '/']).next().is_some_and(is_secret_name)
+            before
+                .trim_end()
+                .rsplit([' ', ':', '/'])
+                .next()
+                .is_some_and(|key| is_secret_name(key) && !key.contains("provider"))
         };
         has_login(line) || pairs.any(|(before, value)| key_of(before) && is_literal(value))
     };
@@ -102,15 +116,18 @@ pub fn is_secret_file(name: &str) -> bool {
 }
 
 fn is_variable_file(name: &str) -> bool {
-    (name.starts_with(".env.") || VARIABLE_FILES.iter().any(|end| name.ends_with(end)))
-        && !name.split('.').any(|word| TEMPLATES.contains(&word))
+    // Editors mark their copies like this.
+    let name = name.trim_matches(['#', '~']);
+    (name.strip_prefix(".env").is_some_and(|rest| rest.starts_with(['.', '-', '_']))
+        || VARIABLE_FILES.iter().any(|end| name.ends_with(end)))
+        && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
 }
 
 fn is_key_file(name: &str) -> bool {
     KEY_FILES.split(' ').any(|end| name.ends_with(end))
 }
 
-/// The files under the root that look secret and that git ignores.
+/// The files in the checkout that look secret and that git ignores.
 ///
 /// A command can edit `.gitignore` and the index for the next run. So a file such as `.env` counts
 /// whatever they say, unless git has exactly its content.
@@ -133,7 +150,9 @@ pub(super) fn in_project(project: &Project, host: &Host, notes: &mut Vec<String>
     });
     let (mut found, mut pending, mut searched) =
         (Vec::new(), VecDeque::from([project.root.clone()]), 0);
-    while let Some(folder) = pending.pop_front() {
+    // `readable` may open the rest of the checkout. The root comes first, in case the search stops.
+    let mut rest = Some(project.top().to_owned()).filter(|top| *top != project.root);
+    while let Some(folder) = pending.pop_front().or_else(|| rest.take()) {
         let entries = match folder.read_dir() {
             // The command could open it again.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -154,7 +173,14 @@ pub(super) fn in_project(project: &Project, host: &Host, notes: &mut Vec<String>
             let (path, spelled) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
             let name = spelled.to_lowercase();
             let is_secret = match kind {
-                _ if kind.is_symlink() => false,
+                _ if kind.is_symlink() => {
+                    is_variable_file(&name)
+                        && path.canonicalize().is_ok_and(|file| {
+                            file.is_file()
+                                && file.starts_with(project.top())
+                                && !is_committed(&file)
+                        })
+                }
                 _ if kind.is_file() && is_variable_file(&name) => !is_committed(&path),
                 _ if name == ".npmrc" => !is_committed(&path) && holds_secret(&path),
                 _ if kind.is_file() && is_key_file(&name) => {
@@ -172,7 +198,11 @@ pub(super) fn in_project(project: &Project, host: &Host, notes: &mut Vec<String>
                 || is_output_folder(&name) && !["bin", "tmp", "temp"].contains(&&*name);
             if is_secret {
                 found.push(path);
-            } else if kind.is_dir() && !DEPENDENCIES.contains(&&*spelled) && !is_generated() {
+            } else if kind.is_dir()
+                && path != project.root
+                && !DEPENDENCIES.contains(&&*spelled)
+                && !is_generated()
+            {
                 pending.push_back(path);
             }
         }
@@ -195,6 +225,8 @@ mod tests {
             ("registry = { token = \"made-up\" }", true),
             ("# token = \"made-up\"", true),
             ("password: made-up", true),
+            ("global-credential-providers = [\"cargo:token\"]", false),
+            ("extraHeader = Authorization: Bearer made-up", true),
             ("\u{feff}[build]\njobs = 2", false),
         ] {
             let file = tempfile::NamedTempFile::new().unwrap();

@@ -165,8 +165,10 @@ fn for_hidden(block: &Block, run: &Run) -> Option<String> {
         {
             "What is made beside a hidden path during a run cannot be read until the next run."
         }
-        Some(hidden) if hidden.is_inside() && block.program == "git" => {
-            "git has to read a file that it does not ignore. Add the hidden one to .gitignore, and stop tracking it."
+        Some(hidden)
+            if hidden.is_inside() && block.program == "git" && block.action == Action::Read =>
+        {
+            "git leaves a hidden file alone only if it is ignored and untracked, and no option such as `-a` includes it."
         }
         _ => match Adviser::new(policy)
             .readable_for(path)

@@ -10,7 +10,7 @@ use crate::config::Policy;
 use crate::config::held::{self, Restrictions};
 use crate::config::settings::PROJECT_FILE;
 use crate::error::describe;
-use crate::fence::events::{Change, FsOp, Observer, Outcome, Progress};
+use crate::fence::events::{Change, ChangeEvents, FsOp, Observer, Outcome, Progress};
 use crate::rules::paths::is_within;
 use crate::text;
 
@@ -20,12 +20,13 @@ pub struct RemovedRestrictions {
     resolved: Vec<(PathBuf, PathBuf)>,
     started: SystemTime,
     changed: Mutex<BTreeSet<PathBuf>>,
+    sees_changes: bool,
     quiet: bool,
 }
 
 impl RemovedRestrictions {
     /// `None` inside another fence, whose monitor does this.
-    pub fn new(policy: &Arc<Policy>, quiet: bool) -> Option<Self> {
+    pub fn new(policy: &Arc<Policy>, events: ChangeEvents, quiet: bool) -> Option<Self> {
         let files = policy.approval.restrictions.iter().map(|(file, _)| file);
         let resolved =
             files.filter_map(|file| Some((policy.host.resolve(file).ok()?, file.clone())));
@@ -33,6 +34,7 @@ impl RemovedRestrictions {
             resolved: resolved.collect(),
             started: SystemTime::now(),
             changed: Mutex::default(),
+            sees_changes: matches!(events, ChangeEvents::Sent),
             policy: policy.clone(),
             quiet,
         })
@@ -109,7 +111,12 @@ impl Observer for RemovedRestrictions {
     fn finished(&self, outcome: &Outcome) {
         let mut changed = std::mem::take(&mut *self.changed());
         // With no supervisor, any change during the run has to count as the command's.
-        for (file, earlier) in self.policy.approval.restrictions.iter().filter(|_| outcome.is_blind)
+        for (file, earlier) in self
+            .policy
+            .approval
+            .restrictions
+            .iter()
+            .filter(|_| outcome.is_blind || !self.sees_changes)
         {
             let removed = earlier.without(&Restrictions::in_file(file));
             let is_new = !removed

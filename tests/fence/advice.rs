@@ -14,8 +14,11 @@ fn advised_line(ran: &Ran) -> &str {
 #[test]
 fn the_cards_one_line_mends_every_block() {
     let world = World::new();
+    // Only a supervisor can make these for the command.
+    if cfg!(target_os = "macos") {
+        world.prepare("mkdir -p ~/.cache ~/.local/share");
+    }
     let ran = world.fenced().line(TOOL).exits(1);
-    #[cfg(target_os = "linux")]
     assert_eq!(advised_line(&ran), "fenced allow ~/.cache/tool ~/.local/share/tool ~/.tool");
     world.prepare(advised_line(&ran));
     world.fenced().line(TOOL).succeeds_silently();
@@ -60,6 +63,7 @@ fn a_missing_folder_is_made_for_the_run_and_not_left_empty() {
         .succeeds_silently();
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_tool_can_clean_its_granted_cache_away() {
     let world = World::new();

@@ -4,7 +4,9 @@ use crate::support::{Run, World, snapshot};
 
 #[test]
 fn a_cache_is_made_only_when_something_shows_the_need() {
-    let world = World::new();
+    let mut world = World::new();
+    // A scan keeps its mirror there.
+    world.variables.push(("XDG_STATE_HOME", world.top.join("state")));
     let before = snapshot(&world.home);
     world.fenced().line("echo cargo go npm").exits(0);
     world.ask("policy --profile rust").exits(0);
@@ -87,7 +89,7 @@ fn users_add_profiles_of_their_own() {
 fn a_github_step_has_its_files_an_annotation_and_a_summary() {
     let world = World::new();
     let step = |flags: &[&str], line: &str| {
-        let mut fenced = world.fenced();
+        let mut fenced = world.supervised();
         for name in ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "GITHUB_ENV", "GITHUB_PATH"] {
             world.write(format!("../runner/{name}"), "");
             fenced.env(name, world.home.join("code/runner").join(name));

@@ -16,7 +16,17 @@ fn a_swallowed_error_still_gets_its_card() {
         "exec 2>/dev/null; echo x | tee ~/.cache/tool/index; chmod 700 ~/.cache/tool; true",
     );
     let ran = world.supervised().args(["sh", "job.sh"]).run().exits(0).prints("x\n");
-    assert_eq!(ran.stderr, include_str!("golden/card.txt"));
+    let gaps = if cfg!(target_os = "macos") {
+        vec!["other programs' sockets in temp, apart from well-known ones"]
+    } else {
+        Vec::new()
+    };
+    let card: String = ran
+        .stderr
+        .split_inclusive('\n')
+        .filter(|line| !gaps.iter().any(|gap| line.contains(gap)))
+        .collect();
+    assert_eq!(card, include_str!("golden/card.txt"));
     let mut report = world.report_without_noise();
     assert!(report["blocked"][0]["pid"].take().as_i64().unwrap() > 1);
     let target = world.home.join(".cache/tool/index");
@@ -30,7 +40,7 @@ fn a_swallowed_error_still_gets_its_card() {
         ("root", json!(world.root)),
         ("exit", json!({"code": 0})),
         ("observed", json!(true)),
-        ("not_enforced", json!([])),
+        ("not_enforced", json!(gaps)),
     ] {
         assert_eq!(report[field], value, "{field}");
     }
@@ -183,7 +193,7 @@ fn on_block_can_fail_or_stop_the_run() {
 #[test]
 fn a_command_that_hangs_after_a_block_gets_one_early_line() {
     let world = World::new();
-    let mut command = world.fenced();
+    let mut command = world.supervised();
     command
         .args(["-c", "rm ../api/file 2>/dev/null; read _"])
         .stdin(Stdio::piped())

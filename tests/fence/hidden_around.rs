@@ -188,3 +188,12 @@ fn a_command_cannot_open_more_for_the_next_one() {
     world.ask("trust").exits(0);
     world.fenced().line("cat ~/notes").succeeds_silently();
 }
+
+#[test]
+fn a_safeguard_in_hidden_settings_still_applies_and_a_token_that_stays_readable_is_named() {
+    let world = with_home_hidden();
+    world.write("../../.npmrc", "ignore-scripts = true\r\n");
+    world.fenced().line("echo $npm_config_ignore_scripts").succeeds_silently().prints("true\n");
+    world.write("../../.gitconfig", "[github]\ntoken = made-up\n");
+    world.ask("true").says("~/.gitconfig seems to hold a token").never_says("made-up");
+}

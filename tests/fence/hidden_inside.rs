@@ -144,6 +144,45 @@ fn strict_hides_the_secrets_that_git_does_not_have() {
 }
 
 #[test]
+fn strict_follows_a_link_and_covers_the_checkout_around_the_root() {
+    let world = World::new().with_git();
+    world.prepare("echo made-up | tee .env sub/dev sub/.env~; ln -s dev sub/.env");
+    let line = "cat ../.env .env .env~ file";
+    world
+        .fenced()
+        .current_dir(world.root.join("sub"))
+        .args(["--profile", "strict", "--readable", ".."])
+        .line(line)
+        .prints("1\n");
+}
+
+#[test]
+fn a_new_checkout_in_a_subfolder_hides_no_less() {
+    let world = with_env();
+    world.write("fenced.toml", "hide = ['.env', '~']\nnetwork = 'off'");
+    world.fenced().line("git init -q sub").exits(0);
+    let in_sub = |words: &str| {
+        world.fenced().current_dir(world.root.join("sub")).args(words.split(' ')).run()
+    };
+    in_sub("cat ../.env ../../api/file").fails().prints("");
+    in_sub("why example.com:443").exits(1);
+}
+
+#[test]
+fn a_scan_does_not_take_the_users_edit_of_a_hidden_file_for_the_runs() {
+    let world = World::new();
+    world.write(".env", "old\n");
+    let line = "fenced --undo-method scan touch first
+        (until [ -e ready ]; do sleep 0.02; done; echo new > .env; touch go) &
+        fenced --undo-method scan --hide .env -c 'touch ready; until [ -e go ]; do sleep 0.02; done' && fenced undo --yes";
+    world.sh().line(line).exits(0).never_says("destroyed");
+    assert_eq!(world.read(".env"), "new\n");
+    world.ask("--undo-method scan rm .env").exits(0);
+    world.ask("undo --yes").exits(0);
+    assert_eq!(world.read(".env"), "new\n");
+}
+
+#[test]
 fn a_token_is_passed_by_naming_its_variable() {
     let mut world = World::new();
     world.variables = vec![("NPM_TOKEN", "made-up".into()), ("OTHER_TOKEN", "other".into())];

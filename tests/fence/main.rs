@@ -13,6 +13,7 @@ mod commands;
 mod files;
 mod git;
 mod git_config;
+mod guide;
 mod held;
 mod hidden_around;
 mod hidden_inside;

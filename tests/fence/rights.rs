@@ -94,7 +94,7 @@ fn hiding_anything_hides_the_copies_that_undo_keeps() {
     for flags in [["--hide", "../api"], ["--hide", "~/unrelated"], ["--profile", "untrusted"]] {
         world.fenced().args(flags).line(search).fails().prints("");
     }
-    world.ask("--hide ../api -w ~/.local true").exits(125).says("copies of your files");
+    world.fenced().args(["--hide", "../api", "-w", "~/.local"]).line(search).fails().prints("");
 }
 
 #[test]

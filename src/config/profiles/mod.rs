@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use needs::Needs;
-pub use place::Place;
+pub use place::{Place, setting_in};
 use serde::Deserialize;
 use tool::Tool;
 

@@ -35,7 +35,8 @@ impl Place {
 pub fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
     choices.split(" | ").find_map(|choice| {
         if let Some((key, file)) = choice.split_once(" in ").filter(|(key, _)| !key.contains('/')) {
-            return Some((setting(key, &choose(file, host)?.0, host)?, true));
+            let path = expand(&setting_in(&choose(file, host)?.0, key)?, host).ok()?;
+            return path.is_absolute().then_some((path, true));
         }
         match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
             Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
@@ -44,14 +45,14 @@ pub fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
     })
 }
 
-/// The path that a line `key = PATH` names in a tool's own config file.
-fn setting(key: &str, file: &Path, host: &Host) -> Option<PathBuf> {
+/// The value of a line `key = VALUE` in a tool's own config file.
+pub fn setting_in(file: &Path, key: &str) -> Option<String> {
     let text = crate::config::settings::saved::read(file).ok()??;
     let value = text
         .lines()
         .rev()
         .find_map(|line| line.trim().strip_prefix(key)?.trim_start().strip_prefix(['=', ':']))?;
-    expand(value.trim().trim_matches(['"', '\'']), host).ok().filter(|path| path.is_absolute())
+    Some(value.trim().trim_matches(['"', '\'']).to_owned())
 }
 
 fn base_folder<'a>(name: &str, host: &'a Host) -> Option<Cow<'a, Path>> {

@@ -51,6 +51,7 @@ pub struct Tool {
     /// Settings that stay hidden. The programs in `read_by` find these and `settings` empty.
     pub probes: Vec<Place>,
     pub read_by: Vec<String>,
+    pub safeguards: Vec<Safeguard>,
     /// Variables to point at folders of these names, among the project's own caches.
     pub private_caches: BTreeMap<String, PathBuf>,
     protect: Vec<Place>,
@@ -68,6 +69,16 @@ pub struct Tool {
     if_installed: Option<String>,
     /// Python environments.
     pub environments: Vec<Place>,
+}
+
+/// A setting that must not be lost when its file is hidden, and the variable that says the same.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Safeguard {
+    pub file: Place,
+    pub key: String,
+    pub value: String,
+    pub variable: String,
 }
 
 impl Tool {
@@ -102,30 +113,18 @@ impl Tool {
 
     /// Unless it gets other caches, a refusal on the way to its noise may be what makes it fail.
     pub(super) fn without_grants(self, gets_other_caches: bool) -> Self {
-        let Self {
-            regenerated,
-            noise,
-            mut noise_from,
-            readable,
-            settings,
-            settings_above,
-            probes,
-            read_by,
-            ..
-        } = self;
-        noise_from.retain(|_| gets_other_caches);
-        let Self { mach_lookup, mach_register, .. } = self;
         Self {
-            regenerated,
-            noise,
-            noise_from,
-            readable,
-            settings,
-            settings_above,
-            probes,
-            read_by,
-            mach_lookup,
-            mach_register,
+            regenerated: self.regenerated,
+            noise: self.noise,
+            noise_from: if gets_other_caches { self.noise_from } else { Vec::new() },
+            readable: self.readable,
+            settings: self.settings,
+            settings_above: self.settings_above,
+            probes: self.probes,
+            read_by: self.read_by,
+            safeguards: self.safeguards,
+            mach_lookup: self.mach_lookup,
+            mach_register: self.mach_register,
             ..Self::default()
         }
     }

@@ -38,7 +38,8 @@ fn it_takes_a_line_a_script_and_a_shells_options() {
     interactive.args(["--norc", "-i"]).env("PS1", "inner> ");
     Terminal::start(interactive)
         .expect("inner> ")
-        .send("rm ../api/file; exit\n")
+        // BSD's rm would ask first.
+        .send("rm -f ../api/file; exit\n")
         .expect("fenced: blocked");
 }
 
@@ -72,7 +73,7 @@ fn neither_the_line_nor_its_folder_moves_the_fence() {
         .line("rm file")
         .fails();
     // Claude Code names only itself.
-    let line = "export CLAUDECODE=1 CLAUDE_PID=$$; (cd ../api; fenced-shell 'rm file; touch ../web/made'); true";
+    let line = "export CLAUDECODE=1 CLAUDE_PID=$$; (cd ../api; fenced-shell 'touch ../web/made; rm file'); true";
     world.sh().line(line).says("fenced: blocked");
     assert!(world.has("../api/file") && world.has("made"));
     shell(&world).env("FENCED_ROOT", ".").line("true").exits(125).says("absolute");

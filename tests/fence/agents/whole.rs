@@ -64,7 +64,7 @@ fn undo_brings_back_wiped_state_and_does_not_rewind_a_conversation() {
     as_agent(&world, "claude", "echo more >> ~/.claude/projects/1; touch made").exits(0);
     world.ask("undo --yes").exits(0);
     assert!(!world.has("made"));
-    if cfg!(target_os = "linux") {
+    if !crate::support::always_scans() {
         as_agent(&world, "claude", "rm -r ~/.claude/projects; true").says("deleted 30 files");
         world.ask("undo --yes").exits(0);
     }

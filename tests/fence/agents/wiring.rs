@@ -95,13 +95,18 @@ fn doctor_fails_when_the_wiring_does_not_fire() {
 fn doctor_knows_that_codex_skips_a_hook_until_it_is_trusted() {
     let world = World::new();
     install(&world, "~/bin");
+    let unsandboxed = "sandbox_mode = 'danger-full-access'";
+    if cfg!(target_os = "macos") {
+        installed(&world, "setup codex").exits(125).says("danger-full-access");
+        world.write("../../.codex/config.toml", unsandboxed);
+    }
     installed(&world, "setup codex").exits(0).lists("fenced codex");
     installed(&world, "doctor").exits(1).lists("blocks a write     holds").lists("/hooks");
     for (folder, status) in [("other", 1), (".codex", 0)] {
         let key = format!("{}/{folder}/hooks.json:pre_tool_use:0:0", world.home.display());
         world.write(
             "../../.codex/config.toml",
-            format!("[hooks.state.'{key}']\ntrusted_hash = 'x'"),
+            format!("{unsandboxed}\n[hooks.state.'{key}']\ntrusted_hash = 'x'"),
         );
         installed(&world, "doctor").exits(status);
     }

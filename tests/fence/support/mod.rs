@@ -169,3 +169,8 @@ pub fn lacks_program(name: &str) -> bool {
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
+
+/// Whether undo has only the scanning recorder, as on macOS.
+pub fn always_scans() -> bool {
+    cfg!(target_os = "macos") || std::env::var_os("FENCED_TEST_SCAN").is_some()
+}

@@ -39,7 +39,10 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        Self::under(env!("CARGO_TARGET_TMPDIR"))
+        // `tests/volumes` names another place.
+        Self::under(
+            std::env::var_os("FENCED_TEST_VOLUME").unwrap_or(env!("CARGO_TARGET_TMPDIR").into()),
+        )
     }
 
     pub fn under(parent: impl AsRef<Path>) -> Self {
@@ -51,6 +54,9 @@ impl World {
             fs::create_dir_all(folder).unwrap();
         }
         fs::write(sibling.join("file"), "intact").unwrap();
+        if super::always_scans() {
+            fs::write(top.join("system.toml"), "undo.method = 'scan'").unwrap();
+        }
         Self { top, home, root, sibling, variables: Vec::new(), _scratch: scratch }
     }
 

@@ -54,7 +54,7 @@ fn ordinary_work_is_not_announced_and_many_files_are() {
         "mv many moved && mv .env .env.old && mv .env.old .env",
         "git stash -qa && git stash pop -q",
     ] {
-        if cfg!(target_os = "linux") || !line.contains("stash") {
+        if !crate::support::always_scans() || !line.contains("stash") {
             world.fenced().line(line).succeeds_silently();
         }
     }

@@ -7,6 +7,8 @@ fn head(world: &World) -> String {
     world.sh().line("git rev-parse HEAD").exits(0).stdout.trim().to_owned()
 }
 
+/// macOS refuses to remove the folders above the hooks.
+const DELETE: &str = "rm -rf .git || true";
 const COMMIT: &str = "echo $$ > sub/file; git commit -qam more";
 
 #[test]
@@ -76,7 +78,7 @@ fn a_ref_that_was_packed_or_whose_commit_was_pruned_does_not_come_back() {
 fn history_comes_back_into_a_repository_that_was_made_anew() {
     let world = World::new().with_git();
     let first = head(&world);
-    let id = world.record("rm -rf .git");
+    let id = world.record(DELETE);
     world.prepare("git init -q -b main; git add -A; git commit -qm anew");
     let anew = head(&world);
     world.undo(&id).exits(1).lists(&first).lists("leave    .git/refs/heads/main");
@@ -94,7 +96,7 @@ fn an_interrupted_undo_of_a_deleted_repository_is_finished_by_the_next() {
     let before = tree(&world.root);
     let mut interrupted = 0;
     for sign in ["hooks", "objects/10", "objects/80", "objects/pack", "objects/c0"] {
-        let id = world.record("rm -rf .git");
+        let id = world.record(DELETE);
         world.kill_undo_at(&id, &format!(".git/{sign}"));
         interrupted += usize::from(!world.has(".git/refs/heads/main"));
         world.undo(&id).exits(0);

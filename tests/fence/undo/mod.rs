@@ -26,14 +26,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::{Ran, Run, Victim, World, eventually};
+use crate::support::{Ran, Run, Victim, World, always_scans, eventually};
 
 /// The values of `undo.method` that differ on this system.
-const METHODS: &[&str] = if cfg!(target_os = "linux") { &["auto", "scan"] } else { &["scan"] };
+fn methods() -> &'static [&'static str] {
+    if always_scans() { &["scan"] } else { &["auto", "scan"] }
+}
 
 /// Runs a test once with each recorder.
 fn with_each_recorder(test: impl Fn(World)) {
-    for method in METHODS {
+    for method in methods() {
         println!("method {method}");
         test(World::recording(method));
     }
@@ -107,9 +109,9 @@ fn tree(top: &Path) -> BTreeMap<PathBuf, String> {
 }
 
 impl World {
-    /// One with a clock that can be put forward. `tests/volumes` names other places for it.
+    /// One with a clock that can be put forward. `tests/volumes` names another place for its store.
     fn recording(method: &str) -> Self {
-        let mut world = std::env::var_os("FENCED_TEST_VOLUME").map_or_else(Self::new, Self::under);
+        let mut world = Self::new();
         std::fs::create_dir(world.top.join("clock")).unwrap();
         world.variables.push(("FENCED_TEST_CLOCK", world.top.join("clock")));
         if let Some(state) = std::env::var_os("FENCED_TEST_STATE") {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::{METHODS, tree};
+use super::{methods, tree};
 use crate::support::{Ran, Run, World};
 
 /// The commit that is checked out stands for the whole git directory.
@@ -386,7 +386,7 @@ fn days(is_store_elsewhere: bool) {
     let named = std::env::var("FENCED_TEST_SEEDS").unwrap_or("2".into());
     let (first, end) = named.split_once("..").unwrap_or(("0", &named));
     for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {
-        for method in METHODS {
+        for method in methods() {
             println!("=== seed {seed}, {method}");
             let (mut day, _store) =
                 Day::new(method, seed + 1000 * u64::from(is_store_elsewhere), is_store_elsewhere);

@@ -93,7 +93,7 @@ fn keeping_adds_no_link_to_a_file_in_the_tree() {
         .exits(0);
     let links = |name: &str| world.root.join(name).metadata().unwrap().nlink();
     assert_eq!([links("moved"), links("twin")], [1, 1]);
-    if cfg!(target_os = "linux") {
+    if !crate::support::always_scans() {
         world.undo("").exits(0);
         assert_eq!([links("huge"), links("twinned")], [1, 2]);
     }
