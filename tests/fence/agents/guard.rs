@@ -48,6 +48,22 @@ fn every_line_of_the_table_gets_its_verdict() {
 }
 
 #[test]
+fn no_option_of_fenceds_hides_the_command_after_it() {
+    let world = World::new();
+    let help = world.fenced().arg("--help").run().stdout;
+    let words: Vec<_> = help.split_whitespace().collect();
+    let with_value =
+        words.windows(2).filter(|pair| pair[0].starts_with("--") && pair[1].starts_with('<'));
+    let options: Vec<_> =
+        with_value.map(|pair| pair[0]).filter(|&name| name != "--generate").collect();
+    assert!(options.len() > 15, "{help}");
+    for option in options {
+        let ran = guard(&world, &format!("fenced {option} value trust"));
+        assert!(ran.stderr.contains("refused (self-approval)"), "{option}");
+    }
+}
+
+#[test]
 fn what_it_cannot_read_goes_through_with_a_warning() {
     let world = World::new();
     let nested =
