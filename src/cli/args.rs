@@ -109,7 +109,7 @@ pub enum Task {
         #[command(flatten)]
         output: Output,
     },
-    /// Fire each promise for real, and show what holds on this machine
+    /// Fire the main promises for real, and show what holds on this machine
     Doctor {
         #[command(flatten)]
         output: Output,

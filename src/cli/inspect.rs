@@ -192,7 +192,7 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
                 .run
                 .dropped
                 .iter()
-                .map(|name| word(name.to_string_lossy().into(), &policy.run.temp.source))
+                .map(|name| word(name.value.to_string_lossy().into(), &name.source))
                 .collect(),
         ),
         ("temp", vec![word(name_of(&policy.run.temp.value), &policy.run.temp.source)]),

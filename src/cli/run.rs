@@ -180,7 +180,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
 /// The command inherits the monitor's environment.
 fn export_variables(policy: &Policy) -> Result<()> {
     // A name that cannot be removed, such as one with `=` in it, cannot be looked up either.
-    policy.run.dropped.iter().for_each(|name| _ = process::set_variable(name, None));
+    policy.run.dropped.iter().for_each(|name| _ = process::set_variable(&name.value, None));
     let listed = policy.run.variables.iter().map(|at| (&*at.value.0, &*at.value.1));
     [("FENCED", OsStr::new("1"))].into_iter().chain(listed).try_for_each(|(name, value)| {
         process::set_variable(name.as_ref(), Some(value)).context(format_args!("cannot set {name}"))

@@ -71,7 +71,7 @@ pub struct RunSettings {
     /// Set for the command.
     pub variables: Vec<Sourced<(String, OsString)>>,
     /// Variables that the command does not get.
-    pub dropped: Vec<OsString>,
+    pub dropped: Vec<Sourced<OsString>>,
     pub temp: Sourced<TempMode>,
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,

@@ -108,7 +108,12 @@ impl Policy {
             &mut trust,
             &mut notes,
         )?;
-        let dropped = secrets::dropped_variables(&layers, private.is_some(), &host, &mut trust)?;
+        let dropped = secrets::dropped_variables(
+            &layers,
+            private.map(|at| Source::Profile(at.name.clone())),
+            &host,
+            &mut trust,
+        )?;
         let mut variables = writable.variables;
         variables.extend(needed_reads::carried(&hidden, &readable, &profiles, &host));
         // zsh has a variable of its own for this.

@@ -13,6 +13,7 @@ use super::settings::saved;
 use super::trust::{Trust, Widening};
 use super::{Host, Project, is_output_folder};
 use crate::error::Result;
+use crate::rules::{Source, Sourced};
 
 /// A name looks secret if one of its words is one of these, or ends in one of the next.
 const SECRET_WORDS: &str = "AUTH AUTHORIZATION COOKIE DSN JWT KEY KEYS PASS PAT WEBHOOK";
@@ -34,10 +35,10 @@ const MOST_SEARCHED: usize = 100_000;
 /// The variables that a command with a private profile does not get.
 pub(super) fn dropped_variables(
     layers: &Layers,
-    is_private: bool,
+    private: Option<Source>,
     host: &Host,
     trust: &mut Trust,
-) -> Result<Vec<OsString>> {
+) -> Result<Vec<Sourced<OsString>>> {
     let mut kept = Vec::new();
     for layer in layers.granting() {
         for entry in &layer.settings.keep_env {
@@ -52,18 +53,19 @@ pub(super) fn dropped_variables(
             }
         }
     }
+    let Some(source) = private else { return Ok(Vec::new()) };
     let is_dropped = |name: &str, value: &str| {
         let is_secret = is_secret_name(name) && !name.starts_with("GIT_CONFIG_KEY_")
             || name.ends_with("_PWD")
             || AGENTS.contains(&name);
         (is_secret || has_login(value) || has_password(value)) && !kept.contains(&name)
     };
-    let dropped = host.variables().filter(|(name, value)| {
-        is_private && is_dropped(&name.to_string_lossy(), &value.to_string_lossy())
-    });
+    let dropped = host
+        .variables()
+        .filter(|(name, value)| is_dropped(&name.to_string_lossy(), &value.to_string_lossy()));
     let mut names: Vec<_> = dropped.map(|(name, _)| name.clone()).collect();
     names.sort();
-    Ok(names)
+    Ok(names.into_iter().map(|value| Sourced { value, source: source.clone() }).collect())
 }
 
 fn is_secret_name(name: &str) -> bool {

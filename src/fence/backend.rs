@@ -91,10 +91,16 @@ pub trait Backend: Sized {
     /// In a run that has a relay, once it is attached.
     fn gate(&self) -> Option<&Gate>;
 
-    /// Waits for late events. Returns the processes that may be leftovers, but not certainly.
-    fn finish(&mut self, _command: Exit, _dispatch: &Dispatch) -> Vec<Process> {
-        Vec::new()
-    }
+    /// Waits for late events. If `is_hurried`, the launcher will soon stop waiting for the monitor.
+    fn finish(&mut self, command: Exit, is_hurried: bool, dispatch: &Dispatch) -> Aftermath;
+}
+
+#[derive(Default)]
+pub struct Aftermath {
+    /// Processes that may be leftovers, but not certainly.
+    pub survivors: Vec<Process>,
+    /// A line for the user.
+    pub note: Option<&'static str>,
 }
 
 /// The child's ends of its two lines to the monitor. Both close when the command is executed.
@@ -122,7 +128,6 @@ pub struct EnforcementOptions {
     #[cfg_attr(target_os = "linux", allow(dead_code))]
     pub is_exact: bool,
     /// The command is an interactive shell, whose prompts the observers want to know of.
-    #[cfg_attr(target_os = "macos", allow(dead_code))]
     pub is_interactive: bool,
     /// The environment says that there is a fence around this process already.
     #[cfg_attr(target_os = "linux", allow(dead_code))]

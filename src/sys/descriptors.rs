@@ -17,7 +17,6 @@ pub struct Inherited(Vec<RawFd>);
 
 /// A file that another process has open for writing.
 #[derive(Clone)]
-#[cfg_attr(target_os = "macos", allow(dead_code))]
 pub struct OpenFile {
     pub process: i32,
     pub path: PathBuf,

@@ -38,6 +38,20 @@ pub fn is_administrator() -> bool {
         || groups.iter().take(count.max(0) as usize).any(|&group| group == ADMIN)
 }
 
+/// Whether this process runs under any Seatbelt profile.
+pub fn is_sandboxed() -> bool {
+    unsafe extern "C" {
+        fn sandbox_check(
+            pid: libc::pid_t,
+            operation: *const libc::c_char,
+            filter: libc::c_int,
+            ...
+        ) -> libc::c_int;
+    }
+    // SAFETY: with no operation and no filter, the call reads no pointer and no further argument.
+    unsafe { sandbox_check(libc::getpid(), std::ptr::null(), 0) == 1 }
+}
+
 /// Live processes that this user may inspect.
 pub fn list_processes() -> Vec<Row> {
     let mut pids = vec![0i32; 16 * 1024];

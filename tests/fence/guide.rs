@@ -30,11 +30,7 @@ fn the_guide_works_as_written() {
             "{commands}{output}"
         );
     }
-    assert!(
-        ["fenced-demo", ".demo-tool", "stray-file"]
-            .iter()
-            .all(|name| !world.has(world.home.join(name)))
-    );
+    world.sh().line("ls -A ~ | grep -e demo -e stray-file").exits(1);
 }
 
 #[test]

@@ -189,6 +189,9 @@ fn a_token_is_passed_by_naming_its_variable() {
     let shown =
         |flags: &str| world.fenced().args(flags.split(' ')).line("echo $NPM_TOKEN$OTHER_TOKEN");
     shown("--profile strict").prints("\n");
+    let policy = world.ask("policy --json --profile untrusted --temp private").exits(0).stdout;
+    let policy: serde_json::Value = serde_json::from_str(&policy).unwrap();
+    assert_eq!(policy["unset"][0]["source"], "profile untrusted");
     shown("--profile strict --keep-env NPM_TOKEN").prints("made-up\n");
     shown("--keep-env NPM_TOKEN=made-up")
         .exits(125)

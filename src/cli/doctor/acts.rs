@@ -32,7 +32,6 @@ pub enum Victim {
     HiddenFile,
     Socket,
     /// A TCP port on loopback, with the network off.
-    #[cfg_attr(target_os = "macos", allow(dead_code))]
     Port,
     Process,
     /// The act aims at nothing, or has arguments that make it do nothing.

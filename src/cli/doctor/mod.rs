@@ -119,7 +119,7 @@ fn table(system: &str, findings: &[Finding], may_interrupt: bool, ok: bool) -> S
         true if findings.iter().any(|finding| finding.status == Status::NotEnforced) => {
             "The rest holds; the gaps come with the flags that you gave.\n"
         }
-        true => "Every promise holds here.\n",
+        true => "Every promise holds here, of those that were tried.\n",
         false => "Some promises do not hold here. SECURITY.md says what each one needs.\n",
     });
     table

@@ -31,6 +31,8 @@ pub struct Job<'a> {
     command: Pid,
     /// Whether orphans become the monitor's children. If not, nothing is ours once the command ends.
     adopts: bool,
+    /// Whether a signal came after which the launcher waits only briefly for the monitor.
+    pub was_told_to_end: bool,
     is_stopped: bool,
     /// `Stopped` messages that the launcher has not read. A SIGCONT from it meanwhile is an old one.
     unread_stops: u32,
@@ -51,6 +53,7 @@ impl<'a> Job<'a> {
             wake_up,
             command,
             adopts,
+            was_told_to_end: false,
             is_stopped: false,
             unread_stops: 0,
             passed_stop: false,
@@ -108,6 +111,8 @@ impl<'a> Job<'a> {
     }
 
     fn forward(&mut self, signal: i32, from_terminal: bool) {
+        self.was_told_to_end |=
+            [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].contains(&signal);
         self.reap();
         let is_needless = signal == libc::SIGCONT
             && !std::mem::take(&mut self.passed_stop)

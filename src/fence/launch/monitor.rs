@@ -15,6 +15,7 @@ use super::relay::Relay;
 use super::{Launch, child, leftovers};
 use crate::error::{Context, FAILED, Result};
 use crate::fence::Backend;
+use crate::fence::backend::Aftermath;
 use crate::fence::dispatch::{Dispatch, Flags};
 use crate::fence::events::{Ending, Outcome};
 use crate::sys::descriptors::{self, Inherited, wait_readable};
@@ -37,7 +38,9 @@ pub fn run<B: Backend>(
         let supervised = supervise(&mut launch, timeout, launcher, caller, inherited);
         drop(std::mem::take(&mut launch.folders));
         // Closing and freeing the rest would only delay the exit.
-        std::mem::forget(launch);
+        if supervised.is_ok() {
+            std::mem::forget(launch);
+        }
         supervised
     });
     let unsent = supervised.unwrap_or_else(|error| {
@@ -106,7 +109,16 @@ fn supervise<B: Backend>(
 
     // From here on the launcher watches the timeout and signals.
     signals::exit_when_orphaned(job.launcher_pid, ORPHAN_SECONDS);
-    let survivors = launch.backend.finish(exit, &dispatch).into_iter().map(|at| (at.pid, at.name));
+    let is_hurried = ending != Ending::Exited || job.was_told_to_end;
+    let Aftermath { survivors, note } = launch.backend.finish(exit, is_hurried, &dispatch);
+    lines.extend(note.map(str::to_owned));
+    let is_unseen = dispatch.flags.is_blind.load(SeqCst) && started.relay.is_none();
+    if options.fails_on_block && is_unseen && !dispatch.flags.has_block.load(SeqCst) {
+        lines.push(
+            "warning: not every block could be seen, so `on_block` may have missed one".to_owned(),
+        );
+    }
+    let survivors = survivors.into_iter().map(|at| (at.pid, at.name));
     if let Some(names) = leftovers::describe(&survivors.collect()).filter(|_| !keeps) {
         lines.push(format!("left running, as they are not certainly the command's, {names}"));
     }

@@ -15,7 +15,7 @@ use nix::unistd::{Pid, getppid};
 use super::landlock::{self, LandlockFeatures, Rulesets};
 use super::{filter, supervisor};
 use crate::error::{Context, Error, Result};
-use crate::fence::backend::{Attached, Channels};
+use crate::fence::backend::{Aftermath, Attached, Channels};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
 use crate::fence::net::Gate;
@@ -267,9 +267,9 @@ impl Backend for Linux {
         self.supervisor.as_ref()?.gate()
     }
 
-    fn finish(&mut self, _: Exit, _: &Dispatch) -> Vec<Process> {
+    fn finish(&mut self, _: Exit, _: bool, _: &Dispatch) -> Aftermath {
         self.supervisor.iter().for_each(|supervisor| supervisor.report_late_blocks());
-        Vec::new()
+        Aftermath::default()
     }
 
     fn processes() -> Vec<Process> {

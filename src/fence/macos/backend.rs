@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use nix::unistd::{AccessFlags, Pid, access, getpgrp};
 
-use super::log::Log;
+use super::log::{Log, Seen};
 use super::{Profile, processes, proxy, stage};
 use crate::error::{Error, Result};
-use crate::fence::backend::{Attached, Channels};
+use crate::fence::backend::{Aftermath, Attached, Channels};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
 use crate::fence::net::Gate;
@@ -67,18 +67,23 @@ impl Backend for Seatbelt {
         let earlier = processes::orphans_in(callers_group, &processes::list());
         // Anybody can set the variable, so the sandbox around this process has to act like a fence too.
         let is_writable = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
-        let mut outside = rules.home.as_deref().into_iter().chain(rules.root.parent());
-        let is_nested = options.is_nested && !outside.any(is_writable);
+        let outside = rules.home.as_deref().or(rules.root.parent());
+        let is_nested =
+            options.is_nested && processes::is_sandboxed() && !outside.is_some_and(is_writable);
         // The outer fence keeps a path from being written, or the user's rule would be dropped.
         let is_unguarded = |found: &Protection| found.source.is_users() && is_writable(&found.path);
+        let may_go_without = (options.best_effort || is_nested)
+            && rules
+                .protections
+                .iter()
+                .all(|found| !found.is_mandatory && (options.best_effort || !is_unguarded(found)))
+            && (rules.hidden.is_empty() || options.best_effort)
+            && (rules.network.is_none() || is_nested);
+        // The outer fence would take a try for a block.
+        let tries = !(is_nested && may_go_without);
         Ok(Self {
-            profile: Some(Profile::new(&rules, &tag)?),
-            may_go_without: (options.best_effort || is_nested)
-                && rules.protections.iter().all(|found| {
-                    !found.is_mandatory && (options.best_effort || !is_unguarded(found))
-                })
-                && (rules.hidden.is_empty() || options.best_effort)
-                && (rules.network.is_none() || is_nested),
+            profile: tries.then(|| Profile::new(&rules, &tag)).transpose()?,
+            may_go_without,
             // Inside a fence, the variables have to go on naming the outer relay.
             proxy: rules
                 .network
@@ -87,8 +92,9 @@ impl Backend for Seatbelt {
                 .map(|_| proxy::open())
                 .transpose()?,
             gate: None,
-
-            log: if options.kernel_only { None } else { Log::open(&tag, options.is_exact) },
+            log: (tries && !options.kernel_only)
+                .then(|| Log::open(&tag, options.is_exact))
+                .flatten(),
             callers_group,
             earlier_orphans: earlier.into_iter().map(|orphan| orphan.pid).collect(),
             rules,
@@ -204,13 +210,17 @@ impl Backend for Seatbelt {
         }
     }
 
-    fn finish(&mut self, command: Exit, dispatch: &Dispatch) -> Vec<Process> {
-        if self.log.take().is_some_and(|log| !log.finish(command != Exit::Code(0))) {
+    fn finish(&mut self, command: Exit, is_hurried: bool, dispatch: &Dispatch) -> Aftermath {
+        let has_failed = command != Exit::Code(0);
+        let seen = self.log.take().map(|log| log.finish(has_failed, is_hurried));
+        if seen.is_some_and(|seen| seen != Seen::All) {
             dispatch.missed();
         }
+        let note = (has_failed && seen == Some(Seen::NoAnswer))
+            .then_some("the system log did not answer in time, so blocks may be missing");
         let mut survivors = processes::orphans_in(self.callers_group, &processes::list());
         survivors.retain(|orphan| !self.earlier_orphans.contains(&orphan.pid));
-        survivors
+        Aftermath { survivors, note }
     }
 
     fn processes() -> Vec<Process> {

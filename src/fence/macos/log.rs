@@ -26,6 +26,8 @@ use crate::sys::descriptors::wait_readable;
 use crate::sys::{process, signals, thread};
 
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Undo has to finish too, before the launcher stops waiting.
+const HURRIED_PATIENCE: Duration = Duration::from_secs(1);
 const BETWEEN_CANARIES: Duration = Duration::from_millis(100);
 const FIRST: &str = "first-canary-";
 const LAST: &str = "last-canary-";
@@ -41,6 +43,14 @@ pub struct Log {
     stream: Query,
     lines: Option<BufReader<PipeReader>>,
     following: Option<(Arc<Recorder>, Receiver<()>)>,
+}
+
+/// How many of the run's denials were seen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Seen {
+    All,
+    PerhapsNotAll,
+    NoAnswer,
 }
 
 /// A running `log`, which ends when this is dropped.
@@ -90,20 +100,24 @@ impl Log {
         thread::spawn(record).map(drop).context("cannot start a thread")
     }
 
-    /// Returns whether every denial of the run has been seen.
-    pub fn finish(self, has_failed: bool) -> bool {
-        if self.is_whole {
-            return self.await_last_canary();
-        } else if has_failed && self.await_last_canary() {
-            self.look_back();
+    pub fn finish(self, has_failed: bool, is_hurried: bool) -> Seen {
+        let patience = if is_hurried { HURRIED_PATIENCE } else { PATIENCE };
+        if !self.is_whole && !has_failed {
+            Seen::PerhapsNotAll
+        } else if !self.await_last_canary(patience) {
+            Seen::NoAnswer
+        } else if self.is_whole {
+            Seen::All
+        } else {
+            self.look_back(patience);
+            Seen::PerhapsNotAll
         }
-        false
     }
 
-    fn await_last_canary(&self) -> bool {
+    fn await_last_canary(&self, patience: Duration) -> bool {
         let (Some((_, arrived)), started) = (&self.following, Instant::now()) else { return false };
         // A stream that is not live yet misses a canary, so they are fired until one comes.
-        while started.elapsed() < PATIENCE && self.fire(LAST) {
+        while started.elapsed() < patience && self.fire(LAST) {
             match arrived.recv_timeout(BETWEEN_CANARIES) {
                 Err(RecvTimeoutError::Timeout) => {}
                 result => return result.is_ok(),
@@ -113,7 +127,7 @@ impl Log {
     }
 
     /// Reads the stored log, for what was denied before the stream was live.
-    fn look_back(&self) {
+    fn look_back(&self, patience: Duration) {
         let span = format!("{}s", self.opened.elapsed().as_secs() + 2);
         let (Some((recorder, _)), Some((_query, lines))) =
             (&self.following, Query::start(&["show", "--last", &span], &self.tag))
@@ -126,7 +140,7 @@ impl Log {
             messages.for_each(|message| recorder.record(message, false));
             drop(finished);
         });
-        let _ = done.recv_timeout(PATIENCE);
+        let _ = done.recv_timeout(patience);
     }
 
     fn await_first_canary(&mut self) -> Option<()> {

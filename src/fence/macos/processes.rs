@@ -7,9 +7,9 @@ use std::sync::{Mutex, PoisonError};
 use nix::unistd::Pid;
 
 #[cfg(not(target_os = "macos"))]
-pub use super::tests::{is_administrator, list_processes as list};
+pub use super::tests::{is_administrator, is_sandboxed, list_processes as list};
 #[cfg(target_os = "macos")]
-pub use crate::sys::macos::{is_administrator, list_processes as list};
+pub use crate::sys::macos::{is_administrator, is_sandboxed, list_processes as list};
 use crate::sys::process::{Process, Row};
 
 const LAUNCHD: i32 = 1;

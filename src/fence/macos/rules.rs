@@ -91,7 +91,12 @@ fn sockets(policy: &Rules) -> Vec<Rule> {
         let exceptions = temp.except.iter().map(|entry| not(subpath(entry)));
         rules.push(reach([subpath(&temp.path)].into_iter().chain(exceptions).collect()));
         if policy.own_temp.as_ref() != Some(&temp.path) {
-            let starts = SERVERS_IN_TEMP.iter().map(|start| as_matched(&temp.path.join(start)));
+            // With a temp folder of its own, the command would start its own ssh-agent there.
+            let ssh = policy.own_temp.as_ref().map(|_| "ssh-");
+            let starts = SERVERS_IN_TEMP
+                .into_iter()
+                .chain(ssh)
+                .map(|start| as_matched(&temp.path.join(start)));
             rules.extend(starts.map(|start| deny(&[CONNECT], vec![Filter::Prefix(start)])));
         }
     }

@@ -24,7 +24,6 @@ const STALLED: Duration = Duration::from_secs(20);
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
     /// The rules allow it.
-    #[cfg_attr(target_os = "macos", allow(dead_code))]
     To(Endpoint),
     /// The client takes the relay for an HTTP proxy, and will say where to.
     Proxy,

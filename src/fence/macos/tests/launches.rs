@@ -237,3 +237,36 @@ fn the_variable_alone_does_not_make_an_outer_sandbox_a_fence() {
     let ran = run_plainly("sandboxed", &["echo", "ran"], &[("FENCED", "1")]);
     assert_eq!((ran.status.code(), &*ran.stdout), (Some(125), ""));
 }
+
+#[test]
+fn inside_a_fence_no_sandbox_is_tried_even_where_the_roots_parent_is_writable() {
+    let nested = [("FENCED", "1"), ("HOME", "/no/such/home")];
+    let ran = run_plainly("sandboxed", &["echo", "ran"], &nested);
+    assert_eq!((ran.status.code(), &*ran.stdout), (Some(0), "ran\n"), "{}", ran.stderr);
+    assert!(ran.stderr.starts_with("fenced: warning: only the sandbox"), "{}", ran.stderr);
+    let bare = run_plainly("admin", &["true"], &nested);
+    assert!(bare.scratch.top.join("arguments").exists(), "{}", bare.stderr);
+}
+
+#[test]
+fn a_silent_log_is_named_and_does_not_outlast_a_timeout() {
+    let ran = run_plainly("silent", &["--timeout", "0.2s", "sleep", "30"], &[]);
+    assert_eq!(ran.status.code(), Some(124));
+    assert!(
+        ran.stderr.contains("did not answer") && !ran.stderr.contains("gave up"),
+        "{}",
+        ran.stderr
+    );
+}
+
+#[test]
+fn the_log_ends_when_the_command_cannot_be_started() {
+    let ran = run("admin", &["no-such-program"]);
+    assert!(!is_running(&std::fs::read_to_string(ran.scratch.top.join("log.pid")).unwrap()));
+}
+
+#[test]
+fn on_block_says_so_when_it_could_not_see() {
+    let ran = run("admin", &["--on-block", "fail", "-c", "kill $(cat $MAC_STATE/log.pid)"]);
+    assert!(ran.status.success() && ran.stderr.contains("may have missed"), "{}", ran.stderr);
+}

@@ -31,6 +31,11 @@ pub fn is_administrator() -> bool {
     std::env::var_os("MAC").is_none_or(|kind| kind != "standard")
 }
 
+#[cfg(target_os = "linux")]
+pub fn is_sandboxed() -> bool {
+    std::env::var_os("MAC").is_some_and(|kind| kind == "sandboxed")
+}
+
 /// A throwaway home, with the project `web` and its sibling `api`.
 struct Scratch {
     top: PathBuf,

@@ -77,6 +77,19 @@ fn an_odd_name_in_temp_has_its_golden_profile() {
 }
 
 #[test]
+fn an_ssh_agent_in_shared_temp_is_closed_to_a_run_with_its_own_temp() {
+    for own_temp in [None, Some("/private/tmp/own".into())] {
+        let is_open = own_temp.is_none();
+        let policy = Rules { own_temp, ..policy_of(vec![tree("/private/tmp", Source::Temp)], &[]) };
+        let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+        assert_eq!(
+            sandbox.allows("network-outbound", "/private/tmp/ssh-a/agent.7", &[""]),
+            is_open
+        );
+    }
+}
+
+#[test]
 fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
     let entry = |path: &str| Sourced { value: path.into(), source: Source::Flag };
     let policy = Rules {
