@@ -44,8 +44,12 @@ pub fn records(folder: &Path, head: &Head, mut versions: Vec<Change>) -> Vec<Rec
         recent.flat_map(|record| record.changes().unwrap_or_default()).collect()
     };
     let slices = slices::of(versions, head, &earlier).into_iter().enumerate();
+    let mut previous = head.started;
     let record = |(index, slice): (usize, Slice)| {
-        let started = slice.changes.iter().map(|at| at.ended).min().filter(|_| index > 0);
+        // File times are coarse, and two records that started together could get one id.
+        let earliest = slice.changes.iter().map(|at| at.ended).min().filter(|_| index > 0);
+        let started = earliest.map(|earliest| earliest.max(previous.next()));
+        previous = started.unwrap_or(previous);
         let folder = started.map_or(folder.to_owned(), |Time(seconds, nanos)| {
             let first = slice.changes.first().map(|at| &at.path);
             let key =

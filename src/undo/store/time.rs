@@ -27,6 +27,15 @@ impl Time {
         Self::now().since(self)
     }
 
+    /// A nanosecond later.
+    pub fn next(self) -> Self {
+        if self.1 < 999_999_999 {
+            Self(self.0, self.1 + 1)
+        } else {
+            Self(self.0.saturating_add(1), 0)
+        }
+    }
+
     fn nanos(self) -> i128 {
         i128::from(self.0) * NANOS + i128::from(self.1)
     }

@@ -3,7 +3,7 @@
 //! The model knows only the tree before and after each step. After every step:
 //!
 //! - an undo that exits 0 has made each path of its view what it was, and touched no other;
-//! - what the step destroyed is in its records, unless fenced said that it could not keep it;
+//! - what the step destroyed is in its records, unless a run said that it could not keep it;
 //! - no file has a link outside the tree;
 //! - a loss that stands has not expired.
 
@@ -151,7 +151,7 @@ impl Day {
         println!("fenced: {line}");
         let before = self.state();
         let ran = self.world.fenced().line(line).exits(0);
-        self.note(vec![before], &ran);
+        self.note(vec![before], Some(&ran));
     }
 
     fn git(&mut self) {
@@ -183,7 +183,7 @@ impl Day {
         }
         let (ran, last) = (shell.finish(), states[3].clone());
         let (lost, now) = (!contents(&last).is_subset(&contents(&self.state())), self.state());
-        self.note(states, &ran);
+        self.note(states, Some(&ran));
         // Only that last burst is taken back, and the work before it stays.
         if lost
             && ran.stderr.lines().count() == 1
@@ -266,7 +266,7 @@ impl Day {
                 );
             }
         }
-        self.note(vec![before], &ran);
+        self.note(vec![before], None);
         ran
     }
 
@@ -276,7 +276,8 @@ impl Day {
     }
 
     /// `stood` are the states that the step began with, or that lasted five seconds in it.
-    fn note(&mut self, mut stood: Vec<State>, ran: &Ran) {
+    /// An undo has no `run`: it must leave what it cannot keep, so no warning excuses it.
+    fn note(&mut self, mut stood: Vec<State>, run: Option<&Ran>) {
         // On a full disk a record stays open, and then also covers later steps.
         let (closed, open): (Vec<_>, Vec<_>) =
             self.world.records().into_iter().partition(|at| at["open"] == false);
@@ -286,12 +287,12 @@ impl Day {
         ids.retain(|id| self.known.insert(id.clone()));
         let after = self.state();
         let mut destroyed: BTreeSet<_> = stood.iter().flat_map(contents).collect();
+        let lacks = |id: &String| {
+            self.world.json(&format!("changes {id}")).to_string().contains("\"not_kept\":\"")
+        };
         // A scan says what it cannot keep when it first meets it, and that may be long ago.
         let is_excused = !open.is_empty()
-            || ran.stderr.contains("warning: ")
-            || ids.iter().any(|id| {
-                self.world.json(&format!("changes {id}")).to_string().contains("\"not_kept\":\"")
-            });
+            || run.is_some_and(|ran| ran.stderr.contains("warning: ") || ids.iter().any(lacks));
         destroyed.retain(|content| !is_excused && !contents(&after).contains(content));
         let step = Step { ids, before: stood.swap_remove(0), after, destroyed };
         self.check_copies(&step);
@@ -399,6 +400,17 @@ fn days(is_store_elsewhere: bool) {
 #[test]
 fn the_invariants_hold_all_day() {
     days(false);
+}
+
+/// On this day a scan often dates a `chmod` and a deletion alike. Each needs a record of its own.
+#[cfg(target_os = "linux")]
+#[test]
+fn two_records_that_start_together_both_stay() {
+    for _ in 0..3 {
+        let (mut day, _store) = Day::new("scan", 1004, true);
+        (0..8).for_each(|_| day.step());
+        day.end();
+    }
 }
 
 #[cfg(target_os = "linux")]
