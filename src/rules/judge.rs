@@ -252,14 +252,17 @@ impl Rules {
         }
         let is_in_home = self.learning.as_ref().is_some_and(|home| is_below(path, home));
         match verdict {
-            Verdict::Outside
+            Verdict::Outside | Verdict::Neighbour
                 if action == Action::Mkdir && self.makeable.iter().any(|at| at == path) =>
             {
                 Verdict::Makeable
             }
-            Verdict::Outside if is_in_home && facts.would_advise(action, path) => (self
-                .strictest(facts, |at| at.refuses(action, path, facts)))
-            .map_or(Verdict::Learned, Verdict::Protected),
+            Verdict::Outside | Verdict::Neighbour
+                if is_in_home && facts.would_advise(action, path) =>
+            {
+                (self.strictest(facts, |at| at.refuses(action, path, facts)))
+                    .map_or(Verdict::Learned, Verdict::Protected)
+            }
             verdict => verdict,
         }
     }

@@ -24,6 +24,15 @@ fn the_cards_one_line_mends_every_block() {
     world.fenced().line(TOOL).succeeds_silently();
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_home_in_temp_gets_the_same_advice() {
+    let world = World::under("/tmp");
+    let ran = world.fenced().line(TOOL).exits(1);
+    assert_eq!(advised_line(&ran), "fenced allow ~/.cache/tool ~/.local/share/tool ~/.tool");
+    world.fenced().arg("--learn").line(TOOL).exits(0).has_no_card();
+}
+
 #[test]
 fn allow_last_takes_the_last_card_only() {
     let world = World::new();

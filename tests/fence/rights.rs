@@ -134,7 +134,7 @@ mod linux {
             if is_root() { "setpriv --bounding-set -dac_override,-dac_read_search" } else { "" };
         command.args([
             "-c",
-            &format!("{unprivileged} {line}; status=$?; chmod -R u+rwx .; exit $status"),
+            &format!("{unprivileged} {line}; status=$?; chmod -R u+rwx \"$PWD\"; exit $status"),
         ]);
         command
     }

@@ -175,6 +175,10 @@ pub fn credentials(host: &Host) -> Vec<PathBuf> {
 
 /// A profile that is off, and would let the command change `path`. An agent's is for that agent alone.
 pub fn that_would_allow(path: &Path, active: &[Profile], host: &Host) -> Option<&'static str> {
+    // A missing `~/.cache` lies on the way to every tool's cache, and so points to none.
+    if super::advisable::makeable(host).iter().any(|shared| shared == path) {
+        return None;
+    }
     let off = BUILT_IN
         .iter()
         .map(|(name, _)| *name)

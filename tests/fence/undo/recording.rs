@@ -166,10 +166,13 @@ fn what_is_moved_in_from_another_filesystem_stays() {
 #[test]
 fn a_change_through_a_bind_mount_is_recorded() {
     let world = World::new();
-    world.prepare("mkdir sub ~/alias $TMPDIR/part; echo 1 > .env; echo 2 > sub/file");
+    // Where home lies in temp, the supervisor refuses a name in it whatever is mounted there.
+    let alias = if world.home.starts_with("/tmp") { "$TMPDIR/alias" } else { "~/alias" };
+    world.prepare(&format!("mkdir sub {alias} $TMPDIR/part; echo 1 > .env; echo 2 > sub/file"));
     let before = tree(&world.root);
-    let mount = "mount --bind . ~/alias && mount --bind sub $TMPDIR/part";
-    if let Some(ran) = after_mounting(&world, mount, "fenced rm ~/alias/.env $TMPDIR/part/file") {
+    let mount = format!("mount --bind . {alias} && mount --bind sub $TMPDIR/part");
+    let line = format!("fenced rm {alias}/.env $TMPDIR/part/file");
+    if let Some(ran) = after_mounting(&world, &mount, &line) {
         ran.exits(0);
         world.undo("").exits(0);
         assert_eq!(tree(&world.root), before);
