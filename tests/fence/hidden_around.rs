@@ -104,7 +104,8 @@ fn toolchains_in_home_run_and_their_credentials_stay_hidden() {
         world
             .in_mode(mode)
             .line("npm; cargo; python; tool; own")
-            .succeeds_silently()
+            .exits(0)
+            .has_no_card()
             .prints("node\ncargo\npython\ntool\nown\n");
         let line = "cat ~/.cargo/credentials.toml ~/.local/share/data ~/.local/bin/key ~/notes ../api/.env";
         world.in_mode(mode).line(line).fails().prints("");
