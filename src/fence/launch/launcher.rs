@@ -37,9 +37,11 @@ pub fn run<B: Backend>(monitor: Pid, link: &UnixStream, timeout: Option<Duration
     signals::forward_all_to(monitor, link.as_fd());
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let (mut phase, mut overtaking) = (Phase::Preparing, None);
+    // A signal that came just before `Started` still counts once the command has ended.
+    let mut termination = None;
     loop {
         if overtaking.is_none()
-            && let Some((exit, line)) = await_message(link, phase, deadline)
+            && let Some((exit, line)) = await_message(link, phase, deadline, &mut termination)
         {
             signals::send(monitor, libc::SIGKILL);
             end_tree::<B>();
@@ -62,6 +64,7 @@ pub fn run<B: Backend>(monitor: Pid, link: &UnixStream, timeout: Option<Duration
                 // A command that went on to succeed has dealt with the signals that it got.
                 if exit == Exit::Code(0) {
                     signals::take_termination();
+                    termination = None;
                 }
                 phase = Phase::Finishing(exit);
             }
@@ -87,6 +90,7 @@ fn await_message(
     link: &UnixStream,
     phase: Phase,
     deadline: Option<Instant>,
+    termination: &mut Option<i32>,
 ) -> Option<(Exit, &'static str)> {
     let (grace, line) = match phase {
         Phase::Running => return None,
@@ -101,7 +105,8 @@ fn await_message(
     while wait_readable([link.as_fd()], Some(POLL)) == [false] {
         let now = Instant::now();
         let timed_out = deadline.filter(|at| *at <= now).map(|_| Exit::Code(TIMED_OUT));
-        let cause = signals::take_termination().map(Exit::Signal).or(timed_out);
+        *termination = signals::take_termination().or(*termination);
+        let cause = termination.map(Exit::Signal).or(timed_out);
         overdue = overdue.or(cause.map(|cause| (now, cause)));
         match (overdue.filter(|(since, _)| now - *since >= grace), phase) {
             // Success would hide that the report is missing.
