@@ -21,7 +21,7 @@ const NOT_FORWARDED: [c_int; 8] = [
     libc::SIGSYS,
 ];
 /// These ask a process to end.
-const TERMINATING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+pub const TERMINATING: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 const LAST_SIGNAL: c_int = if cfg!(target_os = "linux") { 64 } else { 31 };
 
 /// Where the handler writes.

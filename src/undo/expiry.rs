@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::history::History;
+use super::history::{self, History};
 use super::records::{self, Record};
 use super::space;
 use super::store::{self, MARKS, MIRROR, Store, Time, USAGE, packs};
@@ -210,7 +210,7 @@ pub fn mirrors(store: &Store, project: &Project, history: &History) -> Vec<Expir
 /// The few other roots that take the most room.
 pub fn largest_others(store: &Store, project: Option<&Project>) -> Vec<(PathBuf, u64)> {
     let root_and_size = |shelf: PathBuf| {
-        let root = super::history::first_head(&shelf)?.root;
+        let root = history::first_head(&shelf)?.root;
         project
             .is_none_or(|own| !root.starts_with(own.top()))
             .then(|| (root, space::size_of(&shelf)))
@@ -287,9 +287,7 @@ pub fn tidy(shelf: &Path) {
     let (file, folders) = (shelf.join(MARKS), store::record_folders(shelf));
     let is_being_written = folders.iter().any(|folder| folder.join(store::LOG).exists());
     if let Some(marks) = std::fs::read_to_string(&file).ok().filter(|_| !is_being_written) {
-        let is_needed =
-            |line: &&str| line.split(' ').next().is_some_and(|id| shelf.join(id).exists());
-        let needed: String = marks.split_inclusive('\n').filter(is_needed).collect();
+        let needed = history::needed_marks(&marks, |id| shelf.join(id).exists());
         if needed.len() < marks.len() {
             let _ = state::replace(&file, needed.into());
         }

@@ -1,6 +1,6 @@
 //! All records of a project or a shelf, and which of them have been undone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::records::{self, Damaged, Record};
@@ -199,6 +199,20 @@ pub fn mark(record: &Record, mark: Mark, by: Option<&str>) {
     let word = if mark == Mark::Undone { "undone" } else { "recovered" };
     let line = format!("{} {word} {}", record.id, by.unwrap_or(NOBODY));
     let _ = store::append_line(&record.shelf().join(MARKS), &line);
+}
+
+/// The lines that still say something about a record that `exists`. Whether an undo stands depends on
+/// the undo that took it back, even when both have expired.
+pub fn needed_marks(marks: &str, exists: impl Fn(&str) -> bool) -> String {
+    let mut undos = HashSet::new();
+    // An undo is marked only after it has made its own marks, so one pass finds all.
+    let is_needed = |line: &&str| {
+        let mut words = line.trim_end().split(' ');
+        let is_needed = words.next().is_some_and(|id| undos.contains(id) || exists(id));
+        undos.extend(words.nth(1).filter(|_| is_needed).map(str::to_owned));
+        is_needed
+    };
+    marks.split_inclusive('\n').filter(is_needed).collect()
 }
 
 fn ambiguous<'a>(prefix: &str, ids: impl Iterator<Item = &'a str>) -> Error {

@@ -72,9 +72,9 @@ fn hooks_are_protected_in_the_git_directory_and_under_other_config_files() {
 fn a_program_added_to_an_included_file_is_reported() {
     let world = World::new().with_git();
     world.prepare(
-        "git config include.path ../shared; git config includeIf.onbranch:later.path ../later",
+        "git config include.path ../team; git config includeIf.onbranch:later.path ../later",
     );
-    for file in ["shared", "later"] {
+    for file in ["team", "later"] {
         world.fenced().line(&format!("git config -f {file} user.name x")).succeeds_silently();
         let ran = world.fenced().line(&format!("git config -f {file} core.fsmonitor ./watch"));
         ran.exits(0).says(&format!("web/{file} now sets core.fsmonitor"));

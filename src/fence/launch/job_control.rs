@@ -111,8 +111,7 @@ impl<'a> Job<'a> {
     }
 
     fn forward(&mut self, signal: i32, from_terminal: bool) {
-        self.was_told_to_end |=
-            [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].contains(&signal);
+        self.was_told_to_end |= signals::TERMINATING.contains(&signal);
         self.reap();
         let is_needless = signal == libc::SIGCONT
             && !std::mem::take(&mut self.passed_stop)

@@ -51,10 +51,12 @@ enum Class {
 /// What the rest of the log, and the command's earlier runs, say about where content came and went.
 pub struct Evidence<'a> {
     arrivals: HashMap<FileId, (u64, Time)>,
+    /// Each list is sorted by file name.
     by_size: HashMap<u64, Vec<(PathBuf, Stamp)>>,
     /// Who left which state at a path, earlier in this log.
     made: HashMap<OsString, Vec<(Stamp, String)>>,
     read_earlier: &'a dyn Fn() -> Vec<Change>,
+    /// Sorted by path.
     earlier: OnceCell<Vec<Change>>,
 }
 
@@ -90,6 +92,9 @@ impl<'a> Evidence<'a> {
                 by_size.entry(after.size).or_default().push((change.path.clone(), *after));
             }
         }
+        for files in by_size.values_mut() {
+            files.sort_by_cached_key(|(path, _)| path.file_name().map(ToOwned::to_owned));
+        }
         Self { arrivals, by_size, made, read_earlier: earlier, earlier: OnceCell::new() }
     }
 
@@ -101,10 +106,23 @@ impl<'a> Evidence<'a> {
     }
 
     fn was_copied(&self, change: &Change, before: &Stamp) -> bool {
-        let same_size = self.by_size.get(&before.size).into_iter().flatten();
-        let mut likely: Vec<_> = same_size.take(1000).collect();
-        likely.sort_by_key(|(path, _)| path.file_name() != change.path.file_name());
-        likely.iter().take(3).any(|(path, stamp)| change.kept.matches(path, stamp))
+        let same_size = self.by_size.get(&before.size).map_or(&[][..], Vec::as_slice);
+        // A copy most often has the same name.
+        let start =
+            same_size.partition_point(|(path, _)| path.file_name() < change.path.file_name());
+        let likely = same_size[start..].iter().chain(&same_size[..start]);
+        likely.take(3).any(|(path, stamp)| change.kept.matches(path, stamp))
+    }
+
+    fn earlier_at(&self, path: &Path) -> impl Iterator<Item = &Change> {
+        let earlier = self.earlier.get_or_init(|| {
+            let mut earlier = (self.read_earlier)();
+            earlier.sort_by(|one, other| one.path.cmp(&other.path));
+            earlier
+        });
+        earlier[earlier.partition_point(|at| at.path < path)..]
+            .iter()
+            .take_while(move |at| at.path == path)
     }
 
     /// Whether the command makes this content itself, as a test does its scratch database.
@@ -114,11 +132,10 @@ impl<'a> Evidence<'a> {
         in_this_log
             .into_iter()
             .any(|(left, by)| *by == change.program && left.is_unwritten_in(before))
-            || self.earlier.get_or_init(self.read_earlier).iter().any(|earlier| {
+            || self.earlier_at(&change.path).any(|earlier| {
                 // A command with no arguments is a shell or an agent, and does something new each time.
                 let is_repeated = is_remade && earlier.ended < head.run && head.command.len() > 1;
-                earlier.path == change.path
-                    && earlier.after().is_some_and(|left| left.is_unwritten_in(before))
+                earlier.after().is_some_and(|left| left.is_unwritten_in(before))
                     && if head.is_scan {
                         is_repeated
                     } else {

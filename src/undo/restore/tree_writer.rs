@@ -1,5 +1,6 @@
 //! Changes the tree through folders' descriptors, so that no symlink is ever followed.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -32,7 +33,7 @@ pub struct TreeWriter {
     /// The folder in use, below each of its ancestors.
     open: Vec<(PathBuf, OwnedFd)>,
     /// Folders get their modes and times last, when nothing more is put in them.
-    folders: Vec<(PathBuf, u32, Option<Time>)>,
+    folders: BTreeMap<PathBuf, (u32, Option<Time>)>,
     user: (u32, u32),
     /// Whether the store has to stay as it is, so that a file which is kept whole is copied out.
     only_copies: bool,
@@ -47,7 +48,7 @@ impl TreeWriter {
         Self {
             draft: format!(".fenced-undo-{id}").into(),
             open: Vec::new(),
-            folders: Vec::new(),
+            folders: BTreeMap::new(),
             user,
             only_copies,
         }
@@ -57,7 +58,7 @@ impl TreeWriter {
         let flag = if is_folder { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
         self.unlocking(path, |_, folder, name| Ok(unlinkat(folder, name, flag)?))?;
         if is_folder {
-            self.folders.retain(|(folder, ..)| folder != path);
+            self.folders.remove(path);
             self.open.retain(|(open, _)| !open.starts_with(path));
         }
         Ok(())
@@ -77,7 +78,7 @@ impl TreeWriter {
             })
         })?;
         if stamp.kind == Kind::Folder {
-            self.folders.push((path.to_owned(), stamp.mode, Some(stamp.modified)));
+            self.folders.insert(path.to_owned(), (stamp.mode, Some(stamp.modified)));
         }
         // It is back in the tree, where it must not have one link more than it had.
         let is_moved = |blob: &&Path| FileId::at(blob) == FileId::at(path);
@@ -124,15 +125,13 @@ impl TreeWriter {
     pub fn adjust(&mut self, path: &Path, stamp: &Stamp) -> io::Result<()> {
         self.unlocking(path, |writer, folder, name| writer.stamp(folder, name, stamp))?;
         if stamp.kind == Kind::Folder {
-            self.folders.push((path.to_owned(), stamp.mode, None));
+            self.folders.entry(path.to_owned()).or_default().0 = stamp.mode;
         }
         Ok(())
     }
 
     pub fn finish(mut self) {
-        let mut folders = std::mem::take(&mut self.folders);
-        folders.sort_by(|one, other| other.0.cmp(&one.0));
-        for (path, mode, modified) in folders {
+        for (path, (mode, modified)) in std::mem::take(&mut self.folders).into_iter().rev() {
             let Some((above, name)) = split(&path) else { continue };
             if let (Ok(()), Some((_, folder))) = (self.enter(above), self.open.last()) {
                 let _ = modified.map(|time| set_time(folder, name, time));
@@ -242,7 +241,7 @@ impl TreeWriter {
             {
                 let earlier = permissions(outer, own)?;
                 set_mode(outer, own, earlier | OWNERS).map_err(|_| error)?;
-                self.folders.push((above.to_owned(), earlier, None));
+                self.folders.entry(above.to_owned()).or_default().0 = earlier;
                 attempt(self)
             }
             (outcome, ..) => outcome,

@@ -51,6 +51,22 @@ fn a_loss_stays_until_it_is_undone_or_pruned() {
 }
 
 #[test]
+fn a_loss_whose_undo_was_taken_back_stays_when_those_undos_expire() {
+    let world = World::recording("auto");
+    world.write(".gitignore", "secret");
+    world.write("secret", "only copy");
+    let loss = world.record("rm secret");
+    (0..2).for_each(|_| drop(world.undo(&world.ids().pop().unwrap()).exits(0)));
+    assert!(!world.has("secret"));
+    for name in ["first", "second"] {
+        world.skip(8 * 86_400);
+        world.record(&format!("touch {name}"));
+    }
+    world.undo(&loss).exits(0);
+    assert_eq!(world.read("secret"), "only copy");
+}
+
+#[test]
 fn a_large_record_never_pushes_out_a_small_one_and_undo_expires_nothing() {
     with_each_recorder(|world| {
         world.configure_undo("max_size = \"3MB\"");
