@@ -194,7 +194,7 @@ fn say_if_snapshots_follow(view: &View, history: &History) {
             && other.summary.counts.total() > 0
             && history.undone_by(&other.id).is_none()
     };
-    if last.head.is_scan && last.head.command.is_empty() && history.records.iter().any(is_later) {
+    if last.head.is_users_snapshot() && history.records.iter().any(is_later) {
         let id = &view.records[0].id;
         text::say(&format!(
             "this covers the changes up to the next snapshot; `fenced undo --since {id}` goes all the way back"

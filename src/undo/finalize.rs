@@ -8,8 +8,8 @@ use super::loss::is_output_name;
 use super::records::{self, Record};
 use super::slices::{self, Slice};
 use super::store::{
-    self, BEHIND, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, MIRROR, RECORD,
-    Stamp, Summary, Time, UNDOS, change_at, encoding, packs,
+    self, BEHIND, BY_UNDO, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, MIRROR,
+    RECORD, Stamp, Summary, Time, UNDOS, change_at, encoding, packs,
 };
 use super::{git, versions};
 use crate::config::fnv;
@@ -35,7 +35,7 @@ pub fn has_missed(entries: &[Entry]) -> bool {
 /// The records that these versions make, oldest first. The first has the log's own folder.
 pub fn records(folder: &Path, head: &Head, mut versions: Vec<Change>) -> Vec<Record> {
     if head.is_scan && !head.is_undo() {
-        drop_what_undos_did(&mut versions, folder, head);
+        set_undos_apart(&mut versions, folder, head);
     }
     let earlier = || {
         let mut all = records::finalized_on(store::shelf_of(folder));
@@ -64,7 +64,7 @@ pub fn records(folder: &Path, head: &Head, mut versions: Vec<Change>) -> Vec<Rec
 }
 
 /// A scan sees an undo from outside as it sees any edit, but that has a record of its own.
-fn drop_what_undos_did(versions: &mut Vec<Change>, folder: &Path, head: &Head) {
+fn set_undos_apart(versions: &mut Vec<Change>, folder: &Path, head: &Head) {
     let ids =
         std::fs::read_to_string(folder.with_file_name(MIRROR).join(UNDOS)).unwrap_or_default();
     let undos = ids.lines().rev().map_while(|id| {
@@ -75,13 +75,18 @@ fn drop_what_undos_did(versions: &mut Vec<Change>, folder: &Path, head: &Head) {
         one.zip(other).map_or(one == other, |(one, other)| one.resembles(other))
     };
     for changes in undos.filter_map(|undo| undo.changes().ok()) {
-        versions.retain(|version| {
-            !change_at(&changes, &version.path).is_some_and(|by_undo| {
+        for version in versions.iter_mut() {
+            let is_same = |by_undo: &Change| {
                 is_alike(by_undo.before.as_ref(), version.before.as_ref())
                     && is_alike(by_undo.after(), version.after())
-            })
-        });
+            };
+            if change_at(&changes, &version.path).is_some_and(is_same) {
+                version.program = BY_UNDO.into();
+            }
+        }
     }
+    // A snapshot keeps them, so that it can be gone back to.
+    versions.retain(|version| version.program != BY_UNDO || head.is_users_snapshot());
 }
 
 /// For the holder of the log's lock. A log that held no change is removed.
@@ -138,8 +143,9 @@ pub fn rewrite(record: &Record, changes: &[Change]) -> io::Result<()> {
 }
 
 pub fn summarize(head: &Head, changes: &[Change]) -> Summary {
+    let own = || changes.iter().filter(|change| !head.repeats_an_undo(change));
     let mut counts = Counts::default();
-    for change in changes {
+    for change in own() {
         counts.not_kept += u64::from(matches!(change.kept.content, Content::Missing(_)));
         *match change {
             _ if change.is_in_temp() => &mut counts.deleted_in_temp,
@@ -150,7 +156,7 @@ pub fn summarize(head: &Head, changes: &[Change]) -> Summary {
     }
     let repositories = git::repositories(head, changes);
     let rank = |change: &Change| (interest(change, head, &repositories), !change.is_deleted());
-    let mut notable: Vec<_> = changes.iter().map(|at| (rank(at), &at.path)).collect();
+    let mut notable: Vec<_> = own().map(|at| (rank(at), &at.path)).collect();
     notable.retain(|((interest, _), _)| *interest <= Interest::Branch);
     notable.sort_by_key(|(rank, _)| *rank);
     Summary {

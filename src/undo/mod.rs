@@ -11,6 +11,7 @@ mod finalize;
 mod git;
 mod history;
 mod loss;
+mod overlap;
 mod record;
 mod records;
 pub mod restore;

@@ -9,7 +9,7 @@ use super::records::Record;
 use super::restore::is_back;
 use super::store::{After, Change, Content, Head, Kind, Origin, Time};
 use super::tree::Tree;
-use super::{git, versions};
+use super::{git, overlap, versions};
 use crate::error::{Error, Result};
 
 /// Deletions of one run that follow each other this closely are one loss.
@@ -36,20 +36,31 @@ impl View {
         })
     }
 
-    fn merged(records: &[&Record], from: Time) -> Result<Self> {
-        let (mut changes, mut partial) = (Vec::new(), Vec::new());
-        for record in records {
+    /// The changes of `records`: all of them, or those `from` a time on.
+    fn merged(records: &[&Record], from: Option<Time>) -> Result<Self> {
+        let (mut changes, mut partial, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let is_wanted = |change: &Change| from.is_none_or(|from| change.ended >= from);
+        for &record in records {
             let all = record.changes()?;
-            partial.extend(all.iter().any(|change| change.ended < from).then(|| record.id.clone()));
-            changes.extend(all.into_iter().filter(|change| change.ended >= from));
+            partial.extend((!all.iter().all(is_wanted)).then(|| record.id.clone()));
+            changes.extend(all.into_iter().filter(is_wanted));
+            sources.resize(changes.len(), record);
         }
         versions::follow_renames(&mut changes);
+        let found = changes.into_iter().zip(sources).collect();
         Ok(Self {
-            changes: versions::merge(changes),
+            changes: versions::merge(overlap::line_up(found, records, from.unwrap_or_default())),
             records: records.iter().copied().cloned().collect(),
             partial,
             gap: None,
         })
+    }
+
+    /// For a record that the user did not name: taking back an undo would destroy what it restored.
+    fn without_undos(record: &Record) -> Result<Self> {
+        let mut view = Self::of(record)?;
+        view.changes.retain(|change| !record.head.repeats_an_undo(change));
+        Ok(view)
     }
 
     /// The record that names the view, and its head.
@@ -123,21 +134,23 @@ impl History {
                 records.push(record);
             }
         }
-        (!records.is_empty()).then(|| View::merged(&records, time)).transpose()
+        (!records.is_empty()).then(|| View::merged(&records, Some(time))).transpose()
     }
 
     /// A record, and all after it.
     pub fn starting_with(&self, first: &Record) -> Result<View> {
         self.refuse_damage_since(first.head.started)?;
         let is_later = |at: &&Record| at.id == first.id || at.head.started > first.head.started;
-        View::merged(&self.records.iter().filter(is_later).collect::<Vec<_>>(), Time::default())
+        View::merged(&self.records.iter().filter(is_later).collect::<Vec<_>>(), None)
     }
 
     /// The latest record that changed something at or below `path`.
     pub fn latest_at(&self, path: &Path) -> Result<Option<&Record>> {
         let mut undo = None;
         for record in self.records.iter().rev() {
-            if record.changes()?.iter().any(|change| change.path.starts_with(path)) {
+            let is_own =
+                |at: &Change| at.path.starts_with(path) && !record.head.repeats_an_undo(at);
+            if record.changes()?.iter().any(is_own) {
                 self.refuse_damage_since(record.head.started)?;
                 // Asking twice must not destroy it again.
                 if !record.head.is_undo() {
@@ -175,7 +188,7 @@ impl History {
     /// What a bare `undo` takes: the latest loss that is still lost, and else the latest change.
     pub fn latest(&self) -> Result<Option<View>> {
         let chosen = match self.interrupted_undo() {
-            Some(records) => Some(View::merged(&records, Time::default())?),
+            Some(records) => Some(View::merged(&records, None)?),
             None => {
                 self.latest_loss()?.map_or_else(|| self.latest_change(), |loss| Ok(Some(loss)))?
             }
@@ -209,7 +222,7 @@ impl History {
                 continue;
             }
             // One whose changes are damaged is reported when it is the latest, or is named.
-            let Ok(view) = View::of(record) else { continue };
+            let Ok(view) = View::without_undos(record) else { continue };
             let is_latest =
                 self.records.last().is_some_and(|last| last.head.run == record.head.run);
             if is_latest || view.has_recoverable(|change| change.is_lost) {
@@ -234,14 +247,14 @@ impl History {
                     continue;
                 }
             }
-            let view = View::of(record)?;
+            let view = View::without_undos(record)?;
             let matters = |at: &Change| view.is_undone_by_default(at) && !git::is_refresh(at);
             if record.summary.is_incomplete || view.changes.iter().any(matters) {
                 return if view.only_deletes() { self.whole_loss(index, view) } else { Ok(view) }
                     .map(Some);
             }
         }
-        self.records.last().map(View::of).transpose()
+        self.records.last().map(View::without_undos).transpose()
     }
 
     /// What the same run deleted earlier than these records, and is still gone.
@@ -271,10 +284,7 @@ impl History {
             return Ok(view);
         } else if anchor.summary.loss.as_ref().is_some_and(|loss| loss.is_rewritten_history) {
             let of_run = self.records[index..].iter().filter(|at| at.head.run == anchor.head.run);
-            return View::merged(
-                &of_run.filter(|at| !at.head.is_undo()).collect::<Vec<_>>(),
-                Time::default(),
-            );
+            return View::merged(&of_run.filter(|at| !at.head.is_undo()).collect::<Vec<_>>(), None);
         }
         let files = |view: &View| -> Vec<PathBuf> {
             view.changes
@@ -311,7 +321,7 @@ impl History {
             }
         }
         chain.sort_by_key(|record| record.head.started);
-        if chain.len() == 1 { Ok(view) } else { View::merged(&chain, Time::default()) }
+        if chain.len() == 1 { Ok(view) } else { View::merged(&chain, None) }
     }
 
     /// A damaged record may be the very one that is meant.

@@ -233,6 +233,7 @@ impl<'a> Judge<'a> {
         let is_at_risk =
             change.kept.is_stored() || matches!(change.kept.content, Content::Missing(_));
         if !is_at_risk
+            || self.head.repeats_an_undo(change)
             || self.head.is_undo() && (program.is_empty() || program.starts_with("fenced"))
             || self.head.is_state(&change.path) && !(is_gone && TOOLS_THAT_WIPE.contains(&program))
             || self.evidence.was_renamed(change, &before)

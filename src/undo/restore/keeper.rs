@@ -7,7 +7,7 @@ use super::conclude;
 use crate::fence::events::Effect;
 use crate::undo::expiry;
 use crate::undo::record::Journal;
-use crate::undo::store::{self, FileId, Head, MIRROR, Origin, Store, Time, UNDOS};
+use crate::undo::store::{self, BY_UNDO, FileId, Head, MIRROR, Origin, Store, Time, UNDOS};
 use crate::undo::view::View;
 
 pub trait Keeper {
@@ -66,7 +66,7 @@ impl Keeper for OwnKeeper {
     fn will_rename(&mut self, from: &Path, to: &Path) {
         if let (Some(journal), Ok(found)) = (&mut self.journal, from.symlink_metadata()) {
             let carried =
-                journal.note_renamed(from, &found, to, found.is_dir(), &|| "fenced undo".into());
+                journal.note_renamed(from, &found, to, found.is_dir(), &|| BY_UNDO.into());
             journal.note_carried(from, carried);
             // With no room for a copy it is renamed all the same, which destroys nothing.
             journal.failures.clear();

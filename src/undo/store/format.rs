@@ -45,6 +45,9 @@ pub struct Head {
     pub limits: Limits,
 }
 
+/// The `program` of a change that an undo made.
+pub const BY_UNDO: &str = "fenced undo";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     Run,
@@ -240,6 +243,16 @@ pub enum Kind {
 impl Head {
     pub fn is_state(&self, path: &Path) -> bool {
         self.state.iter().any(|state| path.starts_with(state))
+    }
+
+    /// A run that is recorded by scanning has snapshots too, but those name its command.
+    pub fn is_users_snapshot(&self) -> bool {
+        self.origin == Origin::Snapshot && self.command.is_empty()
+    }
+
+    /// Whether this is a snapshot that has seen the change only as an undo's work.
+    pub fn repeats_an_undo(&self, change: &Change) -> bool {
+        self.is_users_snapshot() && change.program == BY_UNDO
     }
 
     pub fn is_undo(&self) -> bool {

@@ -35,9 +35,12 @@ fn script(random: &mut Rng, length: usize, is_building: bool) -> String {
     lines.join("\n") + "\ntrue"
 }
 
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("FENCED_TEST_SEEDS").map_or(25, |seeds| seeds.parse().unwrap())
+}
+
 fn check(record: impl Fn(&World, &str)) {
-    let seeds = std::env::var("FENCED_TEST_SEEDS").map_or(25, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in seeds() {
         let (world, mut random) = (World::new(), Rng::with_seed(seed));
         world.sh().line(&script(&mut random, 30, true)).exits(0);
         let (first, line) = (tree(&world.root), script(&mut random, 25, false) + "; touch new");
@@ -71,4 +74,30 @@ fn edits_after_a_snapshot_are_undone_and_redone() {
             std::fs::remove_dir_all(shelf.unwrap().path().join(next)).unwrap();
         }
     });
+}
+
+#[test]
+fn runs_and_the_edits_around_them_are_undone_back_to_a_snapshot() {
+    for seed in seeds() {
+        let (world, mut random) = (World::new(), Rng::with_seed(seed));
+        world.sh().line(&script(&mut random, 30, true)).exits(0);
+        let first = tree(&world.root);
+        world.ask("snapshot --label first").exits(0);
+        let (id, mut steps) = (world.ids().remove(0), String::new());
+        for step in 0..7 {
+            let line = script(&mut random, 6, false);
+            let (way, ran) = match random.usize(..6) {
+                0 => ("snapshot", world.ask(&format!("snapshot --label {step}"))),
+                5 => ("undo", world.sh().line("fenced undo --yes; true")),
+                1 | 2 => ("fenced", world.fenced().line(&line)),
+                _ => ("outside", world.sh().line(&line)),
+            };
+            ran.exits(0);
+            steps += &format!("# {way}\n{line}\n");
+        }
+        let ran = world.undo(&format!("--since {id}"));
+        assert!(ran.status.success(), "seed {seed}:\n{steps}\n{ran:#?}");
+        assert_eq!(tree(&world.root), first, "seed {seed}:\n{steps}\n{}", ran.stdout);
+        world.prepare("chmod -R u+w . \"$TMPDIR\"");
+    }
 }

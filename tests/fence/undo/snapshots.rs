@@ -79,3 +79,41 @@ fn a_run_that_outlasts_a_later_one_is_still_recorded() {
     world.undo(&format!("--since {}", world.ids()[0])).exits(0);
     assert_eq!(tree(&world.root), before);
 }
+
+#[test]
+fn what_an_undo_restored_after_a_snapshot_goes_only_when_that_snapshot_is_named() {
+    let world = World::new();
+    world.prepare("echo only > notes; echo old > other");
+    let loss = world.record("rm notes");
+    let snapshot = world.json("snapshot")["id"].as_str().unwrap().to_owned();
+    world.undo(&loss).exits(0);
+    world.write("other", "edited");
+    for arguments in ["--only notes", ""] {
+        world.undo(arguments).exits(0);
+        assert_eq!(world.read("notes"), "only\n");
+    }
+    assert_eq!(world.read("other"), "old\n");
+    world.undo(&snapshot).exits(0);
+    assert!(!world.has("notes"));
+}
+
+#[test]
+fn an_agents_edits_and_commands_go_back_together_to_a_snapshot() {
+    for since in ["id", "10m"] {
+        let world = World::lived_in();
+        world.write("notes", "first\n");
+        let before = tree(&world.root);
+        let id = world.json("snapshot --label one")["id"].as_str().unwrap().to_owned();
+        world.prepare("echo second >> notes; echo print > scratch.py");
+        world
+            .fenced()
+            .line("echo third >> notes; rm scratch.py .env; git add -A; git commit -qm x")
+            .exits(0);
+        world.prepare("echo fourth >> notes; git status -s");
+        world.ask("snapshot --label two").exits(0);
+        world.fenced().line("git commit -qam y; rm notes").exits(0);
+        world.undo(&format!("--since {}", if since == "id" { &id } else { since })).exits(0);
+        assert_eq!(tree(&world.root), before);
+        world.assert_fsck_clean();
+    }
+}
