@@ -7,7 +7,6 @@ use crate::config::Policy;
 use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
-use crate::undo::snapshot::Next;
 use crate::undo::{self, Head, Origin, Snapshots, Store};
 
 pub fn run<B: Backend>(
@@ -42,7 +41,7 @@ pub fn take<B: Backend>(
     }
     let (store, head) = (Store::of(&policy.host)?, Head::new(&policy, Origin::Snapshot, &[]));
     let taken = Snapshots::lock(&store, &policy, &head)
-        .and_then(|snapshots| snapshots.scan(Next::Open(Head { label, ..head }.into())))
+        .and_then(|snapshots| snapshots.take(Head { label, ..head }))
         .context(format_args!("cannot write the snapshot to {}", store.folder.display()))?;
     undo::space::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
     let id = taken.id;

@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
 use crate::undo::restore::{self, Done, Keeper, Options, OwnKeeper, Plan};
-use crate::undo::{self, History, Record, View};
+use crate::undo::{self, History, Record, Time, View};
 
 /// Some paths were left as they are.
 const INCOMPLETE: i32 = 1;
@@ -112,7 +112,10 @@ fn choose(records: &Records, args: &UndoArgs) -> Result<Option<(History, View)>>
                 let gap = undo::expiry::removed_since(&records.store, &history, moment);
                 match (history.since(moment)?, gap) {
                     (None, Some(gap)) => Err(Error { status: INCOMPLETE, ..Error::new(gap) }),
-                    (view, gap) => Ok(view.map(|view| (history, View { gap, ..view }))),
+                    (view, gap) => {
+                        view.iter().for_each(|view| say_if_a_snapshot_is_older(view, moment));
+                        Ok(view.map(|view| (history, View { gap, ..view })))
+                    }
                 }
             }
             (None, None) => Err(Error::new(format!("cannot read --since {}", text::quote(since)))
@@ -182,6 +185,17 @@ fn say_if_a_loss_is_passed_over(view: &View, history: &History) {
         text::say(&format!(
             "this does not bring back {}, which has changed since; `fenced undo {id} --force` does",
             loss.words
+        ));
+    }
+}
+
+/// A snapshot has no state between its own and the next one's.
+fn say_if_a_snapshot_is_older(view: &View, than: Time) {
+    let is_older = |at: &&Record| at.head.is_users_snapshot() && at.head.started < than;
+    if let Some(Record { id, head, .. }) = view.records.iter().find(is_older) {
+        let taken = text::ago(head.started.age());
+        text::say(&format!(
+            "files edited outside the fence go back further, to the snapshot {id} of {taken}"
         ));
     }
 }

@@ -104,7 +104,7 @@ pub fn finalize(
     let is_incomplete = is_damaged || has_missed(&entries);
     let mut all = records(folder, head, versions::of(entries, folder, head));
     // A label marks a moment, whether or not anything changed after it.
-    let is_marker = head.is_scan && head.label.is_some();
+    let is_marker = head.is_scan && head.label.is_some() || has_seen_an_undo(folder, head);
     if all.is_empty() && (is_incomplete || is_marker) {
         all.push(Record::empty(folder.to_owned(), head.clone()));
     }
@@ -119,6 +119,12 @@ pub fn finalize(
         all.iter_mut().for_each(|record| record.summary.is_incomplete |= is_behind);
     }
     all
+}
+
+/// Such a snapshot stays even if nothing changed, since it shows that the undo left all as it was.
+fn has_seen_an_undo(folder: &Path, head: &Head) -> bool {
+    let noted = || folder.with_file_name(MIRROR).join(UNDOS).metadata()?.modified();
+    head.is_users_snapshot() && noted().is_ok_and(|time| Time::from(time) >= head.run)
 }
 
 /// The log's own folder comes last, so that an interruption leaves the log to start again from.

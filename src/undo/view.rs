@@ -128,13 +128,16 @@ impl History {
             record.summary.ended >= time || record.is_open() || record.summary.finalized >= time
         };
         self.refuse_damage_since(time)?;
-        let mut records = Vec::new();
+        let (mut records, mut has_changed) = (Vec::new(), false);
         for record in self.records.iter().filter(is_later) {
-            if record.summary.is_incomplete || record.changes()?.iter().any(|at| at.ended >= time) {
-                records.push(record);
-            }
+            let is_part =
+                record.summary.is_incomplete || record.changes()?.iter().any(|at| at.ended >= time);
+            // A snapshot with no changes says that those of the runs after it came to nothing.
+            let is_evidence = record.head.is_users_snapshot() && record.head.started >= time;
+            records.extend((is_part || is_evidence).then_some(record));
+            has_changed |= is_part;
         }
-        (!records.is_empty()).then(|| View::merged(&records, Some(time))).transpose()
+        has_changed.then(|| View::merged(&records, Some(time))).transpose()
     }
 
     /// A record, and all after it.

@@ -1,5 +1,6 @@
 //! Records a run by scanning: before it, after it, and every few seconds in between.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,7 +12,7 @@ use crate::config::Policy;
 use crate::error::describe;
 use crate::undo::records::{self, Record};
 use crate::undo::space;
-use crate::undo::store::{Head, Origin, Store, Time};
+use crate::undo::store::{self, Head, MIRROR, Origin, Store, TAKEN, Time};
 
 const PAUSE: Duration = Duration::from_secs(4);
 /// In a tree so large that a scan is slow, scans take at most this share of one core.
@@ -21,6 +22,9 @@ const POLL: Duration = Duration::from_millis(200);
 pub struct Scanning {
     policy: Arc<Policy>,
     store: Store,
+    mirror: PathBuf,
+    /// A lock on the mirror that all runs share, so that the last to end knows that it is.
+    running: File,
     state: Mutex<State>,
 }
 
@@ -40,8 +44,11 @@ struct State {
 impl Scanning {
     pub fn start(policy: Arc<Policy>, store: Store, head: Head) -> io::Result<Self> {
         let head = Head { origin: Origin::Snapshot, ..head };
-        let taken =
-            Snapshots::lock(&store, &policy, &head)?.scan(Next::Open(head.clone().into()))?;
+        let snapshots = Snapshots::lock(&store, &policy, &head)?;
+        let mirror = store.shelf(&head.root, head.top_id).join(MIRROR);
+        let running = File::open(&mirror)?;
+        let _ = running.lock_shared();
+        let taken = snapshots.scan(Next::Open(head.clone().into()))?;
         space::not_kept(&taken.failures, &policy).inspect(|line| crate::text::say(line));
         let (is_over, has_shared, recorded, failures, unkept) = Default::default();
         let state = State {
@@ -54,7 +61,7 @@ impl Scanning {
             failures,
             unkept,
         };
-        Ok(Self { policy, store, state: state.into() })
+        Ok(Self { policy, store, mirror, running, state: state.into() })
     }
 
     /// Returns when the run has finished.
@@ -107,7 +114,7 @@ impl Scanning {
         // A run that started later is still going, and needs a snapshot to go on with.
         self.scan(&mut state, |open, own| match open.filter(|open| open.run > own.run) {
             Some(other) => Next::Open(other.clone().into()),
-            None => Next::Close,
+            None => self.after_run(own),
         });
         let State { head, recorded, .. } = &mut *state;
         let (shelf, run, mut recorded) =
@@ -125,6 +132,18 @@ impl Scanning {
             recorded.warnings.push(format!("this tree is so large that undo scanned it only every {seconds} s, and has no newer work"));
         }
         recorded
+    }
+
+    /// The run has taken the place of the user's snapshot, and the edits after it still need one.
+    fn after_run(&self, own: &Head) -> Next {
+        let _ = self.running.unlock();
+        let taken = self.mirror.join(TAKEN).metadata().and_then(|found| found.modified());
+        let is_wanted = taken.is_ok_and(|time| Time::from(time).age() < own.limits.max_age);
+        if !is_wanted || store::try_lock(&self.mirror).is_none() {
+            return Next::Close;
+        }
+        let (origin, run) = (Origin::Snapshot, Time::now());
+        Next::Open(Head { origin, run, command: Vec::new(), label: None, ..own.clone() }.into())
     }
 
     /// `choose` gets the head of the open snapshot, and this run's.

@@ -12,7 +12,7 @@ use crate::sys::state;
 use crate::undo::records::{Move, Record};
 use crate::undo::store::encoding::{self, Log};
 use crate::undo::store::{
-    self, Content, Entry, HEAD, Head, Kept, Kind, LOG, MIRROR, Stamp, Store, Time, packs,
+    self, Content, Entry, HEAD, Head, Kept, Kind, LOG, MIRROR, Stamp, Store, TAKEN, Time, packs,
 };
 use crate::undo::{expiry, finalize, versions};
 
@@ -91,6 +91,12 @@ impl<'a> Snapshots<'a> {
         head.places.retain(|place| refusal(place, &self.policy.host).is_none());
         self.open = Some((self.store.create(&head)?.0, head));
         Ok(())
+    }
+
+    /// Takes a snapshot that the user has asked for.
+    pub fn take(self, head: Head) -> io::Result<Taken> {
+        state::replace(&self.mirror.join(TAKEN), Vec::new())?;
+        self.scan(Next::Open(head.into()))
     }
 
     pub fn scan(self, next: Next) -> io::Result<Taken> {

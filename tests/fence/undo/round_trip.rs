@@ -87,15 +87,16 @@ fn runs_and_the_edits_around_them_are_undone_back_to_a_snapshot() {
         for step in 0..7 {
             let line = script(&mut random, 6, false);
             let (way, ran) = match random.usize(..6) {
+                0 if step % 2 == 0 => ("snapshot", world.ask("snapshot")),
                 0 => ("snapshot", world.ask(&format!("snapshot --label {step}"))),
-                5 => ("undo", world.sh().line("fenced undo --yes; true")),
+                3 => ("undo", world.sh().line("fenced undo --yes; true")),
                 1 | 2 => ("fenced", world.fenced().line(&line)),
                 _ => ("outside", world.sh().line(&line)),
             };
             ran.exits(0);
             steps += &format!("# {way}\n{line}\n");
         }
-        let ran = world.undo(&format!("--since {id}"));
+        let ran = world.undo(&format!("--since {}", if seed % 2 == 0 { &id } else { "1h" }));
         assert!(ran.status.success(), "seed {seed}:\n{steps}\n{ran:#?}");
         assert_eq!(tree(&world.root), first, "seed {seed}:\n{steps}\n{}", ran.stdout);
         world.prepare("chmod -R u+w . \"$TMPDIR\"");

@@ -1,6 +1,6 @@
 //! `fenced snapshot`, outside a fence.
 
-use super::tree;
+use super::{methods, tree};
 use crate::support::{Run, World};
 
 #[test]
@@ -99,8 +99,9 @@ fn what_an_undo_restored_after_a_snapshot_goes_only_when_that_snapshot_is_named(
 
 #[test]
 fn an_agents_edits_and_commands_go_back_together_to_a_snapshot() {
-    for since in ["id", "10m"] {
+    for (method, since) in methods().iter().flat_map(|method| [(method, "id"), (method, "10m")]) {
         let world = World::lived_in();
+        world.configure_undo(&format!("method = \"{method}\""));
         world.write("notes", "first\n");
         let before = tree(&world.root);
         let id = world.json("snapshot --label one")["id"].as_str().unwrap().to_owned();
@@ -116,4 +117,20 @@ fn an_agents_edits_and_commands_go_back_together_to_a_snapshot() {
         assert_eq!(tree(&world.root), before);
         world.assert_fsck_clean();
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_time_between_two_snapshots_gives_what_a_run_found_and_says_what_goes_further() {
+    let world = World::new();
+    world.prepare("echo 1 > by-run; echo 1 > by-editor");
+    world.ask("snapshot").exits(0);
+    world.prepare("echo 2 > by-run; echo 2 > by-editor");
+    let moment = jiff::Timestamp::now();
+    world.record("rm by-run");
+    // File times are coarse, and this one has to be after the moment.
+    world.fenced().line("true").exits(0);
+    world.prepare("rm by-editor");
+    world.undo(&format!("--since {moment}")).exits(0).says("go back further, to the snapshot");
+    assert_eq!([world.read("by-run"), world.read("by-editor")], ["2\n", "1\n"]);
 }
