@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
 use crate::undo::restore::{self, Done, Keeper, Options, OwnKeeper, Plan};
-use crate::undo::{self, History, Record, Time, View};
+use crate::undo::{self, History, Record, View};
 
 /// Some paths were left as they are.
 const INCOMPLETE: i32 = 1;
@@ -79,6 +79,8 @@ pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
             false => &mut OwnKeeper::new(&records.store, &view),
         };
         (plan, done) = restore::carry_out(plan, &view, &options, keeper, progress());
+        let is_whole = args.only.is_empty() && plan.is_complete(&view) && done.failed.is_empty();
+        review_losses(&view, &history, &done, is_whole);
     }
     print(&if args.output.json {
         output::as_json(&plan, &done, &view, records, args.dry_run)
@@ -100,7 +102,7 @@ fn choose(records: &Records, args: &UndoArgs) -> Result<Option<(History, View)>>
             (Some(Ok((history, id))), _) => {
                 let first = history.get(&id)?;
                 let gap = undo::expiry::removed_since(&records.store, &history, first.head.started);
-                let view = View { gap, ..history.starting_with(first)? };
+                let view = history.starting_with(first)?.with_gap(gap);
                 Ok(Some((history, view)))
             }
             (Some(Err(error)), _) => Err(error.hint("--since takes an id from `fenced history`, an age such as 10m, or a time such as 14:05")),
@@ -112,10 +114,7 @@ fn choose(records: &Records, args: &UndoArgs) -> Result<Option<(History, View)>>
                 let gap = undo::expiry::removed_since(&records.store, &history, moment);
                 match (history.since(moment)?, gap) {
                     (None, Some(gap)) => Err(Error { status: INCOMPLETE, ..Error::new(gap) }),
-                    (view, gap) => {
-                        view.iter().for_each(|view| say_if_a_snapshot_is_older(view, moment));
-                        Ok(view.map(|view| (history, View { gap, ..view })))
-                    }
+                    (view, gap) => Ok(view.map(|view| (history, view.with_gap(gap)))),
                 }
             }
             (None, None) => Err(Error::new(format!("cannot read --since {}", text::quote(since)))
@@ -189,14 +188,21 @@ fn say_if_a_loss_is_passed_over(view: &View, history: &History) {
     }
 }
 
-/// A snapshot has no state between its own and the next one's.
-fn say_if_a_snapshot_is_older(view: &View, than: Time) {
-    let is_older = |at: &&Record| at.head.is_users_snapshot() && at.head.started < than;
-    if let Some(Record { id, head, .. }) = view.records.iter().find(is_older) {
-        let taken = text::ago(head.started.age());
-        text::say(&format!(
-            "files edited outside the fence go back further, to the snapshot {id} of {taken}"
-        ));
+/// An undo also bears on losses that it was not asked about, or that it goes back past.
+fn review_losses(view: &View, history: &History, done: &Done, is_whole: bool) {
+    let since = view.records[0].head.started;
+    let standing = |at: &&Record| at.head.started >= since && history.is_standing_loss(at);
+    for record in history.records.iter().filter(standing) {
+        let is_missing = || View::of(record).is_ok_and(|own| own.lacks_a_lost_file());
+        if view.records.iter().all(|at| at.id != record.id) {
+            restore::conclude(record, false, true, done.record.as_deref());
+        } else if let Some(loss) = record.summary.loss.as_ref().filter(|_| is_whole && is_missing())
+        {
+            let (words, id) = (&loss.words, &record.id);
+            text::say(&format!(
+                "not all of {words} existed then; `fenced undo {id}` brings that back"
+            ));
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::records::{self, Record};
 use super::slices::{self, Slice};
 use super::store::{
     self, BEHIND, BY_UNDO, CHANGES, Change, Content, Counts, Entry, HEAD, Head, Kind, LOG, MIRROR,
-    RECORD, Stamp, Summary, Time, UNDOS, change_at, encoding, packs,
+    RECORD, Summary, TAKEN, Time, UNDOS, change_at, encoding, packs,
 };
 use super::{git, versions};
 use crate::config::fnv;
@@ -71,14 +71,11 @@ fn set_undos_apart(versions: &mut Vec<Change>, folder: &Path, head: &Head) {
         let undo = records::read_finalized(&folder.with_file_name(id), None).ok();
         undo.filter(|undo| undo.head.started >= head.run)
     });
-    let is_alike = |one: Option<&Stamp>, other: Option<&Stamp>| {
-        one.zip(other).map_or(one == other, |(one, other)| one.resembles(other))
-    };
     for changes in undos.filter_map(|undo| undo.changes().ok()) {
         for version in versions.iter_mut() {
             let is_same = |by_undo: &Change| {
-                is_alike(by_undo.before.as_ref(), version.before.as_ref())
-                    && is_alike(by_undo.after(), version.after())
+                versions::is_alike(by_undo.before.as_ref(), version.before.as_ref())
+                    && versions::is_alike(by_undo.after(), version.after())
             };
             if change_at(&changes, &version.path).is_some_and(is_same) {
                 version.program = BY_UNDO.into();
@@ -103,9 +100,7 @@ pub fn finalize(
     entries.extend(unwritten);
     let is_incomplete = is_damaged || has_missed(&entries);
     let mut all = records(folder, head, versions::of(entries, folder, head));
-    // A label marks a moment, whether or not anything changed after it.
-    let is_marker = head.is_scan && head.label.is_some() || has_seen_an_undo(folder, head);
-    if all.is_empty() && (is_incomplete || is_marker) {
+    if all.is_empty() && (is_incomplete || is_marker(folder, head)) {
         all.push(Record::empty(folder.to_owned(), head.clone()));
     }
     for record in &mut all {
@@ -121,10 +116,17 @@ pub fn finalize(
     all
 }
 
-/// Such a snapshot stays even if nothing changed, since it shows that the undo left all as it was.
-fn has_seen_an_undo(folder: &Path, head: &Head) -> bool {
-    let noted = || folder.with_file_name(MIRROR).join(UNDOS).metadata()?.modified();
-    head.is_users_snapshot() && noted().is_ok_and(|time| Time::from(time) >= head.run)
+/// Whether a snapshot stays even if nothing changed after it.
+fn is_marker(folder: &Path, head: &Head) -> bool {
+    let mirror = folder.with_file_name(MIRROR);
+    // The user has been given its id.
+    let is_known =
+        || std::fs::read_to_string(mirror.join(TAKEN)).is_ok_and(|id| folder.ends_with(id));
+    // It shows that the undo left all as it was.
+    let undone = || mirror.join(UNDOS).metadata()?.modified();
+    head.is_scan && head.label.is_some()
+        || head.is_users_snapshot()
+            && (is_known() || undone().is_ok_and(|time| Time::from(time) >= head.run))
 }
 
 /// The log's own folder comes last, so that an interruption leaves the log to start again from.

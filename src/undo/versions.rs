@@ -249,6 +249,11 @@ fn differs(change: &Change) -> bool {
     }
 }
 
+/// Whether a path is in the same state twice, which may be that nothing is there.
+pub fn is_alike(one: Option<&Stamp>, other: Option<&Stamp>) -> bool {
+    one.zip(other).map_or(one == other, |(one, other)| one.resembles(other))
+}
+
 pub fn has_same_content(change: &Change, after: &Stamp) -> bool {
     match change.successor.as_ref().and_then(|next| next.sum()) {
         Some(sum) => change.kept.sum() == Some(sum),

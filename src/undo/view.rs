@@ -1,6 +1,7 @@
 //! A view of the log: some records, merged into one change for each path. This is what is undone.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use super::store::{After, Change, Content, Head, Kind, Origin, Time};
 use super::tree::Tree;
 use super::{git, overlap, versions};
 use crate::error::{Error, Result};
+use crate::text;
 
 /// Deletions of one run that follow each other this closely are one loss.
 const ONE_LOSS: Duration = Duration::from_secs(60);
@@ -36,31 +38,15 @@ impl View {
         })
     }
 
-    /// The changes of `records`: all of them, or those `from` a time on.
-    fn merged(records: &[&Record], from: Option<Time>) -> Result<Self> {
-        let (mut changes, mut partial, mut sources) = (Vec::new(), Vec::new(), Vec::new());
-        let is_wanted = |change: &Change| from.is_none_or(|from| change.ended >= from);
-        for &record in records {
-            let all = record.changes()?;
-            partial.extend((!all.iter().all(is_wanted)).then(|| record.id.clone()));
-            changes.extend(all.into_iter().filter(is_wanted));
-            sources.resize(changes.len(), record);
-        }
-        versions::follow_renames(&mut changes);
-        let found = changes.into_iter().zip(sources).collect();
-        Ok(Self {
-            changes: versions::merge(overlap::line_up(found, records, from.unwrap_or_default())),
-            records: records.iter().copied().cloned().collect(),
-            partial,
-            gap: None,
-        })
-    }
-
     /// For a record that the user did not name: taking back an undo would destroy what it restored.
     fn without_undos(record: &Record) -> Result<Self> {
         let mut view = Self::of(record)?;
         view.changes.retain(|change| !record.head.repeats_an_undo(change));
         Ok(view)
+    }
+
+    pub fn with_gap(self, gap: Option<String>) -> Self {
+        Self { gap: gap.or(self.gap), ..self }
     }
 
     /// The record that names the view, and its head.
@@ -115,6 +101,17 @@ impl View {
             && lost.all(|at| tree.stamp(&at.path).is_some_and(|now| is_back(at, &now)))
     }
 
+    /// Whether a lost file that was kept is still not there at all.
+    pub fn lacks_a_lost_file(&self) -> bool {
+        let mut tree = Tree::default();
+        self.changes.iter().any(|at| {
+            at.is_lost
+                && at.kept.is_stored()
+                && self.is_undone_by_default(at)
+                && tree.stamp(&at.path).is_none()
+        })
+    }
+
     fn only_deletes(&self) -> bool {
         self.changes.iter().all(|at| at.is_deleted())
             && self.changes.iter().any(|at| !at.is_in_temp())
@@ -133,18 +130,22 @@ impl History {
             let is_part =
                 record.summary.is_incomplete || record.changes()?.iter().any(|at| at.ended >= time);
             // A snapshot with no changes says that those of the runs after it came to nothing.
-            let is_evidence = record.head.is_users_snapshot() && record.head.started >= time;
-            records.extend((is_part || is_evidence).then_some(record));
+            records.extend((is_part || record.head.is_users_snapshot()).then_some(record));
             has_changed |= is_part;
         }
-        has_changed.then(|| View::merged(&records, Some(time))).transpose()
+        has_changed.then(|| self.merged(&records, time)).transpose()
     }
 
     /// A record, and all after it.
     pub fn starting_with(&self, first: &Record) -> Result<View> {
         self.refuse_damage_since(first.head.started)?;
-        let is_later = |at: &&Record| at.id == first.id || at.head.started > first.head.started;
-        View::merged(&self.records.iter().filter(is_later).collect::<Vec<_>>(), None)
+        let from = first.head.started;
+        let is_later = |at: &&Record| {
+            // A snapshot that was open then has the later edits outside the fence.
+            let was_open = at.head.is_users_snapshot() && at.summary.finalized > from;
+            at.id == first.id || at.head.started > from || was_open
+        };
+        self.merged(&self.records.iter().filter(is_later).collect::<Vec<_>>(), from)
     }
 
     /// The latest record that changed something at or below `path`.
@@ -191,7 +192,7 @@ impl History {
     /// What a bare `undo` takes: the latest loss that is still lost, and else the latest change.
     pub fn latest(&self) -> Result<Option<View>> {
         let chosen = match self.interrupted_undo() {
-            Some(records) => Some(View::merged(&records, None)?),
+            Some(records) => Some(self.merged(&records, Time::default())?),
             None => {
                 self.latest_loss()?.map_or_else(|| self.latest_change(), |loss| Ok(Some(loss)))?
             }
@@ -240,8 +241,14 @@ impl History {
         {
             if let Origin::Undo(of) = &record.head.origin {
                 let undone: Vec<_> = self.records.iter().filter(|at| of.contains(&at.id)).collect();
+                let was_open = |at: &&Record| at.summary.finalized > record.head.started;
                 if let Some(rest) = self.more_deletions_of(&undone)? {
                     return Ok(Some(rest));
+                } else if let Some(open) = undone.iter().copied().rfind(was_open) {
+                    // It no longer shows what was undone, which may have been a loss.
+                    return View::without_undos(open).map(Some);
+                } else if undone.is_empty() {
+                    return Ok(Some(View { changes: Vec::new(), ..View::of(record)? }));
                 } else if undone
                     .iter()
                     .any(|at| at.summary.loss.is_some() || at.summary.counts.only_deleted())
@@ -287,7 +294,10 @@ impl History {
             return Ok(view);
         } else if anchor.summary.loss.as_ref().is_some_and(|loss| loss.is_rewritten_history) {
             let of_run = self.records[index..].iter().filter(|at| at.head.run == anchor.head.run);
-            return View::merged(&of_run.filter(|at| !at.head.is_undo()).collect::<Vec<_>>(), None);
+            return self.merged(
+                &of_run.filter(|at| !at.head.is_undo()).collect::<Vec<_>>(),
+                Time::default(),
+            );
         }
         let files = |view: &View| -> Vec<PathBuf> {
             view.changes
@@ -324,7 +334,47 @@ impl History {
             }
         }
         chain.sort_by_key(|record| record.head.started);
-        if chain.len() == 1 { Ok(view) } else { View::merged(&chain, None) }
+        if chain.len() == 1 { Ok(view) } else { self.merged(&chain, Time::default()) }
+    }
+
+    /// The changes of `records`, `from` a time on.
+    fn merged(&self, records: &[&Record], from: Time) -> Result<View> {
+        let (mut changes, mut partial, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let older = records.iter().find(|at| at.head.started < from && at.head.is_users_snapshot());
+        for &record in records {
+            let all = record.changes()?;
+            // File times are too coarse to say which of a snapshot's changes are a later run's.
+            let is_older = older.is_some_and(|at| at.id == record.id);
+            let is_wanted =
+                |change: &Change| is_older || record.head.started >= from || change.ended >= from;
+            partial.extend((is_older || !all.iter().all(is_wanted)).then(|| record.id.clone()));
+            changes.extend(all.into_iter().filter(is_wanted));
+            sources.resize(changes.len(), record);
+        }
+        versions::follow_renames(&mut changes);
+        let found = changes.into_iter().zip(sources).collect();
+        let earlier =
+            older.map(|at| self.changes_by_runs(at.head.started..from)).unwrap_or_default();
+        let (changes, has_unknown) = overlap::line_up(found, records, from, &earlier);
+        let gap = older.filter(|_| has_unknown).map(|Record { id, head, .. }| {
+            format!(
+                "what was edited outside the fence is known only as it was {}; `fenced undo --since {id}` goes back to that snapshot",
+                text::ago(head.started.age())
+            )
+        });
+        let records = records.iter().copied().cloned().collect();
+        Ok(View { changes: versions::merge(changes), records, partial, gap })
+    }
+
+    fn changes_by_runs(&self, time: Range<Time>) -> Vec<Change> {
+        let is_during = |at: &&Record| {
+            !at.head.is_users_snapshot()
+                && at.head.started < time.end
+                && at.summary.ended >= time.start
+        };
+        let changes =
+            self.records.iter().filter(is_during).flat_map(|at| at.changes().unwrap_or_default());
+        versions::merge(changes.filter(|change| time.contains(&change.ended)).collect())
     }
 
     /// A damaged record may be the very one that is meant.

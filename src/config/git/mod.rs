@@ -75,6 +75,11 @@ pub fn is_git_dir(folder: &Path) -> bool {
     folder.join("objects").is_dir() && folder.join("HEAD").is_file()
 }
 
+/// The top of the linked worktree that has this git directory.
+pub fn checkout_of_worktree(own: &Path) -> Option<PathBuf> {
+    Some(named_in(&own.join("gitdir"), b"", own)?.parent()?.to_owned())
+}
+
 /// The resolved path that a one-line file names.
 fn named_in(file: &Path, prefix: &[u8], base: &Path) -> Option<PathBuf> {
     let line = saved::read_bytes(file).ok()?;

@@ -3,6 +3,7 @@
 pub mod refs;
 mod reftable;
 pub mod restore_rules;
+pub mod worktrees;
 
 use std::path::{Path, PathBuf};
 

@@ -95,8 +95,9 @@ impl<'a> Snapshots<'a> {
 
     /// Takes a snapshot that the user has asked for.
     pub fn take(self, head: Head) -> io::Result<Taken> {
-        state::replace(&self.mirror.join(TAKEN), Vec::new())?;
-        self.scan(Next::Open(head.into()))
+        let note = self.mirror.join(TAKEN);
+        let taken = self.scan(Next::Open(head.into()))?;
+        state::replace(&note, taken.id.clone().into()).map(|()| taken)
     }
 
     pub fn scan(self, next: Next) -> io::Result<Taken> {

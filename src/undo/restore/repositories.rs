@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::plan::{Act, Options, Plan, Step, Verdict, is_as_left, is_draft};
 use crate::undo::git::refs::{self, Ref};
 use crate::undo::git::restore_rules::{GitRestoreRules, Role};
+use crate::undo::git::worktrees::OtherWorktrees;
 use crate::undo::store::{Change, Kind, Time, change_at};
 use crate::undo::tree::files_below;
 use crate::undo::versions::SLACK;
@@ -31,6 +32,7 @@ pub struct Planner<'a> {
 struct Repository {
     path: PathBuf,
     rules: GitRestoreRules,
+    others: OtherWorktrees,
     /// Whether git has done anything else since the view began.
     has_later_work: bool,
     obstacle: Option<&'static str>,
@@ -103,7 +105,8 @@ impl<'a> Planner<'a> {
                 } else if rules.is_missed(step.change) {
                     step.leave("the repository has moved on without it");
                 } else {
-                    repository.has_skipped |= step.change.name() == b"index";
+                    repository.has_skipped |= step.change.name() == b"index"
+                        && !repository.others.have_index(step.path());
                     step.verdict = Verdict::Nothing;
                 }
             }
@@ -113,7 +116,9 @@ impl<'a> Planner<'a> {
     pub fn conclude(self, steps: &[Step<'a>], plan: &mut Plan<'a>) {
         let restored: HashSet<_> =
             steps.iter().filter(|step| step.is_taken()).map(Step::path).collect();
-        for Repository { path, obstacle, has_skipped, kept_objects, .. } in self.repositories {
+        for Repository { path, others, obstacle, has_skipped, kept_objects, .. } in
+            self.repositories
+        {
             let own = self
                 .view
                 .changes
@@ -127,7 +132,8 @@ impl<'a> Planner<'a> {
                 plan.notes.extend(own.filter(|_| kept_objects > 0).map(|own| (own, note)));
                 continue;
             };
-            let refs = refs::touched(&path, &self.view.changes);
+            let mut refs = refs::touched(&path, &self.view.changes);
+            refs.retain(|moved| !others.have_moved(moved));
             let is_covered = |at: &Ref| {
                 steps.iter().any(|step| {
                     !step.path().starts_with(at.git.join("objects"))
@@ -190,7 +196,12 @@ impl Repository {
         let restores_objects = inside().any(|at: &Change| {
             rules.role(at) == Role::Object && at.is_deleted() && at.kind() == Kind::File
         });
-        if !inside().all(|change| options.covers(change, view)) {
+        let is_scanned = view.records.iter().any(|record| record.head.is_scan);
+        let find_others = || OtherWorktrees::find(&path, &view.head().top, &view.changes);
+        let others = is_scanned.then(find_others).unwrap_or_default();
+        if !others.is_empty() {
+            obstacle = Some("another worktree has used it too");
+        } else if !inside().all(|change| options.covers(change, view)) {
             obstacle = Some("--only names a part of it");
         } else if !restores_objects
             && refs::touched(&path, &view.changes).iter().any(Ref::has_lost_its_commit)
@@ -204,6 +215,6 @@ impl Repository {
         }) {
             obstacle = Some("it has changed since");
         }
-        Self { path, rules, has_later_work, obstacle, has_skipped: false, kept_objects: 0 }
+        Self { path, rules, others, has_later_work, obstacle, has_skipped: false, kept_objects: 0 }
     }
 }

@@ -35,7 +35,7 @@ pub const USAGE: &str = "usage.json";
 
 /// In the mirror: the ids of undos, so that a scan does not take their work for a run's.
 pub const UNDOS: &str = "undos";
-/// In the mirror: empty, and as old as the user's latest snapshot.
+/// In the mirror: the id of the user's latest snapshot.
 pub const TAKEN: &str = "taken";
 
 pub const ID_LENGTH: usize = 8;

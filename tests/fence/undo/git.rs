@@ -207,3 +207,26 @@ fn a_new_pack_stays_since_git_may_have_dropped_the_loose_objects() {
         world.assert_fsck_clean();
     });
 }
+
+#[test]
+fn a_snapshot_never_takes_back_another_worktrees_commits() {
+    for (own, other) in [("web", "side"), ("side", "web")] {
+        let world = World::new().with_git();
+        world.prepare("git worktree add -q ../side");
+        let in_own = |line: &str| world.sh().line(&format!("cd ../{own}; {line}"));
+        let history = || world.sh().line("git log --all --format=%H%d; git fsck").exits(0).stdout;
+        in_own("fenced snapshot; echo edited > sub/file").exits(0);
+        world.prepare(&format!(
+            "cd ../{other}; {COMMIT}; git checkout -qb topic; git commit -qm x --allow-empty"
+        ));
+        let before = history();
+        in_own("fenced undo --yes && git diff --quiet").exits(0).lists("another worktree");
+        assert_eq!(history(), before);
+
+        // Its own commit cannot be rewound either, and is the only one that the advice names.
+        in_own(&format!("fenced snapshot --label two; {COMMIT}")).exits(0);
+        world.prepare(&format!("cd ../{other}; {COMMIT}"));
+        let ran = in_own("fenced undo --yes").exits(1).lists("To move its refs back");
+        assert!(!ran.stdout.contains("topic"), "{}", ran.stdout);
+    }
+}

@@ -1,7 +1,13 @@
 //! `fenced snapshot`, outside a fence.
 
-use super::{methods, tree};
+use std::path::Path;
+
+use super::{methods, tree, with_each_recorder};
 use crate::support::{Run, World};
+
+fn take(world: &World) -> String {
+    world.json("snapshot")["id"].as_str().unwrap().to_owned()
+}
 
 #[test]
 fn each_snapshot_covers_the_edits_up_to_the_next_and_shares_the_rest() {
@@ -85,7 +91,7 @@ fn what_an_undo_restored_after_a_snapshot_goes_only_when_that_snapshot_is_named(
     let world = World::new();
     world.prepare("echo only > notes; echo old > other");
     let loss = world.record("rm notes");
-    let snapshot = world.json("snapshot")["id"].as_str().unwrap().to_owned();
+    let snapshot = take(&world);
     world.undo(&loss).exits(0);
     world.write("other", "edited");
     for arguments in ["--only notes", ""] {
@@ -121,16 +127,85 @@ fn an_agents_edits_and_commands_go_back_together_to_a_snapshot() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_time_between_two_snapshots_gives_what_a_run_found_and_says_what_goes_further() {
+fn a_time_between_two_snapshots_gives_what_a_run_found_and_replaces_nothing_on_a_guess() {
+    for by_id in [false, true] {
+        let world = World::new();
+        world.prepare("echo 1 > by-run; echo 1 > deleted");
+        let snapshot = take(&world);
+        world.prepare("echo 2 > by-run; echo 2 > deleted; echo morning > report");
+        let moment = jiff::Timestamp::now().to_string();
+        let run = world.record("rm by-run");
+        world.prepare("rm deleted; echo oops >> report");
+        let ran = world.undo(&format!("--since {}", if by_id { &run } else { &moment })).exits(1);
+        ran.says(&format!("`fenced undo --since {snapshot}` goes back")).lists("leave    report");
+        let texts = ["by-run", "deleted", "report"].map(|name| world.read(name));
+        assert_eq!(texts, ["2\n", "1\n", "morning\noops\n"]);
+    }
+}
+
+#[test]
+fn undoing_twice_does_not_delete_what_came_back() {
+    for (delete, arguments) in [("rm", ""), ("rm", "--since 10m"), ("fenced rm", "--since 10m")] {
+        let world = World::lived_in();
+        take(&world);
+        world.prepare(&format!("{delete} .env"));
+        for _ in 0..3 {
+            world.undo(arguments).exits(0);
+            assert!(world.has(".env"), "{delete}, {arguments}");
+        }
+    }
+}
+
+#[test]
+fn a_loss_stands_for_just_as_long_as_its_file_is_gone() {
+    with_each_recorder(|world| {
+        let world = world.after_some_work();
+        let losses = || world.json("doctor")["losses"].as_array().unwrap().len();
+        let snapshot = take(&world);
+        world.record("rm .env");
+        world
+            .undo(&format!("{}{snapshot}", if world.is_scanning() { "--since " } else { "" }))
+            .exits(0);
+        assert_eq!(losses(), 0);
+
+        let snapshot = take(&world);
+        let work = world.write_random("new", 2 << 20);
+        let loss = world.record("rm new");
+        world
+            .undo(&format!("--since {snapshot}"))
+            .exits(0)
+            .says(&format!("`fenced undo {loss}` brings"));
+        assert!(!world.has("new") && losses() == 1);
+        world.undo(&loss).exits(0);
+        assert!(world.bytes("new") == work);
+    });
+}
+
+#[test]
+fn the_id_of_a_snapshot_stays_usable_though_nothing_changed_before_the_next() {
     let world = World::new();
-    world.prepare("echo 1 > by-run; echo 1 > by-editor");
-    world.ask("snapshot").exits(0);
-    world.prepare("echo 2 > by-run; echo 2 > by-editor");
-    let moment = jiff::Timestamp::now();
-    world.record("rm by-run");
-    // File times are coarse, and this one has to be after the moment.
-    world.fenced().line("true").exits(0);
-    world.prepare("rm by-editor");
-    world.undo(&format!("--since {moment}")).exits(0).says("go back further, to the snapshot");
-    assert_eq!([world.read("by-run"), world.read("by-editor")], ["2\n", "1\n"]);
+    let first = take(&world);
+    world.ask("snapshot --label second").exits(0);
+    world.write("new", "x");
+    world.undo(&format!("--since {first}")).exits(0);
+    assert!(!world.has("new"));
+}
+
+#[test]
+fn what_came_between_a_snapshot_and_a_run_stays_when_undo_goes_back_to_that_run() {
+    let world = World::lived_in();
+    take(&world);
+    world.prepare("mkdir by-editor; echo 1 > by-editor/old");
+    world.record("mkdir by-run; rm .env; echo new > sub/file; git commit -qam first");
+    let files = || {
+        let mut all = tree(&world.root);
+        // git has refreshed its index, which is no change.
+        all.remove(Path::new(".git/index"));
+        all
+    };
+    let before = files();
+    let run = world.record("touch by-run/new by-editor/new .env; echo 2 > by-editor/old");
+    world.prepare("git status -s; git update-index --index-version 4; rm by-run/new");
+    let ran = world.undo(&format!("--since {run}")).exits(0);
+    assert_eq!(files(), before, "{}", ran.stdout);
 }
