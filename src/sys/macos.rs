@@ -116,6 +116,11 @@ pub fn arguments(_process: i32) -> Vec<String> {
     Vec::new()
 }
 
+/// The process table does not tell a running process from one that waits.
+pub fn is_runnable(_process: Pid) -> bool {
+    false
+}
+
 /// Only monitors on Linux take a name.
 pub fn has_process_named(_name: &str) -> bool {
     false

@@ -161,6 +161,21 @@ fn leftovers_get_term_then_kill_and_are_named() {
     assert_eq!((state_of(&world.read("stubborn")), &*world.read("got")), (None, "term\n"));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_helper_that_is_still_at_work_gets_time_to_finish() {
+    let world = World::new();
+    let now = "${EPOCHREALTIME/[.,]/}";
+    world.write(
+        "helper",
+        format!(
+            "end=$(({now} + 400000)); : > started; until (({now} > end)); do :; done; : > done"
+        ),
+    );
+    world.fenced().line("bash helper & until [ -e started ]; do :; done").succeeds_silently();
+    assert!(world.has("done"));
+}
+
 #[test]
 fn a_timeout_ends_the_tree() {
     let world = World::new();

@@ -17,7 +17,7 @@ use crate::fence::dispatch::Dispatch;
 use crate::fence::events::Ending;
 use crate::sys::descriptors::wait_readable;
 use crate::sys::process::{self, Change, Exit, Process};
-use crate::sys::signals;
+use crate::sys::{os, signals};
 
 /// A shell continues the launcher itself. The monitor does so only after this much silence.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -193,8 +193,14 @@ impl<'a> Job<'a> {
             Ending::TimedOut | Ending::Abandoned => (Duration::ZERO, leftovers::GRACE),
             Ending::Stopped | Ending::SupervisorFailed => (Duration::ZERO, Duration::ZERO),
         };
-        if self.all_gone(settle) {
-            return (Vec::new(), false);
+        for _ in 0..leftovers::MOST_SETTLES {
+            if self.all_gone(settle) {
+                return (Vec::new(), false);
+            }
+            let all = B::processes();
+            if !spared(&all).is_empty() || !all.iter().any(|process| os::is_runnable(process.pid)) {
+                break;
+            }
         }
         let spares = !spared(&B::processes()).is_empty();
         let others = || {

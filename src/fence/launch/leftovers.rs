@@ -12,6 +12,8 @@ use crate::text;
 
 /// Helpers often exit by themselves a moment after the command, when their pipe closes.
 pub const SETTLE: Duration = Duration::from_millis(200);
+/// On a busy machine such a helper needs longer, so one that is still at work gets this many turns.
+pub const MOST_SETTLES: usize = 10;
 /// Between TERM and KILL.
 pub const GRACE: Duration = Duration::from_secs(2);
 /// KILL cannot reach a process that is stuck in the kernel.

@@ -15,8 +15,8 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
-    aliases_of, ancestors, arguments, files_being_written, files_written_by_others, lineage,
-    working_dir_of,
+    aliases_of, ancestors, arguments, files_being_written, files_written_by_others, is_runnable,
+    lineage, working_dir_of,
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;

@@ -218,6 +218,11 @@ pub fn executable(pid: i32) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/exe")).ok()
 }
 
+/// Whether a process has work to do, whether or not it has a CPU.
+pub fn is_runnable(process: Pid) -> bool {
+    Stat::of(process.as_raw()).is_some_and(|found| found.is_runnable)
+}
+
 /// The first words of a process's command line.
 pub fn arguments(pid: i32) -> Vec<String> {
     let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
