@@ -200,7 +200,7 @@ fn review_losses(view: &View, history: &History, done: &Done, is_whole: bool) {
         {
             let (words, id) = (&loss.words, &record.id);
             text::say(&format!(
-                "not all of {words} existed then; `fenced undo {id}` brings that back"
+                "still lost, since some of it was made later: {words}; `fenced undo {id}` brings that back"
             ));
         }
     }
