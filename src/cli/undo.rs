@@ -193,14 +193,15 @@ fn review_losses(view: &View, history: &History, done: &Done, is_whole: bool) {
     let since = view.records[0].head.started;
     let standing = |at: &&Record| at.head.started >= since && history.is_standing_loss(at);
     for record in history.records.iter().filter(standing) {
-        let is_missing = || View::of(record).is_ok_and(|own| own.lacks_a_lost_file());
         if view.records.iter().all(|at| at.id != record.id) {
             restore::conclude(record, false, true, done.record.as_deref());
-        } else if let Some(loss) = record.summary.loss.as_ref().filter(|_| is_whole && is_missing())
+        } else if let Some(loss) = record.summary.loss.as_ref().filter(|_| is_whole)
+            && let Some(own) = View::of(record).ok().filter(View::lacks_lost_content)
         {
             let (words, id) = (&loss.words, &record.id);
+            let force = if own.has_recoverable(|change| change.is_lost) { "" } else { " --force" };
             text::say(&format!(
-                "still lost, since some of it was made later: {words}; `fenced undo {id}` brings that back"
+                "still lost, since some of it was made later: {words}; `fenced undo {id}{force}` brings that back"
             ));
         }
     }

@@ -94,7 +94,7 @@ pub fn conclusion(plan: &Plan, done: &Done, shown: &str, view: &View, records: &
         );
     }
     for git in plan.git.iter().filter(|git| git.is_incomplete) {
-        let (commands, id) = (commands(git, records), &view.records[0].id);
+        let (commands, id) = (commands(git, records), &view.first().id);
         let name = records.path(&git.path, view.last());
         if commands.is_empty() {
             let _ = writeln!(

@@ -117,7 +117,7 @@ pub fn arguments(_process: i32) -> Vec<String> {
 }
 
 /// The process table does not tell a running process from one that waits.
-pub fn is_runnable(_process: Pid) -> bool {
+pub fn is_runnable(_process: nix::unistd::Pid) -> bool {
     false
 }
 

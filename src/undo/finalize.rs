@@ -75,7 +75,8 @@ fn set_undos_apart(versions: &mut Vec<Change>, folder: &Path, head: &Head) {
         for version in versions.iter_mut() {
             let is_same = |by_undo: &Change| {
                 versions::is_alike(by_undo.before.as_ref(), version.before.as_ref())
-                    && versions::is_alike(by_undo.after(), version.after())
+                    && (head.is_users_snapshot()
+                        || versions::is_alike(by_undo.after(), version.after()))
             };
             if change_at(&changes, &version.path).is_some_and(is_same) {
                 version.program = BY_UNDO.into();

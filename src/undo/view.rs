@@ -49,6 +49,12 @@ impl View {
         Self { gap: gap.or(self.gap), ..self }
     }
 
+    /// The oldest record, apart from a snapshot that was open already when the view starts.
+    pub fn first(&self) -> &Record {
+        let is_own = |at: &&Record| !(at.head.is_users_snapshot() && self.partial.contains(&at.id));
+        self.records.iter().find(is_own).unwrap_or(self.last())
+    }
+
     /// The record that names the view, and its head.
     pub fn last(&self) -> &Record {
         &self.records[self.records.len() - 1]
@@ -101,14 +107,16 @@ impl View {
             && lost.all(|at| tree.stamp(&at.path).is_some_and(|now| is_back(at, &now)))
     }
 
-    /// Whether a lost file that was kept is still not there at all.
-    pub fn lacks_a_lost_file(&self) -> bool {
+    /// Whether a lost file that an undo would bring back does not have its content again.
+    pub fn lacks_lost_content(&self) -> bool {
         let mut tree = Tree::default();
-        self.changes.iter().any(|at| {
-            at.is_lost
-                && at.kept.is_stored()
-                && self.is_undone_by_default(at)
-                && tree.stamp(&at.path).is_none()
+        let is_wanted =
+            |at: &&Change| at.is_lost && at.kept.is_stored() && self.is_undone_by_default(at);
+        !self.changes.iter().filter(is_wanted).all(|change| {
+            tree.stamp(&change.path).is_some_and(|now| {
+                change.before.is_some_and(|before| before.is_unwritten_in(&now))
+                    || is_back(change, &now)
+            })
         })
     }
 

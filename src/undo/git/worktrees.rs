@@ -1,51 +1,115 @@
 //! Tells what other worktrees did in a shared git directory. A scan records that with all the rest.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::as_it_was;
 use super::refs::Ref;
 use crate::config::git::{checkout_of_worktree, objects};
-use crate::undo::store::{Change, change_at};
+use crate::undo::store::{Change, Head, change_at};
 
-/// The git directories of the worktrees, outside a checkout, in which git has worked.
+/// How a reflog's message starts if the branch was moved by the worktree that has it checked out.
+const IN_A_CHECKOUT: [&str; 8] =
+    ["am", "cherry-pick", "commit", "merge", "pull", "rebase", "reset", "revert"];
+
+/// The work of worktrees whose files are not part of the record.
 #[derive(Default)]
-pub struct OtherWorktrees(Vec<PathBuf>);
+pub struct OtherWorktrees {
+    /// The git directories of those that still exist.
+    active: Vec<PathBuf>,
+    /// The reflogs show this even for a worktree that has been removed.
+    has_commits: bool,
+    /// The branches that only they have moved, by path.
+    branches: Vec<PathBuf>,
+}
 
 impl OtherWorktrees {
-    pub fn find(common: &Path, top: &Path, changes: &[Change]) -> Self {
-        let entries = common.join("worktrees").read_dir().into_iter().flatten().flatten();
-        let linked: Vec<_> =
-            entries.filter_map(|at| Some((checkout_of_worktree(&at.path())?, at.path()))).collect();
-        let is_linked = linked.iter().any(|(checkout, _)| checkout == top);
-        // The files of one that lies in this checkout are undone too, so its history goes with them.
-        let outside = linked.into_iter().filter(|(checkout, _)| !checkout.starts_with(top));
-        let has_worked = |git: &PathBuf| {
-            ["HEAD", "index", "logs/HEAD"].iter().any(|name| {
-                // A change that names its program was made by a fenced command.
-                change_at(changes, &git.join(name))
-                    .is_some_and(|change| change.program.is_empty() && !change.is_deleted())
-            })
+    /// `refs` are those that `changes` touch in the git directory `outermost`.
+    pub fn find(outermost: &Path, refs: &[Ref], head: &Head, changes: &[Change]) -> Self {
+        // A change that names its program was made by a fenced command.
+        let was_scanned = |file: PathBuf| {
+            change_at(changes, &file).is_some_and(|at| at.program.is_empty() && !at.is_deleted())
         };
-        let all = outside.map(|(_, git)| git).chain(is_linked.then(|| common.to_owned()));
-        Self(all.filter(has_worked).collect())
+        let mut found = Self::default();
+        let shared = refs.iter().filter(|at| at.name != "HEAD").map(|at| &*at.git);
+        for common in shared.chain([outermost]).collect::<BTreeSet<_>>() {
+            let (own, others) = git_dirs(common, head);
+            let has_worked = |git: &PathBuf| {
+                ["HEAD", "index", "logs/HEAD"].iter().any(|name| was_scanned(git.join(name)))
+            };
+            found.active.extend(others.into_iter().filter(has_worked));
+            let reached: BTreeSet<_> =
+                own.iter().flat_map(|git| logged(&git.join("logs/HEAD"), changes)).collect();
+            for branch in
+                refs.iter().filter(|at| at.git == common && at.name.starts_with("refs/heads/"))
+            {
+                let log = common.join("logs").join(&branch.name);
+                let moves =
+                    if was_scanned(log.clone()) { logged(&log, changes) } else { Vec::new() };
+                let foreign = moves.iter().filter(|id| !reached.contains(*id)).count();
+                found.has_commits |= foreign > 0;
+                if foreign > 0 && foreign == moves.len() {
+                    found.branches.push(common.join(&branch.name));
+                }
+            }
+        }
+        found
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.active.is_empty() && !self.has_commits
     }
 
     pub fn have_index(&self, path: &Path) -> bool {
-        self.0.iter().any(|git| path == git.join("index"))
+        self.active.iter().any(|git| path == git.join("index"))
     }
 
-    /// Whether it is one's HEAD, or is now at a commit that one of them moved to.
     pub fn have_moved(&self, moved: &Ref) -> bool {
-        self.0.iter().any(|git| {
-            let log = objects::read(&git.join("logs/HEAD"));
-            let log = String::from_utf8_lossy(&log);
-            let mut reached = log.lines().filter_map(|line| line.split(' ').nth(1));
-            moved.git == *git && moved.name == "HEAD"
-                || moved.name.starts_with("refs/heads/")
-                    && reached.any(|id| Some(id) == moved.is.as_deref())
-        })
+        let is_its = |git: &PathBuf| {
+            let head = String::from_utf8_lossy(&objects::read(&git.join("HEAD"))).into_owned();
+            let Some(branch) = head.trim_end().strip_prefix("ref: refs/heads/") else {
+                return false;
+            };
+            let is_its_stash = || {
+                let log = objects::read(&moved.git.join("logs/refs/stash"));
+                let last = String::from_utf8_lossy(&log).lines().last().map(str::to_owned);
+                last.is_some_and(|line| line.contains(&format!("n {branch}: ")))
+            };
+            moved.name.strip_prefix("refs/heads/") == Some(branch)
+                || moved.name == "refs/stash" && is_its_stash()
+        };
+        self.branches.contains(&moved.git.join(&moved.name))
+            || self
+                .active
+                .iter()
+                .any(|git| moved.git == *git && moved.name == "HEAD" || is_its(git))
     }
+}
+
+/// The git directories of a repository's worktrees: those whose files are recorded, and the others.
+fn git_dirs(common: &Path, head: &Head) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let linked = common.join("worktrees").read_dir().into_iter().flatten().flatten();
+    let (mut own, mut others, mut is_linked) = (Vec::new(), Vec::new(), false);
+    for git in linked.map(|entry| entry.path()) {
+        let checkout = checkout_of_worktree(&git);
+        let is_top = checkout.as_ref() == Some(&head.top);
+        let is_own = is_top || checkout.is_some_and(|checkout| head.scans(&checkout));
+        is_linked |= is_top;
+        if is_own { &mut own } else { &mut others }.push(git);
+    }
+    if is_linked { &mut others } else { &mut own }.push(common.to_owned());
+    (own, others)
+}
+
+/// The commits that work in a checkout has added to a reflog since before `changes`.
+fn logged(log: &Path, changes: &[Change]) -> Vec<String> {
+    let (before, now) = (as_it_was(log, changes), objects::read(log));
+    let (before, now) = (String::from_utf8_lossy(&before), String::from_utf8_lossy(&now));
+    let known: BTreeSet<_> = before.lines().collect();
+    let commit = |line: &str| {
+        let (ids, message) = line.split_once('\t')?;
+        let is_work = IN_A_CHECKOUT.iter().any(|task| message.starts_with(task));
+        Some(ids.split(' ').nth(1).filter(|_| is_work)?.to_owned())
+    };
+    now.lines().filter(|line| !known.contains(line)).filter_map(commit).collect()
 }

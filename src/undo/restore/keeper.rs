@@ -40,7 +40,7 @@ impl OwnKeeper {
                 .map(String::from)
                 .into_iter()
                 .chain(since)
-                .chain(ids.iter().find(|id| !view.partial.contains(id)).or(ids.first()).cloned())
+                .chain([view.first().id.clone()])
                 .collect(),
             origin: Origin::Undo(ids),
             top_id: FileId::at(&earlier.top).or(earlier.top_id),

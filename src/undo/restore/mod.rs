@@ -100,8 +100,8 @@ pub fn carry_out<'a>(
 pub fn conclude(record: &Record, is_whole: bool, is_trusted: bool, by: Option<&str>) {
     let has_loss = record.summary.loss.is_some();
     let is_recovered = || has_loss && View::of(record).is_ok_and(|view| view.is_recovered());
-    // Going back past the making of a file does not bring it back, so this record has its only copy.
-    let is_passed = || View::of(record).is_ok_and(|view| view.lacks_a_lost_file());
+    // Going back to before some content was made does not restore it, so this record has its only copy.
+    let is_passed = || View::of(record).is_ok_and(|view| view.lacks_lost_content());
     if is_whole && (!has_loss || is_trusted && !is_passed() || is_recovered()) {
         history::mark(record, Mark::Undone, by);
     } else if is_recovered() {

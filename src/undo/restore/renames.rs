@@ -73,7 +73,7 @@ pub fn find_sources(steps: &mut [Step], view: &View, tree: &mut Tree) {
                 else {
                     continue;
                 };
-                let (shown, first) = (super::shown(to, view), &view.records[0].id);
+                let (shown, first) = (super::shown(to, view), &view.first().id);
                 if steps[index].is_taken() && before.links == 1 {
                     steps[index].leave(format!(
                         "it was renamed to {shown}, which has changed since or is gone; \

@@ -157,11 +157,8 @@ impl Repository {
         let rules = GitRestoreRules::new(&path, &view.changes);
         let inside =
             || view.changes.iter().filter(|change| rules.role(change) != Role::Independent);
-        let started = inside()
-            .map(|at| at.started)
-            .min()
-            .unwrap_or_default()
-            .min(view.records[0].head.started);
+        let started =
+            inside().map(|at| at.started).min().unwrap_or_default().min(view.first().head.started);
         let (first, last) =
             (inside().map(|at| at.started).min(), inside().map(|at| at.ended).max());
         let looked = view.records.iter().map(|record| record.summary.finalized).max();
@@ -197,15 +194,14 @@ impl Repository {
             rules.role(at) == Role::Object && at.is_deleted() && at.kind() == Kind::File
         });
         let is_scanned = view.records.iter().any(|record| record.head.is_scan);
-        let find_others = || OtherWorktrees::find(&path, &view.head().top, &view.changes);
+        let refs = refs::touched(&path, &view.changes);
+        let find_others = || OtherWorktrees::find(&path, &refs, view.head(), &view.changes);
         let others = is_scanned.then(find_others).unwrap_or_default();
         if !others.is_empty() {
             obstacle = Some("another worktree has used it too");
         } else if !inside().all(|change| options.covers(change, view)) {
             obstacle = Some("--only names a part of it");
-        } else if !restores_objects
-            && refs::touched(&path, &view.changes).iter().any(Ref::has_lost_its_commit)
-        {
+        } else if !restores_objects && refs.iter().any(Ref::has_lost_its_commit) {
             obstacle = Some("commits that it had are gone");
         } else if inside().any(|at| {
             rules.role(at) == Role::Pointer

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 use super::encoding::{path, paths};
-use crate::config::Limits;
+use crate::config::{CACHE_TAG, Limits, is_skipped};
 
 /// Written once, before anything else.
 #[derive(Clone, Serialize, Deserialize)]
@@ -245,12 +245,22 @@ impl Head {
         self.state.iter().any(|state| path.starts_with(state))
     }
 
+    /// Whether a scan with this head looks at `path`.
+    pub fn scans(&self, path: &Path) -> bool {
+        let is_left_out =
+            |above: &Path| is_skipped(above, &self.skips) || above.join(CACHE_TAG).exists();
+        self.places.iter().any(|place| {
+            path.starts_with(place)
+                && !path.ancestors().take_while(|above| above != place).any(is_left_out)
+        })
+    }
+
     /// A run that is recorded by scanning has snapshots too, but those name its command.
     pub fn is_users_snapshot(&self) -> bool {
         self.origin == Origin::Snapshot && self.command.is_empty()
     }
 
-    /// Whether this is a snapshot that has seen the change only as an undo's work.
+    /// Whether this is a snapshot that would take back an undo's work with the change.
     pub fn repeats_an_undo(&self, change: &Change) -> bool {
         self.is_users_snapshot() && change.program == BY_UNDO
     }

@@ -230,3 +230,31 @@ fn a_snapshot_never_takes_back_another_worktrees_commits() {
         assert!(!ran.stdout.contains("topic"), "{}", ran.stdout);
     }
 }
+
+#[test]
+fn a_worktrees_commits_stay_wherever_it_is_and_after_it_has_gone() {
+    for (place, afterwards) in [
+        ("../side", "git worktree remove ../side"),
+        ("../side", "mv ../side ../moved"),
+        ("node_modules/side", "true"),
+    ] {
+        let world = World::lived_in();
+        world.prepare(&format!("git worktree add -q {place} -b topic; fenced snapshot"));
+        world.prepare(&format!(
+            "(cd {place}; {COMMIT}; echo x > sub/file; git stash -q); {afterwards}; rm .env"
+        ));
+        let topic = || world.sh().line("git log --format=%H topic").exits(0).stdout;
+        let before = topic();
+        world.undo("").lists("another worktree");
+        assert!(world.has(".env") && topic() == before, "{afterwards}");
+    }
+}
+
+#[test]
+fn a_branch_is_not_taken_for_another_worktrees_because_that_has_the_same_commit() {
+    let world = World::new().with_git();
+    world.prepare(&format!("git worktree add -q ../side; {COMMIT}; fenced snapshot"));
+    let lost = head(&world);
+    world.prepare(&format!("git reset -q --soft HEAD~; cd ../side; {COMMIT}"));
+    world.undo("").exits(1).lists(&format!("git reset -q {lost}"));
+}

@@ -1,6 +1,7 @@
 //! `fenced snapshot`, outside a fence.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::{methods, tree, with_each_recorder};
 use crate::support::{Run, World};
@@ -208,4 +209,57 @@ fn what_came_between_a_snapshot_and_a_run_stays_when_undo_goes_back_to_that_run(
     world.prepare("git status -s; git update-index --index-version 4; rm by-run/new");
     let ran = world.undo(&format!("--since {run}")).exits(0);
     assert_eq!(files(), before, "{}", ran.stdout);
+}
+
+#[test]
+fn a_fenced_commit_is_rewound_whatever_git_did_outside_since_the_snapshot() {
+    for outside in ["git add -u", "git commit -qam outside; git checkout -qb topic"] {
+        let world = World::lived_in();
+        take(&world);
+        world.prepare(&format!("echo outside > sub/file; {outside}"));
+        // File times are coarse, and those have to be before the run.
+        std::thread::sleep(Duration::from_millis(20));
+        let log = || world.sh().line("git log --all --format=%H%d").exits(0).stdout;
+        let before = log();
+        let run = world.record("git commit -q --allow-empty -m fenced");
+        world.undo(&format!("--since {run}")).exits(0);
+        assert_eq!(log(), before);
+    }
+}
+
+#[test]
+fn a_folder_that_was_renamed_outside_comes_back_with_its_files() {
+    let world = World::lived_in();
+    take(&world);
+    let run = world.record("touch new");
+    std::thread::sleep(Duration::from_millis(20));
+    world.prepare("mv sub renamed");
+    world.undo(&format!("--since {run}"));
+    assert!(world.has("sub/file") && !world.has("new"));
+}
+
+#[test]
+fn a_bare_undo_leaves_a_restored_file_that_was_edited_since() {
+    let world = World::lived_in();
+    world.record("rm .env");
+    take(&world);
+    world.undo("").exits(0);
+    world.write(".env", "edited");
+    world.undo("");
+    assert_eq!(world.read(".env"), "edited");
+}
+
+#[test]
+fn going_back_past_overwritten_work_leaves_it_listed_as_lost() {
+    let world = World::lived_in();
+    let snapshot = take(&world);
+    world.write("sub/file", "precious");
+    let loss = world.record("git reset -q --hard");
+    world
+        .undo(&format!("--since {snapshot}"))
+        .exits(0)
+        .says(&format!("`fenced undo {loss} --force`"));
+    world.ask("doctor").lists("Still lost");
+    world.undo(&format!("{loss} --force"));
+    assert_eq!(world.read("sub/file"), "precious");
 }
