@@ -76,13 +76,15 @@ impl Timeline<'_> {
         });
         let (mut changes, mut previous, mut is_transient) = (Vec::new(), None, false);
         for (mut part, _) in by_runs {
-            let Some(Record { id, head, .. }) = self.open_during(&part) else {
+            let Some(Record { id, head, summary, .. }) = self.open_during(&part) else {
                 changes.push(part);
                 continue;
             };
             let mut whole = scanned.iter_mut().find(|(_, of)| of.id == *id).map(|(whole, _)| whole);
             if previous.replace(id) != Some(id) {
-                let is_covered = part.started > head.started && head.scans(&part.path);
+                let would_have_seen = || !summary.is_incomplete && head.scans(&part.path);
+                let is_covered =
+                    part.started > head.started && (whole.is_some() || would_have_seen());
                 // The path ended as it began, as when a file is made outside and a run deletes it.
                 is_transient = is_covered && whole.is_none() && head.started >= from;
                 if head.started < from {

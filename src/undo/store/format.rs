@@ -247,8 +247,13 @@ impl Head {
 
     /// Whether a scan with this head looks at `path`.
     pub fn scans(&self, path: &Path) -> bool {
-        let is_left_out =
-            |above: &Path| is_skipped(above, &self.skips) || above.join(CACHE_TAG).exists();
+        let is_left_out = |above: &Path| {
+            is_skipped(above, &self.skips)
+                || above.join(CACHE_TAG).exists()
+                || above
+                    .read_dir()
+                    .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+        };
         self.places.iter().any(|place| {
             path.starts_with(place)
                 && !path.ancestors().take_while(|above| above != place).any(is_left_out)

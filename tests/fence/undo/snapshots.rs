@@ -263,3 +263,13 @@ fn going_back_past_overwritten_work_leaves_it_listed_as_lost() {
     world.undo(&format!("{loss} --force"));
     assert_eq!(world.read("sub/file"), "precious");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_a_run_deleted_where_the_snapshot_cannot_look_comes_back() {
+    let world = World::lived_in();
+    let snapshot = take(&world);
+    world.record("rm sub/file; chmod 300 sub");
+    world.undo(&format!("--since {snapshot}")).exits(0);
+    assert!(world.has("sub/file"));
+}
