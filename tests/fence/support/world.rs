@@ -60,6 +60,11 @@ impl World {
         Self { top, home, root, sibling, variables: Vec::new(), _scratch: scratch }
     }
 
+    /// Whether the checkout, and so this home, is in a temp folder that every command may write.
+    pub fn lies_in_temp(&self) -> bool {
+        ["/tmp", "/var/tmp"].iter().any(|temp| self.top.starts_with(temp))
+    }
+
     /// A program in the project, with the throwaway environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
@@ -109,7 +114,7 @@ impl World {
         if mode == Mode::KernelOnly {
             command.arg("--kernel-only");
             // The kernel alone cannot guard a victim inside temp, so temp has to be elsewhere.
-            if ["/tmp", "/var/tmp"].iter().any(|temp| self.top.starts_with(temp)) {
+            if self.lies_in_temp() {
                 command.args(["--temp", "private"]);
             }
         }

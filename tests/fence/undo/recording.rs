@@ -167,7 +167,7 @@ fn what_is_moved_in_from_another_filesystem_stays() {
 fn a_change_through_a_bind_mount_is_recorded() {
     let world = World::new();
     // Where home lies in temp, the supervisor refuses a name in it whatever is mounted there.
-    let alias = if world.home.starts_with("/tmp") { "$TMPDIR/alias" } else { "~/alias" };
+    let alias = if world.lies_in_temp() { "$TMPDIR/alias" } else { "~/alias" };
     world.prepare(&format!("mkdir sub {alias} $TMPDIR/part; echo 1 > .env; echo 2 > sub/file"));
     let before = tree(&world.root);
     let mount = format!("mount --bind . {alias} && mount --bind sub $TMPDIR/part");
