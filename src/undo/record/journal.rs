@@ -165,7 +165,7 @@ impl Journal {
         self.failures.drain(earlier..).next().map(|(_, why)| why).or(unwritten).map_or(Ok(()), Err)
     }
 
-    /// For a file that is about to be renamed. A large one, or one that `is_skipped`, is not copied.
+    /// For a file that is about to be renamed. It is copied, unless it is too large or `is_skipped`.
     pub fn note_renamed(
         &mut self,
         from: &Path,
@@ -174,7 +174,7 @@ impl Journal {
         is_skipped: bool,
         program: Program,
     ) -> Carried {
-        let limit = self.head.limits.largest_copy().min(BLOCK as u64);
+        let limit = self.head.limits.largest_copy();
         let moves = is_skipped || found.is_file() && found.len() > limit;
         let earlier = self.known(from).map(|known| known.since);
         let is_kept = self.note_as(from, Some(found), Effect::Remove, moves.then_some(to), program);

@@ -39,6 +39,18 @@ fn what_is_too_large_to_copy_is_renamed_back() {
 }
 
 #[test]
+fn files_that_are_moved_into_a_folder_and_deleted_with_it_come_back() {
+    with_each_recorder(|world| {
+        let world = world.with_git();
+        (0..6).for_each(|photo| drop(world.write_random(&format!("{photo}.jpg"), 300_000)));
+        let before = tree(&world.root);
+        world.fenced().line("mkdir old; mv * old 2>&-; rm -r old").says("brings that back");
+        world.undo("").exits(0);
+        assert_eq!(tree(&world.root), before);
+    });
+}
+
+#[test]
 fn nothing_is_overwritten_or_removed_that_cannot_be_kept() {
     with_each_recorder(|world| {
         world.configure_undo("max_file_size = '1MiB'");

@@ -93,14 +93,12 @@ fn a_large_record_never_pushes_out_a_small_one_and_undo_expires_nothing() {
 }
 
 #[test]
-fn identical_blocks_are_stored_once_and_opening_or_renaming_costs_none() {
+fn identical_blocks_are_stored_once_and_opening_costs_none() {
     with_each_recorder(|world| {
         let first = world.write_random("app.db", 8 << 20);
         (0..100).for_each(|file| drop(world.write_random(&format!("../api/dist/{file}"), 20_000)));
         world.prepare("cp -R ../api/dist .");
         world.fenced().line(": >> app.db").succeeds_silently();
-        world.fenced().line("mv app.db old.db").succeeds_silently();
-        world.fenced().line("mv old.db app.db").succeeds_silently();
         let mirror = if world.is_scanning() { 11 << 20 } else { 0 };
         assert!(world.stored_bytes() < mirror + 100_000, "{}", world.stored_bytes());
         let insert = |row| {
