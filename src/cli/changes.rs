@@ -9,23 +9,24 @@ use super::records::Records;
 use super::{history, print};
 use crate::error::Result;
 use crate::text;
-use crate::undo::{self, Change, Content, Kind, Record, Tree};
+use crate::undo::{self, Change, Disk, Kind, Record};
 
 /// Larger files are not compared line by line.
 const LARGEST_DIFF: u64 = 4 << 20;
 
 pub fn changes(records: &Records, id: Option<&str>, diff: bool, json: bool) -> Result<i32> {
-    let (_, view) = records.choose(id)?;
-    let (record, mut tree) = (view.last(), Tree::default());
+    let (history, selection) = records.select(id)?;
+    let view = history.view(&selection)?.ok_or_else(|| records.none_yet(&history))?;
+    let (record, mut disk) = (view.last(), Disk::default());
     let mut diff_of =
-        |change| diff.then(|| difference(change, record, records, &mut tree)).flatten();
+        |change| diff.then(|| difference(change, record, records, &mut disk)).flatten();
     if json {
         let mut object = history::describe(record);
-        let entries = view.changes.iter().map(|change| {
+        let entries = view.changes().iter().map(|change| {
             json!({
-                "path": change.path.to_string_lossy(), "change": verb(change),
-                "type": change.kind(), "program": change.program,
-                "not_kept": not_kept(change), "diff": diff_of(change),
+                "path": change.shown_path().to_string_lossy(), "change": verb(change),
+                "type": change.kind(), "program": change.program(),
+                "renamed_to": change.renamed_to.as_deref().map(Path::to_string_lossy), "not_kept": change.kept.flaw(), "diff": diff_of(change),
             })
         });
         (object["version"], object["changes"]) = (1.into(), entries.collect());
@@ -34,13 +35,18 @@ pub fn changes(records: &Records, id: Option<&str>, diff: bool, json: bool) -> R
     }
     let mut lines: String =
         view.records.iter().map(|record| records.title(record) + "\n").collect();
-    let repositories = undo::repositories(view.head(), &view.changes);
-    let mut changes: Vec<_> = view.changes.iter().collect();
+    let repositories = undo::repositories(view.head(), view.changes());
+    let mut changes: Vec<_> = view.changes().iter().collect();
     changes.sort_by_cached_key(|change| undo::interest(change, view.head(), &repositories));
     for change in changes {
         let name = records.name(change, record);
-        let note = not_kept(change).map(|why| format!("  (not kept: {})", text::inert(why)));
-        let (verb, program) = (verb(change), text::inert(&change.program));
+        let note = change.kept.flaw().map(|why| format!("  (not kept: {})", text::inert(why)));
+        let (verb, program) = (verb(change), text::inert(change.program()));
+        let renamed = change
+            .renamed_to
+            .as_ref()
+            .map(|to| format!("  (renamed to {})", records.path(to, record)));
+        let note = note.or(if diff { None } else { renamed });
         let line = format!("  {verb}  {name:46}  {program}{}", note.unwrap_or_default());
         let _ = writeln!(lines, "{}", line.trim_end());
         lines.extend(diff_of(change).as_deref().map(text::inert_lines));
@@ -52,13 +58,9 @@ pub fn changes(records: &Records, id: Option<&str>, diff: bool, json: bool) -> R
 pub fn verb(change: &Change) -> &'static str {
     match change {
         _ if change.is_created() => "created",
-        _ if change.after().is_none() => "deleted",
+        _ if change.after.is_none() => "deleted",
         _ => "changed",
     }
-}
-
-fn not_kept(change: &Change) -> Option<String> {
-    change.kept.flaw().or(change.is_in_temp().then(|| "it was in temp".to_owned()))
 }
 
 /// A record holds only the earlier side. The later one is the file as it is now.
@@ -66,18 +68,18 @@ fn difference(
     change: &Change,
     record: &Record,
     records: &Records,
-    tree: &mut Tree,
+    disk: &mut Disk,
 ) -> Option<String> {
     let (path, before) = (&change.path, change.before);
-    let modes = before.zip(change.after()).filter(|(before, after)| before.mode != after.mode);
+    let modes = before.zip(change.after).filter(|(before, after)| before.mode != after.mode);
     let mut diff = modes.map_or_else(String::new, |(before, after)| {
         format!("mode {:04o} -> {:04o}\n", before.mode, after.mode)
     });
-    let now = tree.stamp(path).filter(|now| now.has_content() && !change.is_deleted());
+    let now = disk.stamp(path).filter(|now| now.has_content() && !change.is_deleted());
     let was_kept = before.is_some_and(|before| before.has_content())
         && change.kept.is_stored()
-        && not_kept(change).is_none();
-    if let Content::Moved(to) = &change.kept.content {
+        && change.kept.flaw().is_none();
+    if let Some(to) = &change.renamed_to {
         return Some(format!("{diff}renamed to {}\n", records.path(to, record)));
     } else if !(was_kept || change.is_created() && now.is_some()) {
         return Some(diff).filter(|diff| !diff.is_empty());
@@ -85,14 +87,13 @@ fn difference(
         return Some(diff + "too large to compare\n");
     }
     let earlier = if was_kept { change.kept.read(LARGEST_DIFF)? } else { Vec::new() };
-    let later = now.map_or(Some(Vec::new()), |now| read(path, now.kind))?;
+    let later = now.map_or(Some(Vec::new()), |now| read(path, now.kind()))?;
     let as_text = |bytes| String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let (Some(earlier), Some(later)) = (as_text(earlier), as_text(later)) else {
         return Some(diff + "binary\n");
     };
     let name = records.name(change, record);
-    let is_as_left =
-        change.after().is_none_or(|after| now.is_some_and(|now| after.resembles(&now)));
+    let is_as_left = change.after.is_none_or(|after| now.is_some_and(|now| after.resembles(&now)));
     let since = if is_as_left { "" } else { "\tas it is now; it has changed since" };
     let mut comparing = similar::TextDiff::configure();
     let lines = comparing.timeout(std::time::Duration::from_secs(2)).diff_lines(&earlier, &later);

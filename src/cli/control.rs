@@ -3,7 +3,6 @@
 //! Any process inside can ask them, so an answer gives nothing that the fence withholds.
 
 use std::ffi::{OsStr, OsString};
-use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::agent::passes::{Passes, Refusal};
 use crate::config::{Explanation, HostExplanation, Policy};
 use crate::fence::Backend;
-use crate::fence::events::{Control, Effect, Reply};
+use crate::fence::events::{Control, Effect, FsOp, Reply};
 use crate::rules::{Endpoint, Network, Source};
 use crate::undo::restore::Keeper;
 use crate::undo::{Session, View};
@@ -28,18 +27,20 @@ const KEEP: u32 = 6;
 const END_UNDO: u32 = 7;
 const NETWORK: u32 = 8;
 const EXPLAIN_HOST: u32 = 9;
+const IS_RECORDING: u32 = 10;
+const SYNC: u32 = 11;
 
 const LONGEST_LABEL: usize = 500;
 
 pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
-    Arc::new(move |question, text| match question {
+    Arc::new(move |question, text, job| match question {
         EXPLAIN if text.len() < libc::PATH_MAX as usize => {
             let explanation = policy.explain(OsStr::from_bytes(text).as_ref());
             serde_json::to_vec(&explanation).ok().map(Reply::Bytes)
         }
-        NEW_RECORD => {
-            undo.start_record(label(&String::from_utf8_lossy(text))).then_some(Reply::Number(0))
-        }
+        NEW_RECORD => undo
+            .start_record(job, label(&String::from_utf8_lossy(text)))
+            .then_some(Reply::Number(0)),
         PRESENT_PASS => {
             let (folder, line): (String, String) = serde_json::from_slice(text).ok()?;
             let had_pass = Passes::of(&policy.host)?.present(&Refusal::new(&folder, &line));
@@ -57,8 +58,8 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
             let to = Endpoint::parse(str::from_utf8(text).ok()?).ok()?;
             serde_json::to_vec(&policy.explain_host(&to)).ok().map(Reply::Bytes)
         }
-        FLUSH => undo.flush().then_some(Reply::Number(0)),
-        BEGIN_UNDO => undo.begin_undo(ids(text)?).then_some(Reply::Number(0)),
+        FLUSH => undo.flush(job).then_some(Reply::Number(0)),
+        BEGIN_UNDO => undo.begin_undo(job, ids(text)?).then_some(Reply::Number(0)),
         KEEP => {
             let (effect, path): (Effect, OsString) = serde_json::from_slice(text).ok()?;
             // The monitor can read more than the command may.
@@ -69,12 +70,16 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
                     .is_ok_and(|folder| Some(&*folder) == path.parent())
                     && path.file_name().is_some()
             })?;
-            Some(Reply::Bytes(undo.keep_for_undo(path, effect)?.err().unwrap_or_default().into()))
+            Some(Reply::Bytes(
+                undo.keep_for_undo(job, path, effect)?.err().unwrap_or_default().into(),
+            ))
         }
+        IS_RECORDING => Some(Reply::Number(undo.is_recording().into())),
+        SYNC => Some(Reply::Bytes(undo.sync_for_undo(job)?.err().unwrap_or_default().into())),
         END_UNDO => {
             let (of, whole) = text.split_at(text.iter().position(|&byte| byte == b';')?);
             Some(Reply::Bytes(
-                undo.end_undo(&ids(of)?, &ids(&whole[1..])?).unwrap_or_default().into(),
+                undo.end_undo(job, &ids(of)?, &ids(&whole[1..])?).unwrap_or_default().into(),
             ))
         }
         _ => None,
@@ -130,40 +135,43 @@ pub fn present_pass<B: Backend>(folder: &str, line: &str) -> Option<bool> {
     B::ask_outer(PRESENT_PASS, &text, &mut []).map(|had_pass| had_pass == 1)
 }
 
-/// Has the monitor finalize what it has recorded. Returns whether there is one that records.
+/// Whether the fence around this process keeps undo records. `None` if it cannot be asked.
+pub fn outer_records<B: Backend>() -> Option<bool> {
+    B::ask_outer(IS_RECORDING, b"", &mut []).map(|is_recording| is_recording == 1)
+}
+
+/// Has the monitor seal what it has recorded. Returns whether there is one that records.
 pub fn flush<B: Backend>() -> bool {
     B::ask_outer(FLUSH, b"", &mut []).is_some()
 }
 
 /// For an undo inside a fence, which cannot write the store. The monitor records it instead.
-pub struct OuterKeeper<B>(PhantomData<B>);
+pub struct OuterKeeper(AskOuter);
 
-impl<B: Backend> OuterKeeper<B> {
-    pub fn begin(view: &View) -> Self {
-        B::ask_outer(BEGIN_UNDO, Self::ids_of(view).as_bytes(), &mut []);
-        Self(PhantomData)
+/// `Backend::ask_outer`.
+type AskOuter = fn(u32, &[u8], &mut [u8]) -> Option<usize>;
+
+impl OuterKeeper {
+    pub fn begin(view: &View, ask_outer: AskOuter) -> Self {
+        ask_outer(BEGIN_UNDO, Self::ids_of(view).as_bytes(), &mut []);
+        Self(ask_outer)
     }
 
     fn ids_of(view: &View) -> String {
         view.records.iter().map(|record| &*record.id).collect::<Vec<_>>().join(" ")
     }
 
-    fn ask(question: u32, text: &[u8]) -> Option<String> {
+    fn ask(&self, question: u32, text: &[u8]) -> Option<String> {
         let mut answer = [0; 1024];
-        let length = B::ask_outer(question, text, &mut answer)?;
+        let length = self.0(question, text, &mut answer)?;
         Some(String::from_utf8_lossy(answer.get(..length)?).into_owned())
     }
 }
 
-impl<B: Backend> Keeper for OuterKeeper<B> {
+impl Keeper for OuterKeeper {
     fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
-        let is_harmless = matches!(effect, Effect::Create | Effect::Metadata)
-            || path.is_dir() && !path.is_symlink();
-        if is_harmless {
-            return Ok(());
-        }
         let question = serde_json::to_vec(&(effect, path.as_os_str())).unwrap_or_default();
-        match Self::ask(KEEP, &question) {
+        match self.ask(KEEP, &question) {
             Some(why) if why.is_empty() => Ok(()),
             Some(why) => Err(why),
             None => {
@@ -172,8 +180,17 @@ impl<B: Backend> Keeper for OuterKeeper<B> {
         }
     }
 
+    fn sync(&mut self) -> Result<(), String> {
+        self.ask(SYNC, b"").filter(|why| !why.is_empty()).map_or(Ok(()), Err)
+    }
+
+    /// The supervisor sees each call for itself.
+    fn before(&mut self, _: &FsOp) -> Result<(), String> {
+        Ok(())
+    }
+
     fn finish(&mut self, view: &View, whole: &[String]) -> Option<String> {
         let question = format!("{};{}", Self::ids_of(view), whole.join(" "));
-        Self::ask(END_UNDO, question.as_bytes()).filter(|id| !id.is_empty())
+        self.ask(END_UNDO, question.as_bytes()).filter(|id| !id.is_empty())
     }
 }

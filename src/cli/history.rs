@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::changes::verb;
 use super::print;
 use super::records::Records;
+use crate::config::lies_in_temp;
 use crate::error::Result;
 use crate::text;
 use crate::undo::{History, Origin, Record, Time};
@@ -20,14 +21,23 @@ pub fn history(records: &Records, path: Option<&Path>, all: bool, json: bool) ->
     let spellings = path.map(|path| records.spellings(path, None));
     // Each record, with its changes at the path in words.
     let mut listed = Vec::new();
-    for record in &history.records {
+    let mut all_records: Vec<_> = history.records.iter().chain(&history.in_temp).collect();
+    // Any project's run may have deleted a file in temp.
+    let in_temp = spellings
+        .as_ref()
+        .is_some_and(|paths| paths.iter().any(|at| lies_in_temp(at, &records.host)));
+    let elsewhere = if in_temp { History::deletions_in_temp(&records.store) } else { Vec::new() };
+    all_records.extend(&elsewhere);
+    all_records.sort_by_key(|record| (record.head.started, record.summary.loss.is_some()));
+    all_records.dedup_by_key(|record| &record.id);
+    for record in all_records {
         let Some(spellings) = &spellings else {
             listed.push((record, Vec::new()));
             continue;
         };
-        let mut changes =
-            record.changes().inspect_err(|error| text::say(&error.message)).unwrap_or_default();
-        changes.retain(|change| spellings.iter().take(2).any(|path| change.path.starts_with(path)));
+        let difference = record.difference().inspect_err(|error| text::say(&error.message));
+        let mut changes = difference.unwrap_or_default().changes;
+        changes.retain(|change| spellings.iter().take(2).any(|path| change.bears_on(path)));
         let words = changes
             .iter()
             .map(|change| format!("{} {}", verb(change), records.name(change, record)));
@@ -49,10 +59,13 @@ pub fn history(records: &Records, path: Option<&Path>, all: bool, json: bool) ->
             json!({"version": 1, "records": objects, "damaged": damaged})
         ))
         .map(|()| 0);
-    } else if let Some(path) = path.filter(|_| listed.is_empty() && !history.records.is_empty()) {
+    } else if let Some(path) = path
+        && listed.is_empty()
+        && !history.records.is_empty()
+    {
         text::say(&format!("no record has a change at {}", path.display()));
     } else if listed.is_empty() && history.damaged.is_empty() {
-        records.none_yet().print();
+        records.none_yet(&history).print();
     }
     let mut table = String::new();
     let folds = |one: &Record, other: &Record| !all && path.is_none() && are_alike(one, other);
@@ -104,7 +117,7 @@ fn write_record(
                 .iter()
                 .map(|name| text::shorten(&records.path(name, record), 50))
                 .collect(),
-            summary.of_interest as usize,
+            summary.counts.total() as usize,
         ),
         _ => (at_path.iter().take(MOST_AT_PATH).cloned().collect::<Vec<_>>(), at_path.len()),
     };
@@ -125,7 +138,7 @@ fn is_routine(record: &Record) -> bool {
     summary.of_interest == 0
         && summary.loss.is_none()
         && !summary.is_incomplete
-        && !head.command.is_empty()
+        && !head.is_snapshot()
         && !head.is_undo()
 }
 
@@ -135,8 +148,8 @@ fn are_alike(one: &Record, other: &Record) -> bool {
         at.summary.loss.is_none() && at.summary.counts.deleted == 0 && !at.summary.names.is_empty()
     };
     is_routine(one) && is_routine(other)
-        || (one.head.run, &one.head.label, &one.summary.names)
-            == (other.head.run, &other.head.label, &other.summary.names)
+        || (one.head.job, &one.head.label, &one.summary.names)
+            == (other.head.job, &other.head.label, &other.summary.names)
             && is_plain(one)
             && is_plain(other)
 }

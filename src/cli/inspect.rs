@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::fence::events::ChangeEvents;
 use crate::rules::{Extent, GrantKind, HiddenKind, Source, Sourced};
 use crate::text;
+use crate::undo::Method;
 
 #[derive(Serialize)]
 struct Entry {
@@ -145,7 +146,12 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
     let (limits, method) = (&policy.undo.limits, crate::undo::method(policy, events));
-    let how = if method == Ok(crate::config::UndoMethod::Scan) { ", by scanning" } else { "" };
+    let how = match method {
+        Ok(Method::Scan) => ", by scanning",
+        Ok(Method::ScanInstead(_)) => ", by scanning if that is quick",
+        Ok(Method::ByOuterFence) => ", by the fence around this one",
+        Ok(Method::Calls) | Err(_) => "",
+    };
     let off = method.err();
     let state =
         word(if off.is_some() { "off" } else { "on" }.to_owned(), &policy.undo.enabled.source);

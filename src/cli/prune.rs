@@ -27,7 +27,7 @@ pub fn run(request: &Request, records: &Records, args: &PruneArgs) -> Result<i32
     for (expired, is_temp) in
         due.iter().map(|at| (at, false)).chain(temps.iter().map(|at| (at, true)))
     {
-        let Expired { folder, what, why, bytes } = expired;
+        let Expired { folder, what, why, bytes, .. } = expired;
         let removed = match (apply, is_temp) {
             (false, _) => Ok(()),
             (true, false) => expiry::remove(store, expired),
@@ -51,6 +51,9 @@ pub fn run(request: &Request, records: &Records, args: &PruneArgs) -> Result<i32
         } else {
             "Nothing has expired.\n"
         };
+        if !args.all {
+            lines += &what_takes_room(records);
+        }
     } else if !apply {
         let words = args.all.then_some("--all").into_iter().chain(args.ids.iter().map(|id| &**id));
         let _ = writeln!(
@@ -75,12 +78,30 @@ pub fn run(request: &Request, records: &Records, args: &PruneArgs) -> Result<i32
     print(&lines).map(|()| 0)
 }
 
+/// Lines on this project's largest records, if any is large.
+fn what_takes_room(records: &Records) -> String {
+    let history = records.history().unwrap_or_default();
+    let (largest, total) = expiry::largest(&history);
+    if largest.is_empty() {
+        return String::new();
+    }
+    let mut lines =
+        format!("Undo holds {} for this project. The largest records:\n", text::size(total));
+    for (record, bytes) in largest {
+        let note = if history.is_standing_loss(record) { ", the only copy of a loss" } else { "" };
+        let _ = writeln!(lines, "  {}  ({}{note})", records.title(record), text::size(bytes));
+    }
+    lines + "To free one: fenced prune ID --apply\n"
+}
+
 /// The records of every project that are due, and the temp folders.
 fn expired(request: &Request, records: &Records) -> (Vec<Expired>, Vec<Expired>) {
     let policy = Policy::resolve(request, &[], Host::current_or_gone()).ok();
+    undo::migrate(&records.store);
     let on_shelf = |shelf: &std::path::PathBuf| {
         let own = policy.as_ref().filter(|policy| undo::is_shelf_of(shelf, policy.root()));
-        expiry::on_shelf(&records.store, shelf, own.map(|policy| &policy.undo.limits), false).0
+        expiry::on_shelf(&records.store, shelf, own.map(|policy| &policy.undo.limits), false)
+            .expired
     };
     let due = records.store.shelves().iter().flat_map(on_shelf).collect();
     let max_age = policy.map(|policy| policy.undo.limits).unwrap_or_default().max_age;
@@ -89,19 +110,20 @@ fn expired(request: &Request, records: &Records) -> (Vec<Expired>, Vec<Expired>)
         .filter(|(_, used, _)| Time::from(*used).age() > max_age);
     let temps = unused.map(|(folder, _, bytes)| {
         let what = format!("durable temp {}", text::inert(&folder));
-        Expired { folder, what, why: "unused for longer than max_age".into(), bytes }
+        Expired::new(folder, what, "unused for longer than max_age", bytes)
     });
     (due, temps.collect())
 }
 
 fn chosen(records: &Records, args: &PruneArgs) -> Result<Vec<Expired>> {
     let is_in_use = |record: &Record| {
-        record.is_open() && !record.head.is_scan && !record.summary.was_interrupted
+        record.is_open() && !record.head.is_snapshot() && !record.summary.was_interrupted
     };
     let of = |history: &History, is_wanted: &dyn Fn(&str) -> bool| {
         let wanted =
             history.records.iter().filter(|record| is_wanted(&record.id) && !is_in_use(record));
-        let damaged = history.damaged.iter().filter(|damaged| is_wanted(damaged.id()));
+        let damaged =
+            history.damaged.iter().filter(|damaged| is_wanted(damaged.id()) && !damaged.is_busy);
         let mut due = expiry::chosen(
             &wanted.filter(|record| record.folder.exists()).collect::<Vec<_>>(),
             history,

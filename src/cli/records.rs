@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Host, Policy, Project, Request};
+use crate::config::{Host, LeftOut, Policy, Project, Request};
 use crate::error::{Error, Result};
 use crate::fence::events::ChangeEvents;
 use crate::sys::paths::Origin as Lookup;
 use crate::text;
-use crate::undo::{self, Change, History, Kind, Record, Store, View};
+use crate::undo::{self, Change, History, Kind, Record, Selection, Store};
 
 pub struct Records {
     pub store: Store,
@@ -15,6 +15,7 @@ pub struct Records {
     project: Result<Project>,
     /// Why a run would not be recorded here.
     why_off: Option<String>,
+    left_out: LeftOut,
 }
 
 impl Records {
@@ -23,12 +24,13 @@ impl Records {
         let host = Host::current_or_gone();
         let policy = Policy::resolve(request, &[], Host::current_or_gone());
         let why_off = policy.as_ref().ok().and_then(|policy| undo::method(policy, events).err());
+        let left_out = policy.map(|policy| policy.undo.left_out).unwrap_or_default();
         let named = request.root.as_deref().or(host.variable("FENCED_ROOT").map(Path::new));
         let project = match host.resolve(named.unwrap_or(&host.working_dir)) {
             Ok(gone) if !gone.exists() => Ok(Project::at(gone, &host)),
             _ => Project::find(request.root.as_deref(), &host),
         };
-        Ok(Self { store: Store::of(&host)?, host, project, why_off })
+        Ok(Self { store: Store::of(&host)?, host, project, why_off, left_out })
     }
 
     pub fn project(&self) -> Result<&Project> {
@@ -50,16 +52,13 @@ impl Records {
     }
 
     /// Without an id: the latest loss that is still lost, else the latest change.
-    pub fn choose(&self, id: Option<&str>) -> Result<(History, View)> {
-        let (history, id) = match id {
-            Some(id) => self.holding(id).map(|(history, id)| (history, Some(id)))?,
-            None => (self.history()?, None),
-        };
-        let view = match id {
-            Some(id) => View::of(history.get(&id)?)?,
-            None => history.latest()?.ok_or_else(|| self.none_yet())?,
-        };
-        Ok((history, view))
+    pub fn select(&self, id: Option<&str>) -> Result<(History, Selection)> {
+        if let Some(id) = id {
+            return self.holding(id).map(|(history, id)| (history, Selection::Named(vec![id])));
+        }
+        let history = self.history()?;
+        let selection = history.latest()?.ok_or_else(|| self.none_yet(&history))?;
+        Ok((history, selection))
     }
 
     /// The paths that a user may mean by `named`, the likeliest first.
@@ -76,12 +75,22 @@ impl Records {
         resolved.into_iter().chain(as_written).collect()
     }
 
+    pub fn is_regenerated(&self, path: &Path) -> bool {
+        self.left_out.names(path)
+    }
+
     pub fn say_if_off(&self) {
         self.why_off.iter().for_each(|why| text::say(&format!("undo is off here: {why}")));
     }
 
-    pub fn none_yet(&self) -> Error {
+    pub fn none_yet(&self, history: &History) -> Error {
         let error = Error::new("this project has no records");
+        if let Some(record) = history.in_temp.iter().rfind(|at| history.is_standing_loss(at)) {
+            let (root, id) = (self.host.show(&record.head.root), &record.id);
+            return error.hint(format!(
+                "a run in {root} deleted files in temp, and `fenced undo {id}` brings those back"
+            ));
+        }
         match &self.why_off {
             Some(why) => error.hint(format!("undo is off here: {why}")),
             None => error.hint(
@@ -93,11 +102,7 @@ impl Records {
     /// "1a2b3c4d  5 min ago   npm test".
     pub fn title(&self, record: &Record) -> String {
         let head = &record.head;
-        let words = match &head.command[..] {
-            [shell, flag, line, ..] if shell == "/bin/sh" && flag == "-c" => line.clone(),
-            [] => "snapshot".to_owned(),
-            words => words.iter().map(text::quote).collect::<Vec<_>>().join(" "),
-        };
+        let words = if head.is_snapshot() { "snapshot".to_owned() } else { head.command_line() };
         let label = head.label.iter().map(|label| format!(": {}", text::shorten(label, 120)));
         let is_elsewhere = self.project.as_ref().is_ok_and(|project| project.root != head.root);
         let place = is_elsewhere.then(|| format!(" (in {})", self.host.show(&head.root)));
@@ -108,7 +113,7 @@ impl Records {
 
     pub fn name(&self, change: &Change, record: &Record) -> String {
         let slash = if change.kind() == Kind::Folder { "/" } else { "" };
-        self.path(&change.path, record) + slash
+        self.path(change.shown_path(), record) + slash
     }
 
     pub fn path(&self, path: &Path, record: &Record) -> String {

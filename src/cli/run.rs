@@ -7,10 +7,12 @@ use std::sync::Arc;
 use super::args::RunArgs;
 use super::{control, reading};
 use crate::agent::shell;
-use crate::config::{Host, Leftovers, OnBlock, Policy, Request, TempMode, allowed_hosts};
+use crate::config::{
+    Host, Leftovers, OnBlock, Policy, Request, TempMode, allowed_hosts, is_shell_without_script,
+};
 use crate::error::{Context, Error, Result, print_hint};
-use crate::fence::events::Observer;
-use crate::fence::launch::{self, Launch, RunFolders, RunOptions};
+use crate::fence::events::{Job, Observer};
+use crate::fence::launch::{self, Division, Launch, RunFolders, RunOptions};
 use crate::fence::{Backend, EnforcementOptions};
 use crate::report::{
     AgentNotice, BlockClassifier, Destination, Learning, RemovedRestrictions, ReportOptions,
@@ -86,7 +88,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         .hidden
         .retain(|hidden| !(hidden.is_inside() && outer_hides(&hidden.path)));
     // The command cannot change these, so a scan must not take the user's edits for the run's.
-    policy.undo.skips.extend(
+    policy.undo.left_out.skips.extend(
         policy
             .rules
             .hidden
@@ -135,9 +137,13 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         infers_blocks: !quiet || destination.is_some() || on_block != OnBlock::Warn,
     };
     let policy = Arc::new(policy);
-    let undo = Arc::new(Session::start(&policy, &title, backend.change_events()));
+    let (whole_run, division) =
+        (Arc::new(Job::whole_run(title.clone())), division_of(&policy, &command));
+    let undo =
+        Session::start(&policy, &whole_run, backend.change_events(), control::outer_records::<B>);
+    let undo = Arc::new(undo);
     let recorded = undo.clone();
-    let records = Box::new(move || recorded.record_ids());
+    let records = Box::new(move |job| recorded.record_ids(job));
     let reporter = Reporter::new(
         policy.clone(),
         ReportOptions { command: command.clone(), title, quiet, destination, records },
@@ -171,10 +177,23 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
             Arc::new(move || allowed_hosts(&policy.project, &policy.host))
         },
         control: control::server(policy, undo),
+        whole_run,
+        division,
         monitor_writes,
         folders,
         learner: learning.map(|learning| learning as _),
     })
+}
+
+fn division_of(policy: &Policy, command: &[OsString]) -> Division {
+    match policy.agent() {
+        _ if is_shell_without_script(command) => Division::Lines,
+        Some(agent) => {
+            let title = |words: Vec<OsString>| shell::title(&words).unwrap_or(words);
+            Division::ToolCalls { agent: agent.to_owned(), title }
+        }
+        None => Division::WholeRun,
+    }
 }
 
 /// The command inherits the monitor's environment.

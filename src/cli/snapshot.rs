@@ -7,7 +7,7 @@ use crate::config::Policy;
 use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
-use crate::undo::{self, Head, Origin, Snapshots, Store};
+use crate::undo::{self, Head, Store};
 
 pub fn run<B: Backend>(
     policy: impl FnOnce() -> Result<Policy>,
@@ -34,16 +34,16 @@ pub fn take<B: Backend>(
             "the fence around this command is not recording, and its store is out of reach",
         );
         return Err(error.hint("run `fenced snapshot` outside the fence"));
-    } else if let Some(why) = undo::snapshot::refusal(policy.root(), &policy.host) {
+    } else if let Some(why) = undo::refusal(policy.root(), &policy.host) {
         let error =
             Error::new(format!("refusing to copy {}: it {why}", policy.show(policy.root())));
         return Err(error.hint("run it in a project folder"));
     }
-    let (store, head) = (Store::of(&policy.host)?, Head::new(&policy, Origin::Snapshot, &[]));
-    let taken = Snapshots::lock(&store, &policy, &head)
-        .and_then(|snapshots| snapshots.take(Head { label, ..head }))
+    let (store, head) = (Store::of(&policy.host)?, Head::new(&policy, None, true));
+    let taken = undo::take_snapshot(&store, Head { label, ..head })
         .context(format_args!("cannot write the snapshot to {}", store.folder.display()))?;
     undo::space::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
+    taken.warning.inspect(|line| text::say(line));
     let id = taken.id;
     let files = text::count(taken.files as u64, "file", "files");
     Ok((

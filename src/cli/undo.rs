@@ -1,5 +1,6 @@
 //! `fenced undo`.
 
+use std::fs::{File, TryLockError};
 use std::io::{IsTerminal, stderr, stdin};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -13,10 +14,21 @@ use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
 use crate::undo::restore::{self, Done, Keeper, Options, OwnKeeper, Plan};
-use crate::undo::{self, History, Record, View};
+use crate::undo::{self, History, Record, Selection, View};
 
 /// Some paths were left as they are.
 const INCOMPLETE: i32 = 1;
+const MOST_LATER: usize = 3;
+
+/// One `fenced undo`, once it is known what it is about.
+struct Task<'a> {
+    records: &'a Records,
+    args: &'a UndoArgs,
+    selection: Selection,
+    /// Any record of the history that the selection is in.
+    anchor: String,
+    is_fenced: bool,
+}
 
 /// Exits 0 if everything asked for is as it was.
 pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
@@ -24,128 +36,228 @@ pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
     if !(is_fenced && control::flush::<B>()) {
         records.say_if_off();
     }
-    let Some((history, mut view)) = choose(records, args)? else {
+    let (history, selection) = select(records, args)?;
+    let Some(view) = view_of(&history, &selection, records)? else {
         text::say("nothing to undo: no record has a change since then");
-        return print(&if args.output.json {
-            output::nothing(args.dry_run)
-        } else {
-            String::new()
-        })
-        .map(|()| 0);
+        let answer = if args.output.json { output::nothing(args.dry_run) } else { String::new() };
+        return print(&answer).map(|()| 0);
     };
-    let only =
-        args.only.iter().map(|named| locate(named, records, &view)).collect::<Result<_>>()?;
-    let resumes = view.records.iter().any(|record| history.was_undo_interrupted(&record.id));
-    let mut options = Options { only, force: args.force, resumes, is_fenced, ..Options::default() };
+    let task = Task { records, args, selection, anchor: view.last().id.clone(), is_fenced };
     view.incompleteness().inspect(|why| text::say(why));
-    // Keeps them from expiring meanwhile.
-    let _locks: Vec<_> =
-        view.records.iter().take(100).map(|record| undo::try_lock(&record.folder)).collect();
     if let Some(folder) = &args.to {
-        return export(&view, &options, folder, records, args);
+        return export(&view, &task.options(&view)?, folder, records, args);
     }
-    restore::complete(&mut view, &mut options);
-    let mut plan = Plan::new(&view, &options);
-    let most = if args.dry_run { usize::MAX } else { MOST_LISTED };
-    let shown = output::plan(&plan, &view, records, most);
-    if !args.output.json {
-        print(&shown)?;
-    }
-    say_if_snapshots_follow(&view, &history);
-    if args.id.is_none() && args.since.is_none() && args.only.is_empty() {
-        say_if_a_loss_is_passed_over(&view, &history);
-    }
-    if plan.steps.is_empty() {
-        let back = history.undone_by(&view.last().id).flatten().map(|undo| {
-            format!(": it is undone already, and `fenced undo {undo}` takes that back")
-        });
-        let verdict =
-            if plan.is_complete(&view) { "nothing to undo" } else { "nothing can be undone" };
-        text::say(&format!("{verdict}{}", back.unwrap_or_default()));
-    } else if !args.dry_run && !args.yes {
-        if !confirm()? {
+    let mut shown = String::new();
+    if args.dry_run || !args.yes {
+        let plan = Plan::new(&view, &task.options(&view)?);
+        shown = task.show(&plan, &view, &history)?;
+        let is_unfinished = !history.interrupted_undos(&view.records).is_empty();
+        if is_unfinished {
+            text::say(
+                "an earlier undo of this was interrupted; it is taken back first, and the plan is then made anew",
+            );
+        }
+        if args.dry_run {
+            return task.conclude(&plan, &Done::default(), None, &shown, &view);
+        } else if (plan.has_work() || is_unfinished) && !confirm()? {
             text::say("nothing was changed");
             return Ok(INCOMPLETE);
         }
-        // The question may have been on the screen for an hour.
-        plan = Plan::new(&view, &options);
     }
-    let mut done = Done::default();
-    // A loss that is back by other means is no longer listed.
-    let is_standing = view.records.iter().any(|record| history.is_standing_loss(record));
-    if !args.dry_run && (!plan.steps.is_empty() || is_standing) {
-        let keeper: &mut dyn Keeper = match is_fenced {
-            true => &mut OuterKeeper::<B>::begin(&view),
-            false => &mut OwnKeeper::new(&records.store, &view),
-        };
-        (plan, done) = restore::carry_out(plan, &view, &options, keeper, progress());
-        let is_whole = args.only.is_empty() && plan.is_complete(&view) && done.failed.is_empty();
-        review_losses(&view, &history, &done, is_whole);
-    }
-    print(&if args.output.json {
-        output::as_json(&plan, &done, &view, records, args.dry_run)
-    } else {
-        output::conclusion(&plan, &done, &shown, &view, records)
-    })?;
-    Ok(if plan.is_complete(&view) && done.failed.is_empty() { 0 } else { INCOMPLETE })
+    drop((view, history));
+    task.carry_out::<B>(shown)
 }
 
-/// `None` if `--since` names a time after every change.
-fn choose(records: &Records, args: &UndoArgs) -> Result<Option<(History, View)>> {
+impl Task<'_> {
+    fn options(&self, view: &View) -> Result<Options> {
+        let only = self.args.only.iter().map(|named| locate(named, self.records, view));
+        let (only, force) = (only.collect::<Result<_>>()?, self.args.force);
+        Ok(Options { only, force, is_fenced: self.is_fenced, ..Options::default() })
+    }
+
+    /// Prints the plan, and returns what it has printed.
+    fn show(&self, plan: &Plan, view: &View, history: &History) -> Result<String> {
+        let most = if self.args.dry_run { usize::MAX } else { MOST_LISTED };
+        let shown = output::plan(plan, view, self.records, most);
+        if !self.args.output.json {
+            print(&shown)?;
+        }
+        say_if_snapshots_follow(view, history);
+        if self.args.id.is_none() && self.args.since.is_none() && self.args.only.is_empty() {
+            say_what_is_passed_over(view, history, self.records);
+        }
+        if !plan.has_work() {
+            let back = history.undone_by(&view.last().id).flatten().map(|undo| {
+                format!(": it is undone already, and `fenced undo {undo}` takes that back")
+            });
+            let verdict =
+                if plan.is_complete(view) { "nothing to undo" } else { "nothing can be undone" };
+            text::say(&format!("{verdict}{}", back.unwrap_or_default()));
+        }
+        Ok(shown)
+    }
+
+    /// The question may have been on the screen for an hour, and another undo may have run meanwhile.
+    /// So the records are read again, and the plan is made anew. `shown` is empty if none was printed.
+    fn carry_out<B: Backend>(&self, mut shown: String) -> Result<i32> {
+        let _lock = lock(&self.records.store.folder)?;
+        let (mut history, mut view) = self.read_again()?;
+        let interrupted = history.interrupted_undos(&view.records);
+        if !interrupted.is_empty() {
+            drop(view);
+            self.roll_back::<B>(&history, interrupted)?;
+            (history, view) = self.read_again()?;
+        }
+        // Keeps them from expiring meanwhile.
+        let sealed = view.records.iter().filter(|record| !record.is_open());
+        let _locks: Vec<_> =
+            sealed.take(100).map(|record| undo::try_lock(&record.folder)).collect();
+        let options = self.options(&view)?;
+        let plan = Plan::new(&view, &options);
+        if shown.is_empty() {
+            shown = self.show(&plan, &view, &history)?;
+        }
+        // A loss that is back by other means is no longer listed.
+        if !plan.has_work() && !view.records.iter().any(|record| history.is_standing_loss(record)) {
+            return self.conclude(&plan, &Done::default(), None, &shown, &view);
+        }
+        let mut keeper = self.keeper::<B>(&view);
+        let (plan, done) = restore::carry_out(plan, &view, &options, &mut *keeper, progress());
+        let is_whole = options.only.is_empty() && plan.is_complete(&view) && done.failed.is_empty();
+        let report = output::Report::of(&plan, &done, &shown, &view, self.records, self.args);
+        // The undo's own record needs as much memory again.
+        drop((plan, done));
+        let ids = view.records.iter().map(|record| record.id.clone());
+        let whole: Vec<_> = ids.filter(|id| is_whole && !view.partial.contains(id)).collect();
+        view.difference = Default::default();
+        let own = keeper.finish(&view, &whole);
+        review_losses(&view, &history, own.as_deref(), is_whole, self.is_fenced);
+        print(&report.with_record(own.as_deref()))?;
+        Ok(if report.is_complete { 0 } else { INCOMPLETE })
+    }
+
+    /// Takes back undos that were killed half way, which clears away what they had put aside.
+    fn roll_back<B: Backend>(&self, history: &History, undos: Vec<String>) -> Result<()> {
+        let Some(view) = history.view(&Selection::Named(undos.clone()))? else { return Ok(()) };
+        let options =
+            Options { is_fenced: self.is_fenced, is_rollback: true, ..Options::default() };
+        let mut keeper = self.keeper::<B>(&view);
+        let (plan, done) = restore::carry_out(
+            Plan::new(&view, &options),
+            &view,
+            &options,
+            &mut *keeper,
+            progress(),
+        );
+        for (path, why) in plan.left.iter().chain(&done.failed) {
+            if path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b".fenced-undo-"))
+            {
+                text::say(&format!(
+                    "an interrupted undo has left {}: {why}",
+                    self.records.host.show(path)
+                ));
+            }
+        }
+        keeper.finish(&view, &undos);
+        Ok(())
+    }
+
+    fn keeper<B: Backend>(&self, view: &View) -> Box<dyn Keeper> {
+        if self.is_fenced {
+            Box::new(OuterKeeper::begin(view, B::ask_outer))
+        } else {
+            Box::new(OwnKeeper::new(&self.records.store, view))
+        }
+    }
+
+    fn read_again(&self) -> Result<(History, View)> {
+        let (history, _) = self.records.holding(&self.anchor)?;
+        let view = view_of(&history, &self.selection, self.records)?;
+        Ok((history, view.ok_or_else(|| Error::new("its records have gone meanwhile"))?))
+    }
+
+    fn conclude(
+        &self,
+        plan: &Plan,
+        done: &Done,
+        own: Option<&str>,
+        shown: &str,
+        view: &View,
+    ) -> Result<i32> {
+        let report = output::Report::of(plan, done, shown, view, self.records, self.args);
+        print(&report.with_record(own))?;
+        Ok(if report.is_complete { 0 } else { INCOMPLETE })
+    }
+}
+
+/// One undo runs at a time. Roots can nest and they share temp, so the lock is that of the whole store.
+fn lock(store: &Path) -> Result<File> {
+    let lock = File::open(store).context(format_args!("cannot open {}", store.display()))?;
+    // Some network filesystems have no locks.
+    if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+        text::say("waiting for another undo to finish");
+        lock.lock().context("cannot wait for it")?;
+    }
+    Ok(lock)
+}
+
+fn view_of(history: &History, selection: &Selection, records: &Records) -> Result<Option<View>> {
+    let view = history.view(selection)?;
+    let Selection::Since(time) = selection else { return Ok(view) };
+    match (view, undo::expiry::removed_since(&records.store, history, *time)) {
+        (None, Some(gap)) => Err(Error { status: INCOMPLETE, ..Error::new(gap) }),
+        (view, gap) => Ok(view.map(|view| View { gap: gap.or(view.gap), ..view })),
+    }
+}
+
+fn select(records: &Records, args: &UndoArgs) -> Result<(History, Selection)> {
     if let Some(since) = &args.since {
-        // Eight hex digits can also be read as a number of days.
-        let moment = when::moment(since, &jiff::Zoned::now());
-        let is_id = since.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let found =
-            (is_id && (moment.is_none() || since.len() > 3)).then(|| records.holding(since));
-        return match (found, moment) {
-            (Some(Ok((history, id))), _) => {
-                let first = history.get(&id)?;
-                let gap = undo::expiry::removed_since(&records.store, &history, first.head.started);
-                let view = history.starting_with(first)?.with_gap(gap);
-                Ok(Some((history, view)))
-            }
-            (Some(Err(error)), _) => Err(error.hint("--since takes an id from `fenced history`, an age such as 10m, or a time such as 14:05")),
-            (None, Some(moment)) => {
-                let history = records.history()?;
-                if history.records.is_empty() && history.damaged.is_empty() {
-                    return Err(records.none_yet());
-                }
-                let gap = undo::expiry::removed_since(&records.store, &history, moment);
-                match (history.since(moment)?, gap) {
-                    (None, Some(gap)) => Err(Error { status: INCOMPLETE, ..Error::new(gap) }),
-                    (view, gap) => Ok(view.map(|view| (history, view.with_gap(gap)))),
-                }
-            }
-            (None, None) => Err(Error::new(format!("cannot read --since {}", text::quote(since)))
-                .hint("give an age such as 10m, a time such as 14:05, or a record's id")),
-        };
+        return select_since(records, since);
     } else if args.id.is_some() || args.only.is_empty() {
-        return records.choose(args.id.as_deref()).map(Some);
+        return records.select(args.id.as_deref());
     }
     let history = records.history()?;
-    let mut ids = Vec::new();
+    let mut parts = Vec::new();
     for named in &args.only {
-        let spellings = records.spellings(named, None).into_iter();
-        let found = spellings.map(|path| history.latest_at(&path)).find_map(Result::transpose);
-        ids.push(found.unwrap_or_else(|| {
-            match history.records.is_empty() {
-                true => Err(records.none_yet()),
-                false => {
-                    Err(Error::new(format!("the records have no change at {}", named.display()))
-                        .hint("`fenced history` lists what they have"))
-                }
+        let paths = records.spellings(named, None);
+        let Some(record) =
+            paths.iter().map(|path| history.latest_at(path)).find_map(Result::transpose)
+        else {
+            if history.records.is_empty() {
+                return Err(records.none_yet(&history));
             }
-        })?);
+            let error = Error::new(format!("the records have no change at {}", named.display()));
+            return Err(error.hint("`fenced history` lists what they have"));
+        };
+        parts.push((record?.id.clone(), paths));
     }
-    let paths = args.only.iter().map(|named| records.spellings(named, None));
-    let view = history.view_of_parts(ids.into_iter().zip(paths).collect())?;
-    Ok(Some((history, view)))
+    Ok((history, Selection::Parts(parts)))
+}
+
+fn select_since(records: &Records, since: &str) -> Result<(History, Selection)> {
+    // Eight hex digits can also be read as a number of days.
+    let moment = when::moment(since, &jiff::Zoned::now());
+    if since.bytes().all(|byte| byte.is_ascii_hexdigit()) && (moment.is_none() || since.len() > 3) {
+        let hint = "--since takes an id from `fenced history`, an age such as 10m, or a time such as 14:05";
+        let (history, id) = records.holding(since).map_err(|error| error.hint(hint))?;
+        let started = history.get(&id)?.head.started;
+        return Ok((history, Selection::Since(started)));
+    }
+    let Some(moment) = moment else {
+        let error = Error::new(format!("cannot read --since {}", text::quote(since)));
+        return Err(error.hint("give an age such as 10m, a time such as 14:05, or a record's id"));
+    };
+    let history = records.history()?;
+    if history.records.is_empty() && history.damaged.is_empty() {
+        return Err(records.none_yet(&history));
+    }
+    Ok((history, Selection::Since(moment)))
 }
 
 fn locate(named: &Path, records: &Records, view: &View) -> Result<PathBuf> {
-    let is_recorded =
-        |path: &PathBuf| view.changes.iter().any(|change| change.path.starts_with(path));
+    let is_recorded = |path: &PathBuf| view.changes().iter().any(|change| change.bears_on(path));
     records.spellings(named, Some(&view.head().root)).into_iter().find(is_recorded).ok_or_else(
         || {
             let (id, path) = (&view.last().id, text::quote(named));
@@ -170,32 +282,66 @@ fn export(
     }
     let exported = restore::export(view, options, &folder, args.dry_run);
     print(&output::exported(&exported, &folder, view, records, args))?;
-    let is_whole = view.incompleteness().is_none();
-    Ok(if is_whole && exported.iter().all(|(.., flaw)| flaw.is_none()) { 0 } else { INCOMPLETE })
+    let is_whole =
+        view.incompleteness().is_none() && exported.iter().all(|file| file.flaw.is_none());
+    Ok(if is_whole { 0 } else { INCOMPLETE })
 }
 
-fn say_if_a_loss_is_passed_over(view: &View, history: &History) {
-    let standing =
-        history.records.iter().rev().find(|at| at.was_announced() && history.is_standing_loss(at));
-    let is_plain = view.records.iter().all(|record| record.summary.loss.is_none());
-    if let Some((id, Some(loss))) =
-        standing.filter(|_| is_plain).map(|at| (&at.id, &at.summary.loss))
-    {
+/// For a bare `undo`, which may not have picked the record that the user has in mind.
+fn say_what_is_passed_over(view: &View, history: &History, records: &Records) {
+    let later = history.later_destruction(view);
+    for record in later.iter().rev().take(MOST_LATER) {
+        let (id, command) = (&record.id, text::shorten(&record.head.command_line(), 50));
+        let who = if record.head.is_snapshot() {
+            "an edit after a snapshot".to_owned()
+        } else {
+            format!("`{command}`")
+        };
+        let name =
+            record.summary.names.first().map(|name| records.path(name, record)).unwrap_or_default();
+        let more = if record.summary.destroyed > 1 { " and more" } else { "" };
         text::say(&format!(
-            "this does not bring back {}, which has changed since; `fenced undo {id} --force` does",
-            loss.words
+            "later, {who} deleted or overwrote {name}{more}; `fenced undo {id}` takes that record back"
+        ));
+    }
+    if later.len() > MOST_LATER {
+        text::say(&format!(
+            "`fenced history` lists {} more such records",
+            later.len() - MOST_LATER
+        ));
+    }
+    let standing =
+        history.records.iter().rfind(|at| at.was_announced() && history.is_standing_loss(at));
+    if view.records.iter().all(|record| record.summary.loss.is_none())
+        && let Some(Record { id, summary, .. }) = standing
+        && let Some(loss) = &summary.loss
+        && loss.not_kept < loss.files
+    {
+        let words = &loss.words;
+        text::say(&format!(
+            "this does not bring back {words}, which has changed since; `fenced undo {id} --force` does"
         ));
     }
 }
 
 /// An undo also bears on losses that it was not asked about, or that it goes back past.
-fn review_losses(view: &View, history: &History, done: &Done, is_whole: bool) {
+fn review_losses(
+    view: &View,
+    history: &History,
+    own: Option<&str>,
+    is_whole: bool,
+    is_fenced: bool,
+) {
     let since = view.records[0].head.started;
     let standing = |at: &&Record| at.head.started >= since && history.is_standing_loss(at);
     for record in history.records.iter().filter(standing) {
         if view.records.iter().all(|at| at.id != record.id) {
-            restore::conclude(record, false, true, done.record.as_deref());
-        } else if let Some(loss) = record.summary.loss.as_ref().filter(|_| is_whole)
+            if !is_fenced {
+                restore::conclude(record, false, true, own);
+            }
+        } else if is_whole
+            && view.records.len() > 1
+            && let Some(loss) = &record.summary.loss
             && let Some(own) = View::of(record).ok().filter(View::lacks_lost_content)
         {
             let (words, id) = (&loss.words, &record.id);
@@ -210,12 +356,12 @@ fn review_losses(view: &View, history: &History, done: &Done, is_whole: bool) {
 fn say_if_snapshots_follow(view: &View, history: &History) {
     let last = view.last();
     let is_later = |other: &Record| {
-        other.head.is_scan
+        other.head.is_snapshot()
             && other.head.started > last.head.started
             && other.summary.counts.total() > 0
             && history.undone_by(&other.id).is_none()
     };
-    if last.head.is_users_snapshot() && history.records.iter().any(is_later) {
+    if last.head.is_snapshot() && history.records.iter().any(is_later) {
         let id = &view.records[0].id;
         text::say(&format!(
             "this covers the changes up to the next snapshot; `fenced undo --since {id}` goes all the way back"

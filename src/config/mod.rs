@@ -41,14 +41,15 @@ pub use host::Host;
 pub use network::{NetworkMode, allowed_hosts};
 pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
 pub use profiles::{
-    AGENTS_MARKS, Needs, Profile, SHELLS, that_would_allow, warning_of, with_service,
+    AGENTS_MARKS, Needs, Profile, SHELLS, is_shell_without_script, that_would_allow, warning_of,
+    with_service,
 };
 pub use root::{Project, fnv, key_of};
 pub use secrets::is_secret_file;
 pub use settings::Request;
 pub use temp::{durable_temps, lies_in_temp};
 pub use trust::Widening;
-pub use undo::{LARGEST_COPY, Limits, UndoMethod, UndoSettings, is_skipped};
+pub use undo::{LARGEST_COPY, LeftOut, Limits, UndoMethod, UndoSettings, is_skipped};
 pub use writable::too_wide;
 
 use crate::rules::{Action, Endpoint, Entry, Operation, Rules, Source, Sourced, Verdict};
@@ -131,6 +132,14 @@ pub enum OnBlock {
 impl Policy {
     pub fn root(&self) -> &Path {
         &self.project.root
+    }
+
+    /// The name of the coding agent's profile, if the command is an agent.
+    pub fn agent(&self) -> Option<&str> {
+        self.rules.grants.iter().find_map(|grant| match &grant.source {
+            Source::State(profile) => Some(profile.as_str()),
+            _ => None,
+        })
     }
 
     /// The verdict on a resolved path, with the disk as it is now and no particular caller.

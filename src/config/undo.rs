@@ -32,20 +32,32 @@ pub struct UndoSettings {
     pub enabled: Sourced<bool>,
     pub method: Sourced<UndoMethod>,
     pub places: Vec<PathBuf>,
-    pub skips: Skips,
+    pub left_out: LeftOut,
     pub limits: Limits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum UndoMethod {
-    /// Just before each change under a supervisor, and by scanning on macOS
+    /// Just before each change under a supervisor, and by scanning where there is none
     Auto,
     /// By scanning the tree, which needs no supervisor
     Scan,
 }
 
-/// Patterns for a name or, where they are absolute, for a whole path.
-pub type Skips = Vec<PathBuf>;
+/// What undo does not keep in its places. A pattern is for a name or, if it is absolute, a whole path.
+#[derive(Clone, Default)]
+pub struct LeftOut {
+    pub skips: Vec<PathBuf>,
+    /// What a tool can make again. A file that git tracks is kept all the same.
+    pub regenerated: Vec<PathBuf>,
+}
+
+impl LeftOut {
+    /// Whether a pattern names the last step of `path`.
+    pub fn names(&self, path: &Path) -> bool {
+        is_skipped(path, &self.skips) || is_skipped(path, &self.regenerated)
+    }
+}
 
 /// Part of the stored format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -66,6 +78,11 @@ impl Limits {
     pub fn largest_copy(&self) -> u64 {
         self.max_file_size.unwrap_or(LARGEST_COPY)
     }
+
+    /// The part of `max_size` that files from temp may take.
+    pub fn temp_size(&self) -> u64 {
+        self.max_size / 4
+    }
 }
 
 impl UndoSettings {
@@ -84,7 +101,8 @@ impl UndoSettings {
         };
         let places: Vec<_> = grants.iter().filter(is_kept).map(|at| at.path.clone()).collect();
         let tools = profiles.iter().flat_map(|profile| &profile.tools);
-        let mut skips: Skips = tools.flat_map(|tool| tool.skipped(host)).collect();
+        let regenerated = tools.flat_map(|tool| tool.skipped(host)).collect();
+        let mut skips = Vec::new();
         let caches = grants
             .iter()
             .filter(|at| at.kind == GrantKind::Tree && !is_kept(at))
@@ -126,7 +144,7 @@ impl UndoSettings {
             enabled,
             method,
             places,
-            skips,
+            left_out: LeftOut { skips, regenerated },
             limits: Limits { max_file_size, max_size, max_age },
         })
     }

@@ -8,8 +8,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::events::{
-    AllowedHosts, Block, Change, Classifier, Control, Denial, Learner, Observer, Progress,
+    AllowedHosts, Block, Classifier, Control, Denial, Learner, Observer, PendingCall, Progress,
 };
+use super::job_table::JobTable;
 
 pub struct Dispatch {
     pub observers: Vec<Arc<dyn Observer>>,
@@ -17,6 +18,7 @@ pub struct Dispatch {
     pub control: Control,
     pub learner: Option<Arc<dyn Learner>>,
     pub allowed_hosts: AllowedHosts,
+    pub jobs: JobTable,
     /// Wakes the monitor's main thread.
     pub waker: UnixStream,
     pub flags: Flags,
@@ -34,21 +36,23 @@ pub struct Flags {
 
 impl Dispatch {
     pub fn denied(&self, block: Block, pid: Option<i32>) {
-        let denial = Denial { is_noise: self.classifier.is_noise(&block), block, pid };
+        let job = pid.map_or_else(|| self.jobs.whole_run(), |pid| self.jobs.of(pid, || pid));
+        let denial = Denial { is_noise: self.classifier.is_noise(&block), block, pid, job };
         self.observers.iter().for_each(|observer| observer.denied(&denial));
         if !denial.is_noise && !self.flags.has_block.swap(true, SeqCst) {
             self.wake();
         }
     }
 
-    pub fn before_change(&self, change: &Change) -> Progress {
+    pub fn before_change(&self, call: &PendingCall) -> Progress {
         let mut observers = self.observers.iter();
-        let needs_time = observers
-            .any(|at| at.before_change(change) == Progress::NeedsTime && !change.may_be_slow);
+        let needs_time =
+            observers.any(|at| at.before_change(call) == Progress::NeedsTime && !call.may_be_slow);
         if needs_time { Progress::NeedsTime } else { Progress::Done }
     }
 
-    pub fn before_prompt(&self) {
+    pub fn before_prompt(&self, sets_modes: bool) {
+        self.jobs.before_prompt(sets_modes);
         self.observers.iter().for_each(|observer| observer.before_prompt());
     }
 

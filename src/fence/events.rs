@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use super::gap::Gap;
+pub use super::job::Job;
 use crate::rules::{Action, Endpoint, Rule};
 pub use crate::sys::process::Exit;
 
@@ -19,11 +20,14 @@ pub trait Observer: Send + Sync {
         None
     }
 
+    /// The run was to have a supervisor, and turns out to have none. The command has not started.
+    fn supervisor_unavailable(&self, _why: &'static str) {}
+
     /// The fence refused something.
     fn denied(&self, _denial: &Denial) {}
 
     /// An allowed call is about to change files, and waits until this returns.
-    fn before_change(&self, _change: &Change) -> Progress {
+    fn before_change(&self, _call: &PendingCall) -> Progress {
         Progress::Done
     }
 
@@ -63,8 +67,8 @@ pub trait Learner: Send + Sync {
 /// Reads the hosts that `fenced allow` has stored, so that a new one applies to a running command.
 pub type AllowedHosts = Arc<dyn Fn() -> Vec<Endpoint> + Send + Sync>;
 
-/// Answers a fenced that runs inside: it gets a question's number and text.
-pub type Control = Arc<dyn Fn(u32, &[u8]) -> Option<Reply> + Send + Sync>;
+/// Answers a fenced that runs inside: it gets a question's number and text, and the asker's job.
+pub type Control = Arc<dyn Fn(u32, &[u8], &Arc<Job>) -> Option<Reply> + Send + Sync>;
 
 pub enum Reply {
     Number(u32),
@@ -96,11 +100,14 @@ pub enum Target {
 pub struct Denial {
     pub block: Block,
     pub pid: Option<i32>,
+    pub job: Arc<Job>,
     pub is_noise: bool,
 }
 
-pub struct Change<'a> {
+/// A call that is about to change files.
+pub struct PendingCall<'a> {
     pub op: &'a FsOp,
+    pub job: &'a Arc<Job>,
     /// Its one path has just been seen not to exist.
     pub is_absent: bool,
     /// Whether this is the second try, on a thread that may take as long as it needs.
@@ -112,7 +119,7 @@ pub struct Change<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
     Done,
-    /// The work is slow, so the observer wants the same change again with `may_be_slow`.
+    /// The work is slow, so the observer wants the same call again with `may_be_slow`.
     NeedsTime,
 }
 
@@ -120,8 +127,26 @@ pub enum Progress {
 #[derive(Debug, PartialEq, Eq)]
 pub enum FsOp {
     On(PathBuf, Effect),
-    Move { from: PathBuf, to: PathBuf, is_exchange: bool },
+    Move { from: PathBuf, to: PathBuf, target: OnTarget },
     Link { from: PathBuf, to: PathBuf },
+}
+
+/// What a rename does with a file that has the new name already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnTarget {
+    Replace,
+    Fail,
+    Exchange,
+}
+
+impl FsOp {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let (first, second) = match self {
+            Self::On(path, _) => (path, None),
+            Self::Move { from, to, .. } | Self::Link { from, to } => (from, Some(to)),
+        };
+        std::iter::once(first).chain(second).map(PathBuf::as_path)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -145,6 +170,8 @@ pub enum ChangeEvents {
     Sent,
     /// It could on this system, but has no supervisor for this reason.
     Unavailable(&'static str),
+    /// The supervisor of the fence around this one gets them.
+    SentToOuterFence,
     #[cfg_attr(target_os = "linux", allow(dead_code))]
     NeverOnThisSystem,
 }

@@ -7,6 +7,8 @@ mod backend;
 mod dispatch;
 pub mod events;
 mod gap;
+mod job;
+mod job_table;
 pub mod launch;
 #[cfg(target_os = "linux")]
 mod linux;

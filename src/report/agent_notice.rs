@@ -12,7 +12,7 @@ use nix::sys::stat::Mode;
 use super::card;
 use crate::config::Policy;
 use crate::fence::events::{Denial, Observer};
-use crate::rules::{Action, Source};
+use crate::rules::Action;
 use crate::sys::descriptors::has_room;
 use crate::sys::fs::SEARCH;
 use crate::sys::os;
@@ -29,8 +29,7 @@ pub struct AgentNotice {
 impl AgentNotice {
     /// `None` unless the command is an agent.
     pub fn new(policy: &Arc<Policy>) -> Option<Self> {
-        let is_agent = policy.rules.grants.iter().any(|at| matches!(at.source, Source::State(_)));
-        is_agent.then(|| Self { policy: policy.clone(), last_tool: AtomicI32::new(0) })
+        policy.agent().map(|_| Self { policy: policy.clone(), last_tool: AtomicI32::new(0) })
     }
 
     /// Opening it anew would give write access that the tool may not have. So it has to be open for

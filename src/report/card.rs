@@ -39,12 +39,17 @@ pub fn render(run: &Run) -> Option<String> {
 pub fn for_first_block(denial: &Denial, policy: &Policy) -> Option<String> {
     let mut ledger = Ledger::default();
     ledger.record(denial);
-    let card = so_far(&ledger, policy, Reader::Unknown)?;
+    let card = so_far(&ledger, policy, Reader::Unknown, &|_| Vec::new())?;
     Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
 }
 
 /// The card for some blocks of a run that goes on.
-pub fn so_far(ledger: &Ledger, policy: &Policy, reader: Reader) -> Option<String> {
+pub fn so_far(
+    ledger: &Ledger,
+    policy: &Policy,
+    reader: Reader,
+    records: &dyn Fn(Option<u64>) -> Vec<String>,
+) -> Option<String> {
     let command = std::slice::from_ref(&ledger.groups.first()?.first.program);
     let outcome = &Outcome {
         exit: Exit::Code(0),
@@ -54,7 +59,7 @@ pub fn so_far(ledger: &Ledger, policy: &Policy, reader: Reader) -> Option<String
         is_inferred: false,
         has_leftovers: false,
     };
-    render(&Run { policy, command, title: command, ledger, outcome, records: &[], reader })
+    render(&Run { policy, command, title: command, ledger, outcome, records, reader })
 }
 
 /// For a run that failed, since a tool may have failed for want of its settings.

@@ -36,19 +36,27 @@ pub fn cut_short(run: &Run) -> Option<String> {
     };
     let again: String =
         words.iter().skip(1).map(|word| format!(" {}", text::quote(word))).collect();
+    let job = run.ledger.git_job.as_ref()?;
+    let command = job.command();
     let is_alone =
-        run.command.first().is_some_and(|program| std::path::Path::new(program).ends_with("git"));
-    let take_back = match run.records {
-        [id] if is_alone => format!("`fenced undo {id}` takes back what it had done"),
-        [] => "Look at `git status`, `git branch` and `git worktree list` for what it had done"
-            .to_owned(),
-        _ => {
-            "`fenced history` shows what it had done, and `fenced undo` takes that back".to_owned()
+        command.first().is_some_and(|program| std::path::Path::new(program).ends_with("git"));
+    let undos: Vec<_> = (run.records)(Some(job.number))
+        .iter()
+        .rev()
+        .map(|id| format!("`fenced undo {id}`"))
+        .collect();
+    let take_back = match (undos.join(", then "), is_alone) {
+        (none, _) if none.is_empty() => {
+            "Look at `git status`, `git branch` and `git worktree list` for what it had done"
+                .to_owned()
         }
+        (undos, true) => format!("{undos} takes back what it had done"),
+        (undos, false) => format!(
+            "{undos} takes back what it had done, with all else that this command line changed"
+        ),
     };
     // One git command starts others, and the user knows only the first.
-    let typed: Vec<_> =
-        run.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let typed: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let task =
         GIT.subcommand_in(&typed).filter(|first| is_alone && TIDY.contains(first)).unwrap_or(task);
     let task = text::shorten(&text::inert(task), 30);

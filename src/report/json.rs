@@ -28,7 +28,7 @@ struct Report<'a> {
     blocked: Vec<Entry<'a>>,
     omitted: u64,
     changed: &'a [Change],
-    records: &'a [String],
+    records: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -59,7 +59,7 @@ pub fn render(run: &Run, changed: &[Change], undelivered: &BTreeMap<String, Stri
         blocked: entries(&ledger.real, false).chain(entries(&ledger.noise, true)).collect(),
         omitted: ledger.real.omitted + ledger.noise.omitted,
         changed,
-        records: run.records,
+        records: (run.records)(None),
         undelivered,
     })
     .unwrap_or_default();

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::fence::events::{Block, Denial, Target};
+use crate::fence::events::{Block, Denial, Job, Target};
 use crate::rules::{Action, Rule};
 
 const MOST_ENTRIES: usize = 1000;
@@ -22,6 +23,8 @@ pub struct Ledger {
     pub total: u64,
     /// The arguments of the first git that was refused, where they are known.
     pub(super) git: Vec<String>,
+    /// The job that it was part of.
+    pub(super) git_job: Option<Arc<Job>>,
 }
 
 #[derive(Default)]
@@ -50,16 +53,21 @@ pub(super) struct Group {
 }
 
 impl Ledger {
-    pub fn record(&mut self, Denial { block, pid, is_noise }: &Denial) {
+    pub fn record(&mut self, Denial { block, pid, job, is_noise }: &Denial) {
         if *is_noise {
             return self.noise.add(block, *pid);
         }
-        self.total += 1;
-        if let Some(pid) = pid.filter(|_| block.program == "git" && self.git.is_empty()) {
-            self.git = crate::sys::os::arguments(pid);
+        if block.program == "git" && self.git.is_empty() {
+            self.git = pid.map(crate::sys::os::arguments).unwrap_or_default();
+            self.git_job = Some(job.clone());
         }
+        self.add(block, *pid);
+    }
+
+    fn add(&mut self, block: &Block, pid: Option<i32>) {
+        self.total += 1;
         self.add_to_group(block);
-        self.real.add(block, *pid);
+        self.real.add(block, pid);
     }
 
     /// For a run that has failed, where a service that was denied may be the cause.
@@ -68,7 +76,7 @@ impl Ledger {
             self.noise.kept.extract_if(|block, _| block.rule == Rule::Service).collect();
         services.sort_by_key(|(_, tally)| tally.order);
         for (block, Tally { pid, .. }) in services {
-            self.record(&Denial { block, pid, is_noise: false });
+            self.add(&block, pid);
         }
     }
 

@@ -39,8 +39,8 @@ struct Run<'a> {
     title: &'a [OsString],
     ledger: &'a Ledger,
     outcome: &'a Outcome,
-    /// The ids of its undo records.
-    records: &'a [String],
+    /// The ids of its undo records: those of the job with this number, or all.
+    records: &'a dyn Fn(Option<u64>) -> Vec<String>,
     reader: Reader,
 }
 

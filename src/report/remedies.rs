@@ -27,7 +27,9 @@ const OFF_SWITCHES: [(&str, &str); 10] = [
 
 pub fn for_run(run: &Run) -> Vec<String> {
     let mut sentences = Vec::new();
-    let sockets = run.ledger.groups.iter().filter(|group| group.first.rule == Rule::Socket);
+    let is_connection =
+        |block: &Block| block.rule == Rule::Socket && block.action == Action::Connect;
+    let sockets = run.ledger.groups.iter().filter(|group| is_connection(&group.first));
     let sockets =
         sockets.flat_map(|group| &group.samples).filter_map(|at| Some(for_socket(at.path()?, run)));
     let of_network = run.ledger.groups.iter().filter(|group| group.first.rule == Rule::Network);
@@ -82,6 +84,10 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
                 .is_some_and(|hidden| hidden.kind != HiddenKind::Around) =>
         {
             "The policy hides that path on purpose, and what is hidden is never writable."
+        }
+        Rule::Socket if block.action != Action::Connect => {
+            "A server outside the fence is listening on that socket, and nobody could reach it again. \
+             The socket can be deleted once the server has stopped."
         }
         Rule::Hidden => return for_hidden(block, run),
         Rule::Service => return for_service(&block.target, run),

@@ -10,7 +10,7 @@ use crate::config::Policy;
 use crate::config::held::{self, Restrictions};
 use crate::config::settings::PROJECT_FILE;
 use crate::error::describe;
-use crate::fence::events::{Change, ChangeEvents, FsOp, Observer, Outcome, Progress};
+use crate::fence::events::{ChangeEvents, FsOp, Observer, Outcome, PendingCall, Progress};
 use crate::rules::paths::is_within;
 use crate::text;
 
@@ -84,14 +84,14 @@ impl RemovedRestrictions {
 }
 
 impl Observer for RemovedRestrictions {
-    fn before_change(&self, change: &Change) -> Progress {
-        let paths = match change.op {
+    fn before_change(&self, call: &PendingCall) -> Progress {
+        let paths = match call.op {
             // Metadata counts too, since it moves the change time that `is_older` goes by.
             FsOp::On(path, _) => [Some(path), None],
             FsOp::Move { from, to, .. } | FsOp::Link { from, to } => [Some(from), Some(to)],
         };
         for file in paths.into_iter().flatten().filter_map(|path| self.policy_file(path)) {
-            if !change.may_be_slow {
+            if !call.may_be_slow {
                 return Progress::NeedsTime;
             }
             // A file that the run itself made restricted nobody, and a command could make any number.

@@ -13,7 +13,9 @@ use super::destination::{Destination, Writer};
 use super::{Ledger, Reader, Run, card, git, github, json};
 use crate::config::{AGENTS_MARKS, Policy};
 use crate::error::Result;
-use crate::fence::events::{Change, ChangeEvents, Denial, Exit, FsOp, Observer, Outcome, Progress};
+use crate::fence::events::{
+    ChangeEvents, Denial, Exit, FsOp, Observer, Outcome, PendingCall, Progress,
+};
 use crate::sys::descriptors::can_print_now;
 use crate::sys::thread;
 use crate::text;
@@ -29,8 +31,8 @@ pub struct ReportOptions {
     pub title: Vec<OsString>,
     pub quiet: bool,
     pub destination: Option<Destination>,
-    /// The ids of the run's undo records, once it has finished.
-    pub records: Box<dyn Fn() -> Vec<String> + Send + Sync>,
+    /// The ids of the undo records so far: those of the job with this number, or all.
+    pub records: Box<dyn Fn(Option<u64>) -> Vec<String> + Send + Sync>,
 }
 
 pub struct Reporter {
@@ -127,12 +129,12 @@ impl Observer for Reporter {
         }
     }
 
-    fn before_change(&self, change: &Change) -> Progress {
+    fn before_change(&self, call: &PendingCall) -> Progress {
         self.has_change.store(true, Ordering::Relaxed);
         // A push ends by moving a remote-tracking ref into place.
-        if let FsOp::Move { to, .. } = change.op
+        if let FsOp::Move { to, .. } = call.op
             && to.to_string_lossy().contains("/refs/remotes/")
-            && *(change.program)() == *"git push"
+            && *(call.program)() == *"git push"
         {
             self.has_pushed.store(true, Ordering::Relaxed);
         }
@@ -150,7 +152,8 @@ impl Observer for Reporter {
         self.explain_resets();
         let unshown =
             std::mem::take(&mut *self.unshown.lock().unwrap_or_else(PoisonError::into_inner));
-        let card = card::so_far(&unshown, &self.policy, Reader::PersonInside);
+        let card =
+            card::so_far(&unshown, &self.policy, Reader::PersonInside, &*self.options.records);
         card.filter(|_| !self.options.quiet).inspect(|card| text::to_stderr(card));
         self.warn_of_lfs();
     }
@@ -173,7 +176,7 @@ impl Observer for Reporter {
                 .filter(|_| !options.quiet)
                 .inspect(|line| text::say(line));
         }
-        let records = &(options.records)();
+        let records = &*options.records;
         let is_watched = std::io::stderr().is_terminal()
             && AGENTS_MARKS.iter().all(|mark| policy.host.variable(mark).is_none());
         let reader = if is_watched && policy.rules.peer_name.is_none() || policy.run.is_interactive

@@ -97,6 +97,11 @@ pub trait Facts {
     fn is_foreign_socket(&self, _socket: &Path) -> bool {
         true
     }
+
+    /// Whether a server outside the fence is listening at this path.
+    fn is_outside_server(&self, _path: &Path) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]
@@ -246,6 +251,13 @@ impl Rules {
                 GrantKind::Terminals if !facts.owns_terminal(path) => Verdict::ForeignTerminal,
                 GrantKind::Processes if process_of(path).is_some_and(is_foreign) => {
                     Verdict::ForeignProcess(process_of(path))
+                }
+                // Undo cannot bring a socket back, and its server would be out of reach for good.
+                _ if grant.source == Source::Temp
+                    && matches!(action, Action::Delete | Action::Rename)
+                    && facts.is_outside_server(path) =>
+                {
+                    Verdict::ForeignSocket
                 }
                 _ => Verdict::Allowed(grant),
             };

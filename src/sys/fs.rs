@@ -5,7 +5,7 @@
 //! links.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -95,6 +95,11 @@ pub fn open_file(path: &Path, access: OFlag) -> io::Result<File> {
     Ok(regular(open_no_links(path, access | NEVER_WAIT)?)?.0)
 }
 
+/// The same for reading, with what `fstat` says about the file.
+pub fn open_file_with_metadata(path: &Path) -> io::Result<(File, Metadata)> {
+    regular(open_no_links(path, NEVER_WAIT)?)
+}
+
 /// Reads such a file, if it has at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read_all(open_no_links(path, NEVER_WAIT)?, limit)
@@ -106,7 +111,8 @@ pub fn read_linked(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 fn read_all(opened: OwnedFd, limit: u64) -> io::Result<Vec<u8>> {
-    let (file, length) = regular(opened)?;
+    let (file, found) = regular(opened)?;
+    let length = found.len();
     if length > limit {
         let why = format!("it is larger than {} MB", limit >> 20);
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
@@ -116,10 +122,10 @@ fn read_all(opened: OwnedFd, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn regular(opened: OwnedFd) -> io::Result<(File, u64)> {
+fn regular(opened: OwnedFd) -> io::Result<(File, Metadata)> {
     let file = File::from(opened);
     match file.metadata()? {
-        found if found.is_file() => Ok((file, found.len())),
+        found if found.is_file() => Ok((file, found)),
         _ => Err(io::Error::other("it is not a regular file")),
     }
 }

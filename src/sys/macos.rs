@@ -130,7 +130,19 @@ pub fn process_name(_process: i32) -> std::ffi::OsString {
     "a process".into()
 }
 
-// Only a supervisor's events lead to these four, and macOS has none.
+pub fn overlay_devices() -> Vec<u64> {
+    Vec::new()
+}
+
+// Only a supervisor's events lead to the next six functions, and macOS has no supervisor.
+
+pub fn start_of(_pid: i32) -> Option<super::process::Start> {
+    None
+}
+
+pub fn reads_by(_pid: i32) -> Option<u64> {
+    None
+}
 
 pub fn aliases_of(_folders: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
     Vec::new()

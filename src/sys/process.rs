@@ -24,6 +24,15 @@ pub struct Process {
     pub name: OsString,
 }
 
+/// When a process started, and its process group.
+#[derive(Clone, Copy)]
+pub struct Start {
+    /// Since boot. With the pid, this tells one process from all others.
+    pub ticks: u64,
+    pub time: std::time::SystemTime,
+    pub group: i32,
+}
+
 /// A line of macOS's process table.
 #[cfg(any(target_os = "macos", test))]
 pub struct Row {

@@ -15,13 +15,13 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use super::fs::Dir;
 use super::thread::Broker;
 
-type Job = Box<dyn FnOnce() + Send>;
+type Work = Box<dyn FnOnce() + Send>;
 
-static BROKER: OnceLock<(PathBuf, Broker<Job, ()>)> = OnceLock::new();
+static BROKER: OnceLock<(PathBuf, Broker<Work, ()>)> = OnceLock::new();
 
 /// For a monitor that is about to confine itself while `folder` is missing.
 pub fn start_broker(folder: &Path) -> io::Result<()> {
-    let _ = BROKER.set((folder.to_owned(), Broker::start(|job: Job| job())?));
+    let _ = BROKER.set((folder.to_owned(), Broker::start(|work: Work| work())?));
     Ok(())
 }
 

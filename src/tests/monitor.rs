@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use crate::fence::events::{Change, Observer, Outcome, Progress};
+use crate::fence::events::{Observer, Outcome, PendingCall, Progress};
 use crate::sys::{fs, signals, state};
 
 const FAULT: &str = "FENCED_TEST_FAULT";
@@ -55,8 +55,8 @@ impl Fault {
 }
 
 impl Observer for Fault {
-    fn before_change(&self, change: &Change) -> Progress {
-        self.strike(if change.may_be_slow { "worker" } else { "supervisor" });
+    fn before_change(&self, call: &PendingCall) -> Progress {
+        self.strike(if call.may_be_slow { "worker" } else { "supervisor" });
         Progress::NeedsTime
     }
 

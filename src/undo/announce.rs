@@ -1,29 +1,89 @@
 //! The line that tells of a loss, and of how much of it undo can bring back.
 
-use super::finalize;
-use super::history::History;
-use super::loss::{self, Evidence};
+use super::disk::Disk;
+use super::log::Change;
+use super::marks::{Mark, Marks};
 use super::records::Record;
-use super::store::After;
-use super::tree::Tree;
+use super::store::{Loss, Store};
+use super::summary::{is_back, is_recovered};
+use super::{seal, space};
+use crate::text;
 
-/// What has happened to a loss since its record was finalized.
-#[derive(Clone, Copy, Default)]
-pub struct Since {
-    has_later_records: bool,
-    has_changed: bool,
+/// A job's command is cut to this length in a line.
+const LONGEST_NAME: usize = 50;
+
+pub struct Announcer<'a> {
+    pub store: &'a Store,
 }
 
-pub fn line(who: &str, record: &Record, since: Since) -> Option<String> {
-    let (loss, id) = (record.summary.loss.as_ref()?, &record.id);
-    let verb = if loss.is_overwritten { "destroyed" } else { "deleted" };
-    let command = match since {
-        Since { has_later_records: true, .. } if loss.is_rewritten_history => {
-            format!("--since {id}")
+/// Whose record a line is about.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Run,
+    Job,
+    Background,
+}
+
+impl Announcer<'_> {
+    /// Not even `--quiet` hides these lines. `has_later` says that the run went on after the record.
+    pub fn say(&self, record: &Record, subject: Subject, has_later: bool) {
+        let who = match subject {
+            Subject::Run => "this run".to_owned(),
+            Subject::Job => {
+                format!("`{}`", text::shorten(&record.head.command_line(), LONGEST_NAME))
+            }
+            Subject::Background => "a background job".to_owned(),
+        };
+        let line = match &record.summary.loss {
+            Some(loss) if has_later => self.if_lasting(&who, record, loss),
+            Some(loss) => Some(line(&who, record, loss, &record.id)),
+            None => None,
+        };
+        line.into_iter().chain(space::held_line(record)).for_each(|line| text::say(&line));
+    }
+
+    /// What an early part of a long run deleted, a later part may have made again, or undone.
+    fn if_lasting(&self, who: &str, record: &Record, loss: &Loss) -> Option<String> {
+        let id = &record.id;
+        if Marks::of(record.shelf()).standing(id).next().is_some() {
+            return None;
+        } else if loss.is_rewritten_history {
+            return Some(line(who, record, loss, &format!("--since {id}")));
         }
-        Since { has_changed: true, .. } => format!("{id} --force"),
-        _ => id.clone(),
-    };
+        let (mut difference, mut disk) = (record.difference().ok()?, Disk::default());
+        if is_recovered(&difference.changes) && loss.not_kept == 0 {
+            let _ = Mark { record: id.clone(), is_whole: false, by: None }.write(record.shelf());
+            return None;
+        }
+        let has_changed = |change: &Change, disk: &mut Disk| {
+            let now = disk.stamp(&change.path);
+            now.is_some_and(|now| change.after.is_none_or(|after| !after.resembles(&now)))
+                || now.is_none() && change.after.is_some()
+        };
+        let (mut is_remade, mut needs_force) = (false, false);
+        for change in difference.changes.iter_mut().filter(|change| change.is_lost) {
+            if has_changed(change, &mut disk) {
+                is_remade = true;
+                needs_force |= !is_back(change, &mut disk);
+                change.after = disk.stamp(&change.path);
+            }
+        }
+        if !is_remade {
+            return Some(line(who, record, loss, id));
+        }
+        // A file that was deleted and then made anew is judged as if it had been overwritten.
+        let Some(now) = seal::judge(&record.head, &mut difference, self.store) else {
+            let _ = Mark { record: id.clone(), is_whole: false, by: None }.write(record.shelf());
+            return None;
+        };
+        let command = if needs_force { format!("{id} --force") } else { id.clone() };
+        Some(line(who, record, &Loss { is_overwritten: loss.is_overwritten, ..now }, &command))
+    }
+}
+
+/// `command` is what follows `fenced undo`.
+fn line(who: &str, record: &Record, loss: &Loss, command: &str) -> String {
+    let verb = if loss.is_overwritten { "destroyed" } else { "deleted" };
     let remedy = match loss.not_kept {
         _ if record.summary.is_incomplete => {
             format!("`fenced undo {command}` restores what was recorded of that")
@@ -36,44 +96,5 @@ pub fn line(who: &str, record: &Record, since: Since) -> Option<String> {
             "undo could not keep {some} of those, and `fenced undo {command}` restores the rest"
         ),
     };
-    Some(format!("{who} {verb} {}; {remedy}", loss.words))
-}
-
-/// What an early part of a long run deleted, a later part may have made again, or undone.
-pub fn if_lasting(who: &str, mut record: Record, history: &History) -> Option<String> {
-    if !history.is_standing_loss(&record) {
-        return None;
-    }
-    let (mut changes, mut tree) = (record.changes().ok()?, Tree::default());
-    let mut since = Since { has_later_records: true, has_changed: false };
-    let is_history = record.summary.loss.as_ref().is_some_and(|loss| loss.is_rewritten_history);
-    // A change that was no loss then is none now, but git's index and ignore files are evidence.
-    let mut current = changes.clone();
-    let (mut is_remade, mut has_changed) = (false, vec![false; changes.len()]);
-    for (change, has_changed) in
-        current.iter_mut().zip(&mut has_changed).filter(|(at, _)| at.is_lost)
-    {
-        let now = tree.stamp(&change.path);
-        *has_changed =
-            now.is_some_and(|now| change.after().is_none_or(|after| !after.resembles(&now)));
-        if *has_changed {
-            (change.after, is_remade) = (After::Seen(now), true);
-        }
-    }
-    if is_remade && !is_history {
-        let evidence = Evidence::new(&record.head, std::slice::from_ref(&current), &Vec::new);
-        let was_overwritten = record.summary.loss.as_ref().is_some_and(|loss| loss.is_overwritten);
-        record.summary.loss = loss::judge(&record.head, &mut current, &evidence);
-        record.summary.loss.iter_mut().for_each(|loss| loss.is_overwritten = was_overwritten);
-        changes
-            .iter_mut()
-            .zip(&current)
-            .for_each(|(change, current)| change.is_lost = current.is_lost);
-        since.has_changed =
-            changes.iter().zip(has_changed).any(|(at, has_changed)| at.is_lost && has_changed);
-        if !record.is_open() {
-            let _ = finalize::rewrite(&record, &changes);
-        }
-    }
-    line(who, &record, since)
+    format!("{who} {verb} {}; {remedy}", loss.words)
 }

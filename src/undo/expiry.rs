@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::history::{self, History};
 use super::records::{self, Record};
-use super::space;
-use super::store::{self, MARKS, MIRROR, Store, Time, USAGE, packs};
+use super::store::content::TEMP_PACK;
+use super::store::{self, MIRROR, RECORD, Store, Time, USAGE, encoding, packs};
+use super::{marks, migrate, space};
 use crate::config::{Limits, Project};
 use crate::sys::state;
 use crate::text;
@@ -28,13 +29,32 @@ pub struct Expired {
     pub what: String,
     pub why: String,
     pub bytes: u64,
+    /// Only the record's copies of files from temp go.
+    is_temp_only: bool,
+}
+
+/// What is due on a shelf, and what stays.
+pub struct Sweep {
+    pub expired: Vec<Expired>,
+    usage: Usage,
 }
 
 /// Spares most runs a look at every record.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Usage {
+    /// Of the records that may expire, of the losses that may not, and of the copies from temp.
     bytes: u64,
+    pinned: u64,
+    in_temp: u64,
     swept: Time,
+}
+
+/// One of a record's files, as the disk charges for it.
+#[derive(Clone, Copy)]
+struct Held {
+    inode: u64,
+    size: u64,
+    is_from_temp: bool,
 }
 
 /// Which records hold which files, as the disk charges for them.
@@ -45,118 +65,223 @@ struct Charges {
     total: u64,
 }
 
-/// To be called with the records that a log has just become.
-pub fn after(store: &Store, finalized: &[Record]) {
-    let Some(last) = finalized.last() else { return };
+/// To be called with the records that a step has just become. Returns a line if the store is now over its limit.
+pub fn after(store: &Store, sealed: &[Record]) -> Option<String> {
+    let last = sealed.last()?;
     let (limits, shelf) = (&last.head.limits, last.shelf());
-    let added: u64 =
-        finalized.iter().flat_map(|at| files_in(&at.folder)).map(|(_, size)| size).sum();
-    let usage = read_usage(shelf).map(|usage| Usage { bytes: usage.bytes + added, ..usage });
-    if last.head.is_undo() {
-        // The next record to be undone may be the one that would go.
-        return usage.iter().for_each(|usage| write_usage(shelf, usage));
+    let mut usage = read_usage(shelf);
+    if let Some(usage) = &mut usage {
+        for file in sealed.iter().flat_map(|record| files_in(&record.folder)) {
+            *(if file.is_from_temp { &mut usage.in_temp } else { &mut usage.bytes }) += file.size;
+        }
     }
-    let usage =
-        usage.filter(|at| at.bytes <= limits.max_size && at.swept.age() < limits.max_age / 100);
-    write_usage(
-        shelf,
-        &usage.unwrap_or_else(|| Usage {
-            bytes: sweep(store, shelf, Some(limits)),
-            swept: Time::now(),
-        }),
-    );
+    let is_fine = |usage: &Usage| {
+        usage.bytes + usage.in_temp <= room_beside(usage.pinned, limits)
+            && usage.in_temp <= limits.temp_size()
+            && usage.swept.age() < limits.max_age / 100
+    };
+    // The next record to be undone may be the one that would go.
+    if last.head.is_undo() || usage.as_ref().is_some_and(is_fine) {
+        usage.iter().for_each(|usage| write_usage(shelf, usage));
+        return None;
+    }
+    let usage = sweep(store, shelf, Some(limits));
+    write_usage(shelf, &usage);
 
     // Projects that are no longer worked in would never be swept.
     if read_usage(&store.folder).is_none_or(|all| all.swept.age() > DAY) {
-        write_usage(&store.folder, &Usage { bytes: 0, swept: Time::now() });
+        write_usage(&store.folder, &Usage { swept: Time::now(), ..Usage::default() });
+        migrate::all(store);
         store
             .shelves()
             .iter()
             .filter(|other| *other != shelf)
             .for_each(|other| _ = sweep(store, other, None));
     }
+    let total = usage.bytes + usage.pinned + usage.in_temp;
+    let has_loss = sealed.iter().any(|record| record.summary.loss.is_some());
+    let why = if usage.pinned > limits.max_size / 10 * 9 {
+        has_loss.then_some("to keep the latest loss of each path")?
+    } else {
+        "until its latest record expires"
+    };
+    let (size, limit) = (text::size(total), text::size(limits.max_size));
+    (total > limits.max_size).then(|| {
+        format!("undo holds {size} for this project, over max_size ({limit}), {why}; `fenced prune` shows what takes the room")
+    })
 }
 
-fn sweep(store: &Store, shelf: &Path, limits: Option<&Limits>) -> u64 {
-    let (expired, bytes) = on_shelf(store, shelf, limits, true);
+/// The room for the records that may expire. Losses never crowd out all of them.
+fn room_beside(pinned: u64, limits: &Limits) -> u64 {
+    limits.max_size.saturating_sub(pinned).max(limits.max_size / 10)
+}
+
+fn sweep(store: &Store, shelf: &Path, limits: Option<&Limits>) -> Usage {
+    let Sweep { expired, usage } = on_shelf(store, shelf, limits, true);
     expired.iter().for_each(|expired| drop(remove(store, expired)));
     tidy(shelf);
-    bytes
+    usage
 }
 
-/// What is due on a shelf, and the size of what counts towards its limit and stays.
 pub fn on_shelf(
     store: &Store,
     shelf: &Path,
     limits: Option<&Limits>,
     spares_newest: bool,
-) -> (Vec<Expired>, u64) {
+) -> Sweep {
     let history = History::at_rest(shelf, store);
     let newest = history.records.last();
     let limits = limits.or(newest.map(|newest| &newest.head.limits)).copied().unwrap_or_default();
-    let is_newest = |record: &Record| newest.is_some_and(|newest| newest.id == record.id);
-    let is_pinned = |record: &&Record| {
-        record.was_announced() && history.is_standing_loss(record)
-            || store::try_lock(&record.folder).is_none()
+    // A loss that was set apart has the start of the rest of its job's work.
+    let is_spared = |record: &Record| {
+        let latest = history.records.iter().rfind(|record| !record.is_open()).or(newest);
+        spares_newest && latest.is_some_and(|latest| latest.head.started == record.head.started)
     };
-    let (pinned, free): (Vec<_>, Vec<_>) = history.records.iter().partition(is_pinned);
-    // What stays anyway is charged to nobody, since removing a record would not free it.
-    let staying = pinned.iter().map(|record| record.folder.clone()).chain([shelf.join(MIRROR)]);
-    let staying: HashSet<_> =
-        staying.flat_map(|folder| files_in(&folder)).map(|(inode, _)| inode).collect();
-    let mut charges = Charges::default();
-    let mut holders: Vec<_> = (free.into_iter())
-        .map(|record| {
-            let mut files = files_in(&record.folder);
-            files.retain(|(inode, _)| !staying.contains(inode));
-            charges.add(&files);
-            (record, files)
-        })
-        .collect();
+    let is_lost = |record: &Record| record.was_announced() && history.is_standing_loss(record);
+    let is_in_use = |record: &Record| store::try_lock(&record.folder).is_none();
+    let latest_losses = latest_losses(&history);
+    // What scans hold of the present tree is charged to nobody, since removing a record would not free it.
+    let open = history
+        .records
+        .iter()
+        .filter(|record| record.is_open())
+        .map(|record| record.folder.clone());
+    let present: HashSet<_> =
+        open.chain([shelf.join(MIRROR)]).flat_map(|at| files_in(&at)).map(|at| at.inode).collect();
+    let (mut charges, mut pinned, mut holders) =
+        (Charges::default(), Charges::default(), Vec::new());
+    for record in &history.records {
+        let mut files = files_in(&record.folder);
+        files.retain(|file| !present.contains(&file.inode));
+        if latest_losses.contains(&record.id) {
+            pinned.add(&files);
+        } else if !is_in_use(record) {
+            holders.push((record, files));
+        }
+    }
+    for (_, files) in &mut holders {
+        files.retain(|file| !pinned.files.contains_key(&file.inode));
+        charges.add(files);
+    }
 
     let mut expired = Vec::new();
     holders.retain(|(record, files)| {
-        let is_spared = spares_newest && is_newest(record) && record.summary.ended.age() <= DAY;
-        let is_due = record.head.started.age() > limits.max_age && !is_spared;
+        let is_recent = is_spared(record) && record.summary.ended.age() <= DAY;
+        let is_due = record.head.started.age() > limits.max_age && !is_recent && !is_lost(record);
         expired.extend(
             is_due.then(|| Expired::record(record, "older than max_age", charges.remove(files))),
         );
         !is_due
     });
-    // The largest go first, and of those that are about as large, the oldest.
+    let room = room_beside(pinned.total, &limits);
+    let from_temp =
+        |files: &[Held]| files.iter().copied().filter(|at| at.is_from_temp).collect::<Vec<_>>();
+    let mut in_temp: u64 =
+        holders.iter().flat_map(|(_, files)| from_temp(files)).map(|at| at.size).sum();
+    for (record, files) in
+        holders.iter_mut().filter(|(record, _)| !is_spared(record) && !is_lost(record))
+    {
+        let own = from_temp(files);
+        if !own.is_empty() && (in_temp > limits.temp_size() || charges.total > room) {
+            let freed = charges.remove(&own);
+            files.retain(|file| !file.is_from_temp);
+            in_temp -= freed;
+            let whole = Expired::record(record, "temp expires first", freed);
+            expired.push(Expired {
+                what: format!("the files from temp in {}", whole.what),
+                is_temp_only: true,
+                ..whole
+            });
+        }
+    }
+    // Losses go last. Otherwise the largest go first, and of those that are about as large, the oldest.
     holders.sort_by_cached_key(|(record, files)| {
         let is_cheap = history.undone_by(&record.id).is_some() || record.summary.of_interest == 0;
         let weight = charges.share_of(files).saturating_mul(if is_cheap { CHEAPER_BY } else { 1 });
-        std::cmp::Reverse(weight.checked_ilog2())
+        (is_lost(record), std::cmp::Reverse(weight.checked_ilog2()))
     });
-    let (is_full, mut spared) = (charges.total > limits.max_size, 0);
-    // Some room is made, so that the next run need not sweep again.
-    for (record, files) in holders.iter().filter(|(record, _)| is_full && !record.is_open()) {
-        if charges.total <= limits.max_size / 10 * 9 {
-            break;
-        } else if spares_newest && is_newest(record) {
-            // It goes next time, and nothing smaller goes in its place.
-            spared = charges.remove(files);
-        } else {
-            expired.push(Expired::record(record, "over max_size", charges.remove(files)));
+    let newest_files: Vec<_> = holders
+        .iter()
+        .filter(|(at, _)| is_spared(at))
+        .flat_map(|(_, files)| files.clone())
+        .collect();
+    // One record that is too large by itself goes next time, and nothing smaller goes in its place.
+    let oversize = if charges.share_of(&newest_files) > room / 10 * 9 {
+        charges.remove(&newest_files)
+    } else {
+        0
+    };
+    if charges.total > room {
+        // Some room is made, so that the next run need not sweep again.
+        for (record, files) in
+            holders.iter().filter(|(record, _)| !record.is_open() && !is_spared(record))
+        {
+            if charges.total > room / 10 * 9 {
+                expired.push(Expired::record(record, "over max_size", charges.remove(files)));
+            }
         }
     }
+    expired.extend(leftovers(shelf, &history, &limits));
+    let bytes = (charges.total + oversize).saturating_sub(in_temp);
+    Sweep { expired, usage: Usage { bytes, pinned: pinned.total, in_temp, swept: Time::now() } }
+}
 
-    let mirror = shelf.join(MIRROR);
-    let needs_mirror = holders.iter().any(|(record, _)| record.head.is_scan && record.is_open());
-    if !needs_mirror && mirror.is_dir() && is_older(&mirror, limits.max_age) {
-        expired.push(Expired::folder(mirror, "no snapshot needs it"));
+/// The ids of the records that have the latest loss of a path, which nobody has undone.
+fn latest_losses(history: &History) -> HashSet<&String> {
+    let standing = history
+        .records
+        .iter()
+        .rev()
+        .filter(|at| at.was_announced() && history.is_standing_loss(at));
+    let (standing, mut paths, mut ids) =
+        (standing.collect::<Vec<_>>(), HashSet::new(), HashSet::new());
+    for record in &standing {
+        let known = paths.len();
+        if standing.len() > 1
+            && let Ok(difference) = record.difference()
+        {
+            let lost = difference
+                .changes
+                .iter()
+                .filter(|change| change.is_lost && change.kept.is_stored());
+            paths.extend(lost.map(|change| change.earlier_path().to_owned()));
+            if paths.len() == known {
+                continue;
+            }
+        }
+        ids.insert(&record.id);
     }
-    let mut unfinished = store::record_folders(shelf);
+    ids
+}
+
+/// What is on a shelf and is no record.
+fn leftovers(shelf: &Path, history: &History, limits: &Limits) -> Vec<Expired> {
+    let mirror = shelf.join(MIRROR);
+    let is_unused = mirror.is_dir() && is_older(&mirror, limits.max_age);
     let known: HashSet<_> = history.records.iter().map(|record| &record.folder).collect();
-    unfinished.retain(|at| {
-        !known.contains(at)
-            && records::is_unfinished(at)
-            && is_older(at, DAY)
-            && store::try_lock(at).is_some()
-    });
-    expired.extend(unfinished.into_iter().map(|folder| Expired::folder(folder, "never completed")));
-    (expired, charges.total + spared)
+    let mut unfinished = store::record_folders(shelf);
+    unfinished.retain(|folder| !known.contains(folder) && records::is_unfinished(folder));
+    unfinished.extend(store::drafts_on(shelf));
+    unfinished.retain(|folder| is_older(folder, DAY) && store::try_lock(folder).is_some());
+    let unfinished =
+        unfinished.into_iter().map(|folder| Expired::folder(folder, "never completed"));
+    unfinished
+        .chain(is_unused.then(|| Expired::folder(mirror, "no scan has used it lately")))
+        .collect()
+}
+
+/// The records that take the most room, and how much all of them take.
+pub fn largest(history: &History) -> (Vec<(&Record, u64)>, u64) {
+    let mut charges = Charges::default();
+    let sealed = history.records.iter().filter(|record| record.folder.join(RECORD).exists());
+    let held: Vec<_> = sealed.map(|record| (record, files_in(&record.folder))).collect();
+    held.iter().for_each(|(_, files)| charges.add(files));
+    let mut shares: Vec<_> =
+        held.iter().map(|(record, files)| (*record, charges.share_of(files))).collect();
+    shares.retain(|(_, bytes)| *bytes >= space::LITTLE);
+    shares.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+    shares.truncate(3);
+    (shares, charges.total)
 }
 
 /// A line for when records from `time` on have been removed, so that not all of it can be undone.
@@ -171,7 +296,9 @@ pub fn removed_since(store: &Store, history: &History, time: Time) -> Option<Str
         let started = roots.iter().find_map(|root| line.split_once(root)).map(|(_, rest)| rest);
         started.is_some_and(|started| *started >= *text::timestamp(time.0))
     };
-    let count = log.lines().filter(is_since).count() as u64;
+    let count =
+        log.lines().filter(|line| line.contains(" removed record ")).filter(is_since).count()
+            as u64;
     (count > 0).then(|| {
         format!(
             "{} from that time expired or was pruned, and cannot be undone",
@@ -226,6 +353,10 @@ pub fn largest_others(store: &Store, project: Option<&Project>) -> Vec<(PathBuf,
 }
 
 impl Expired {
+    pub fn new(folder: PathBuf, what: String, why: &str, bytes: u64) -> Self {
+        Self { folder, what, why: why.to_owned(), bytes, is_temp_only: false }
+    }
+
     fn record(record: &Record, why: &str, bytes: u64) -> Self {
         let what = format!(
             "record {} of {} from {}",
@@ -233,22 +364,18 @@ impl Expired {
             text::inert(&record.head.root),
             text::timestamp(record.head.started.0)
         );
-        Self { folder: record.folder.clone(), what, why: why.to_owned(), bytes }
+        Self::new(record.folder.clone(), what, why, bytes)
     }
 
     pub fn folder(folder: PathBuf, why: &str) -> Self {
-        Self {
-            what: text::inert(&folder),
-            bytes: space::size_of(&folder),
-            folder,
-            why: why.to_owned(),
-        }
+        let (what, bytes) = (text::inert(&folder), space::size_of(&folder));
+        Self::new(folder, what, why, bytes)
     }
 }
 
 impl Charges {
-    fn add(&mut self, files: &[(u64, u64)]) {
-        for &(inode, size) in files {
+    fn add(&mut self, files: &[Held]) {
+        for &Held { inode, size, .. } in files {
             let holders = &mut self.files.entry(inode).or_insert((size, 0)).1;
             self.total += if *holders == 0 { size } else { 0 };
             *holders += 1;
@@ -256,10 +383,10 @@ impl Charges {
     }
 
     /// Returns how much that frees.
-    fn remove(&mut self, files: &[(u64, u64)]) -> u64 {
+    fn remove(&mut self, files: &[Held]) -> u64 {
         let mut freed = 0;
-        for (inode, _) in files {
-            if let Some((size, holders @ 1..)) = self.files.get_mut(inode) {
+        for file in files {
+            if let Some((size, holders @ 1..)) = self.files.get_mut(&file.inode) {
                 *holders -= 1;
                 freed += if *holders == 0 { *size } else { 0 };
             }
@@ -268,14 +395,20 @@ impl Charges {
         freed
     }
 
-    fn share_of(&self, files: &[(u64, u64)]) -> u64 {
-        let shares = files.iter().filter_map(|(inode, _)| self.files.get(inode));
+    fn share_of(&self, files: &[Held]) -> u64 {
+        let shares = files.iter().filter_map(|file| self.files.get(&file.inode));
         shares.map(|(size, holders)| size / holders.max(&1)).sum()
     }
 }
 
 pub fn remove(store: &Store, expired: &Expired) -> io::Result<()> {
-    store::remove_record(&expired.folder)?;
+    if expired.is_temp_only {
+        for name in super::disk::names_in(&expired.folder).filter(|name| is_from_temp(name)) {
+            state::remove_file(&expired.folder.join(name))?;
+        }
+    } else {
+        store::remove_record(&expired.folder)?;
+    }
     // On a full disk, making room matters more than noting it.
     let _ = log(store, expired);
     Ok(())
@@ -284,13 +417,9 @@ pub fn remove(store: &Store, expired: &Expired) -> io::Result<()> {
 /// Drops what a shelf has noted about records that are gone.
 pub fn tidy(shelf: &Path) {
     packs::collect_garbage(shelf);
-    let (file, folders) = (shelf.join(MARKS), store::record_folders(shelf));
-    let is_being_written = folders.iter().any(|folder| folder.join(store::LOG).exists());
-    if let Some(marks) = std::fs::read_to_string(&file).ok().filter(|_| !is_being_written) {
-        let needed = history::needed_marks(&marks, |id| shelf.join(id).exists());
-        if needed.len() < marks.len() {
-            let _ = state::replace(&file, needed.into());
-        }
+    // An undo that is at work may be adding a mark.
+    if store::try_lock(store::shelf_of(shelf)).is_some() {
+        marks::tidy(shelf);
     }
     store::remove_if_empty(shelf);
 }
@@ -305,26 +434,33 @@ pub fn log(store: &Store, expired: &Expired) -> io::Result<()> {
     store::append_line(&path, &format!("{when} removed {}, {size}: {}", expired.what, expired.why))
 }
 
-/// The inode and size on disk of a folder and of each file in it.
-fn files_in(folder: &Path) -> Vec<(u64, u64)> {
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.metadata());
-    files
-        .chain([folder.metadata()])
-        .flatten()
-        .map(|found| (found.ino(), found.blocks() * 512))
-        .collect()
+/// A folder and each file in it.
+fn files_in(folder: &Path) -> Vec<Held> {
+    let held = |found: std::fs::Metadata, is_from_temp| Held {
+        inode: found.ino(),
+        size: found.blocks() * 512,
+        is_from_temp,
+    };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let files = entries
+        .filter_map(|entry| Some(held(entry.metadata().ok()?, is_from_temp(&entry.file_name()))));
+    files.chain(folder.metadata().ok().map(|found| held(found, false))).collect()
+}
+
+fn is_from_temp(name: &std::ffi::OsStr) -> bool {
+    name.to_str()
+        .and_then(|name| u64::from_str_radix(name, 16).ok())
+        .is_some_and(|id| id & TEMP_PACK != 0)
 }
 
 fn read_usage(folder: &Path) -> Option<Usage> {
-    serde_json::from_slice(&std::fs::read(folder.join(USAGE)).ok()?).ok()
+    encoding::read(&folder.join(USAGE)).ok()
 }
 
 fn write_usage(folder: &Path, usage: &Usage) {
-    let _ = serde_json::to_vec(usage).map(|json| state::replace(&folder.join(USAGE), json));
+    let _ = encoding::write(&folder.join(USAGE), usage);
 }
 
 fn is_older(path: &Path, than: Duration) -> bool {
-    path.metadata()
-        .and_then(|found| found.modified())
-        .is_ok_and(|time| Time::from(time).age() > than)
+    Time::of_file(path).is_some_and(|time| time.age() > than)
 }

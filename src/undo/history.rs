@@ -1,45 +1,53 @@
-//! All records of a project or a shelf, and which of them have been undone.
+//! All records of a project or a shelf.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::records::{self, Damaged, Record};
-use super::store::{self, FileId, Head, MARKS, Origin, Store};
+use super::disk::rebased;
+use super::marks::Marks;
+use super::records::{self, Damaged, Record, RecordLog};
+use super::store::{self, FileId, Head, LOG, RECORD, Store, Summary};
+use super::{migrate, pending};
 use crate::config::{Host, Project};
 use crate::error::{Error, Result};
 use crate::rules::paths::is_below;
 use crate::text;
 
-/// For an undo that found everything back already, and so left no record.
-const NOBODY: &str = "-";
-
-type Loader<'a> = &'a dyn Fn(&Path, Option<&Path>) -> std::result::Result<Vec<Record>, Damaged>;
-
 #[derive(Default)]
 pub struct History {
     /// Oldest first.
     pub records: Vec<Record>,
+    /// Other roots' records with a loss in temp. Temp is shared, so the files may be this project's.
+    pub in_temp: Vec<Record>,
     pub damaged: Vec<Damaged>,
-    marks: HashMap<String, Vec<(Mark, String)>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mark {
-    /// All of it was taken back.
-    Undone,
-    /// What it had lost is back.
-    Recovered,
+    marks: Marks,
 }
 
 impl History {
     /// Of every root in the project's checkout, wherever that was when they were made.
     pub fn of(project: &Project, host: &Host, store: &Store) -> Self {
+        let unmigrated = migrate::all(store);
+        let mut history = Self::of_shelves(project, host, store);
+        let is_own =
+            |damaged: &Damaged| store::is_shelf_of(store::shelf_of(&damaged.folder), &project.root);
+        history.damaged.extend(unmigrated.into_iter().filter(is_own));
+        for folder in store.losses_in_temp() {
+            if history.records.iter().all(|own| own.folder != folder)
+                && let Ok(record) = Record::read(&folder, None)
+            {
+                history.marks.add(record.shelf());
+                history.in_temp.push(record);
+            }
+        }
+        history.in_temp.sort_by_key(|record| record.head.started);
+        history
+    }
+
+    fn of_shelves(project: &Project, host: &Host, store: &Store) -> Self {
         let located = |shelf: PathBuf| {
             let head = first_head(&shelf);
             let top = head.as_ref().and_then(|head| moved_top(head, Some(project)));
             let root = head.map(|head| {
-                let moved =
-                    top.as_ref().and_then(|top| super::tree::rebased(&head.root, &head.top, top));
+                let moved = top.as_ref().and_then(|top| rebased(&head.root, &head.top, top));
                 moved.unwrap_or(head.root)
             });
             // With every head damaged, only its name tells whose it is.
@@ -50,7 +58,7 @@ impl History {
         let shelves: Vec<_> = store.shelves().into_iter().filter_map(located).collect();
         let load = |is_wanted: &dyn Fn(&Path) -> bool| {
             let wanted = shelves.iter().filter(|(root, ..)| is_wanted(root));
-            Self::load(wanted.map(|(_, shelf, top)| (&**shelf, top.as_deref())), store)
+            Self::load(wanted.map(|(_, shelf, top)| (&**shelf, top.as_deref())), store, false)
         };
         let history = load(&|root| {
             root == project.root
@@ -67,14 +75,20 @@ impl History {
         load(&|root| nearest.is_some_and(|nearest| nearest == root))
     }
 
-    pub fn on_shelf(shelf: &Path, project: Option<&Project>, store: &Store) -> Self {
-        let top = first_head(shelf).and_then(|head| moved_top(&head, project));
-        Self::load([(shelf, top.as_deref())], store)
+    /// The records of every root that have deleted something in temp.
+    pub fn deletions_in_temp(store: &Store) -> Vec<Record> {
+        let all = store.shelves().into_iter().flat_map(|shelf| records::sealed_on(&shelf));
+        all.filter(|record| record.summary.counts.deleted_in_temp > 0).collect()
     }
 
-    /// For expiry, which needs no changes, and must not scan a tree or wait for a busy log.
+    pub fn on_shelf(shelf: &Path, project: Option<&Project>, store: &Store) -> Self {
+        let top = first_head(shelf).and_then(|head| moved_top(&head, project));
+        Self::load([(shelf, top.as_deref())], store, false)
+    }
+
+    /// For expiry, which must not scan a tree. A step that is still open gives one empty record.
     pub fn at_rest(shelf: &Path, store: &Store) -> Self {
-        Self::load_with([(shelf, None)], &|folder, _| records::load_at_rest(folder, store))
+        Self::load([(shelf, None)], store, true)
     }
 
     /// The history that has the record whose id starts like this, in any project.
@@ -88,11 +102,13 @@ impl History {
         if let Some(id) = own.complete(prefix)? {
             return Ok((own, id));
         }
+        let unmigrated = Self { damaged: migrate::all(store), ..Self::default() };
+        let mut found: Vec<_> =
+            unmigrated.complete(prefix)?.map(|id| (unmigrated, id)).into_iter().collect();
+        // The loss in an open step has no folder yet.
         let is_like = |folder: &PathBuf| {
-            // The later records of an open log have no folders yet.
-            store::name_of(folder).starts_with(prefix) || folder.join(store::LOG).exists()
+            store::name_of(folder).starts_with(prefix) || folder.join(LOG).exists()
         };
-        let mut found = Vec::new();
         for shelf in
             store.shelves().iter().filter(|at| store::record_folders(at).iter().any(is_like))
         {
@@ -116,39 +132,35 @@ impl History {
     fn load<'a>(
         shelves: impl IntoIterator<Item = (&'a Path, Option<&'a Path>)>,
         store: &Store,
-    ) -> Self {
-        Self::load_with(shelves, &|folder, top| records::load(folder, top, store))
-    }
-
-    fn load_with<'a>(
-        shelves: impl IntoIterator<Item = (&'a Path, Option<&'a Path>)>,
-        load: Loader,
+        is_at_rest: bool,
     ) -> Self {
         let mut history = Self::default();
         for (shelf, top) in shelves {
             for folder in store::record_folders(shelf) {
-                match load(&folder, top) {
+                if is_at_rest && let Some(head) = head_if_busy(&folder) {
+                    history.records.push(Record::open(
+                        folder,
+                        head,
+                        Summary::default(),
+                        RecordLog::default(),
+                    ));
+                    continue;
+                }
+                match pending::load(&folder, top, store) {
                     Ok(records) => history.records.extend(records),
-                    Err(damaged) => history.damaged.push(damaged),
+                    // It is being made or removed.
+                    Err(_) if records::is_unfinished(&folder) => {}
+                    Err(error) => history.damaged.push(Damaged::of(&folder, &error)),
                 }
             }
-            for line in std::fs::read_to_string(shelf.join(MARKS)).unwrap_or_default().lines() {
-                let [id, mark, by] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
-                let mark = if mark == "undone" { Mark::Undone } else { Mark::Recovered };
-                history.marks.entry(id.to_owned()).or_default().push((mark, by.to_owned()));
-            }
+            history.marks.add(shelf);
         }
-        history.records.sort_by_key(|record| (record.head.started, record.is_open()));
-        // A log that is being finalized shows its later records twice.
+        // A loss that was set apart comes after the rest of its job's work.
+        history
+            .records
+            .sort_by_key(|at| (at.head.started, at.summary.loss.is_some(), at.is_open()));
+        // A step that is being sealed shows its loss twice.
         history.records.dedup_by(|later, first| later.id == first.id);
-        for undo in
-            history.records.iter().filter(|at| at.is_whole_undo && !at.summary.was_interrupted)
-        {
-            if let Origin::Undo(of) = &undo.head.origin {
-                let marks = of.iter().map(|id| (id.clone(), (Mark::Undone, undo.id.clone())));
-                marks.for_each(|(id, mark)| history.marks.entry(id).or_default().push(mark));
-            }
-        }
         history
     }
 
@@ -171,48 +183,23 @@ impl History {
 
     /// Whether all of a record was taken back, and by which undo, if that still stands.
     pub fn undone_by(&self, id: &str) -> Option<Option<&str>> {
-        let by =
-            self.standing_marks(id, 0).find(|(mark, _)| *mark == Mark::Undone).map(|at| &*at.1)?;
-        Some((by != NOBODY).then_some(by))
+        self.marks.standing(id).find(|mark| mark.is_whole).map(|mark| mark.by.as_deref())
     }
 
     /// A loss that nobody has undone.
     pub fn is_standing_loss(&self, record: &Record) -> bool {
-        record.summary.loss.is_some() && self.standing_marks(&record.id, 0).next().is_none()
-    }
-
-    fn standing_marks(
-        &self,
-        id: &str,
-        depth: usize,
-    ) -> Box<dyn Iterator<Item = &(Mark, String)> + '_> {
-        // The depth bounds a circle in a damaged file.
-        let marks = self.marks.get(id).filter(|_| depth < 200).into_iter().flatten().rev();
-        Box::new(marks.filter(move |(_, by)| {
-            !self.standing_marks(by, depth + 1).any(|(mark, _)| *mark == Mark::Undone)
-        }))
+        record.summary.loss.is_some() && self.marks.standing(&record.id).next().is_none()
     }
 }
 
-/// A line of the file is a record's id, `undone` or `recovered`, and the id of the undo.
-pub fn mark(record: &Record, mark: Mark, by: Option<&str>) {
-    let word = if mark == Mark::Undone { "undone" } else { "recovered" };
-    let line = format!("{} {word} {}", record.id, by.unwrap_or(NOBODY));
-    let _ = store::append_line(&record.shelf().join(MARKS), &line);
-}
-
-/// The lines that still say something about a record that `exists`. Whether an undo stands depends on
-/// the undo that took it back, even when both have expired.
-pub fn needed_marks(marks: &str, exists: impl Fn(&str) -> bool) -> String {
-    let mut undos = HashSet::new();
-    // An undo is marked only after it has made its own marks, so one pass finds all.
-    let is_needed = |line: &&str| {
-        let mut words = line.trim_end().split(' ');
-        let is_needed = words.next().is_some_and(|id| undos.contains(id) || exists(id));
-        undos.extend(words.nth(1).filter(|_| is_needed).map(str::to_owned));
-        is_needed
-    };
-    marks.split_inclusive('\n').filter(is_needed).collect()
+/// The head of a snapshot that is open, or of a step that is being written.
+fn head_if_busy(folder: &Path) -> Option<Head> {
+    if folder.join(RECORD).exists() {
+        return None;
+    }
+    records::head_in(folder)
+        .ok()
+        .filter(|head| head.is_snapshot() || store::try_lock(folder).is_none())
 }
 
 fn ambiguous<'a>(prefix: &str, ids: impl Iterator<Item = &'a str>) -> Error {
@@ -229,7 +216,7 @@ pub fn first_head(shelf: &Path) -> Option<Head> {
 
 /// Where a checkout is now, if it has left its path: at or above the project, or beside where it was.
 fn moved_top(head: &Head, project: Option<&Project>) -> Option<PathBuf> {
-    let id = head.top_id.filter(|id| id.born.is_some())?;
+    let id = head.top_id.filter(|id| id.born().is_some())?;
     let is_it = |path: &PathBuf| FileId::at(path) == Some(id);
     if is_it(&head.top) {
         // A record from before a move there and back may say otherwise.

@@ -1,34 +1,42 @@
 //! Keeps what a command destroys inside the fence, and brings it back. See `docs/undo.md`.
 //!
-//! A recorder (`record`) writes a log of calls into the `store`. `versions` works out what really
-//! changed, `slices` divides that into records, and `loss` says which of them to announce. A `view`
-//! merges records, and `restore` takes a view back.
+//! `observe` writes down what is in the tree before each call, and `record` decides when a step
+//! begins. `seal` makes records of a step. `log` gives the difference between the ends of any stretch
+//! of them, which a `View` holds and `restore` takes back. `loss` says what is worth announcing.
 #![forbid(unsafe_code)]
 
 mod announce;
+mod disk;
 pub mod expiry;
-mod finalize;
 mod git;
 mod history;
+mod log;
 mod loss;
-mod overlap;
+mod marks;
+mod migrate;
+mod observe;
+mod pending;
 mod record;
 mod records;
 pub mod restore;
+mod seal;
+mod selection;
 mod session;
-mod slices;
 pub mod space;
 mod store;
-mod tree;
-mod versions;
+mod summary;
 mod view;
 
-pub use finalize::interest;
-pub use git::repositories;
+pub use disk::Disk;
+pub use git::{Repositories, repositories};
 pub use history::History;
-pub use record::snapshot::{self, Snapshots};
+pub use log::Change;
+pub use loss::{Interest, interest, output_folder_of};
+pub use migrate::all as migrate;
+pub use observe::refusal;
+pub use record::take_snapshot;
 pub use records::Record;
-pub use session::{Session, method};
-pub use store::{Change, Content, Head, Kind, Origin, Store, Time, is_shelf_of, try_lock};
-pub use tree::Tree;
+pub use selection::Selection;
+pub use session::{Method, Session, method};
+pub use store::{Head, Kind, Origin, Store, Time, is_shelf_of, try_lock};
 pub use view::View;

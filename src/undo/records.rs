@@ -1,29 +1,46 @@
-//! Loads the records in one folder of the store, whatever their format and state.
+//! Reads and writes the files of one record.
 
-use std::io;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::record::snapshot;
-use super::store::{
-    self, CHANGES, Change, Content, Entry, HEAD, Head, RECORD, Store, Summary, encoding, legacy,
-};
-use super::tree::rebased;
-use super::{finalize, versions};
+use serde::{Deserialize, Serialize};
+
+use super::disk::{names_in, rebased};
+use super::log::{Difference, Entry, Observation};
+use super::store::content::file_name;
+use super::store::{self, FileId, Head, LOG, RECORD, Summary, Time, encoding, packs};
 use crate::error::{Error, Result, describe};
+use crate::sys::state;
 
 #[derive(Clone)]
 pub struct Record {
     pub id: String,
-    /// A record that is still part of an open log has no folder yet, but will get this one.
+    /// The loss in a step that is still open has no folder yet, but will get this one.
     pub folder: PathBuf,
     pub head: Head,
     pub summary: Summary,
-    /// The changes of an open record, compared with the tree as it is now.
-    open: Option<Arc<Vec<Change>>>,
+    /// For a step that is still open: its log, closed by a look at the tree as it is now.
+    open: Option<Arc<RecordLog>>,
     moved: Move,
-    /// Format 1 notes in an undo's own record that it took all of its target.
-    pub is_whole_undo: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct RecordLog {
+    pub observations: Vec<Observation>,
+    /// The files whose content is the record's loss.
+    pub lost: Vec<FileId>,
+}
+
+/// The first frame of a sealed record.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    head: Head,
+    summary: Summary,
+    /// How many observations follow, so that a file which was cut short is noticed.
+    observations: usize,
 }
 
 /// A folder that cannot be read as a record. It is reported, and never removed unasked.
@@ -31,34 +48,75 @@ pub struct Record {
 pub struct Damaged {
     pub folder: PathBuf,
     pub why: String,
+    /// Nothing is wrong with it, but it cannot be read yet.
+    pub is_busy: bool,
 }
 
 /// Where a checkout's top was and where it is now, if it has moved.
 #[derive(Clone, Default)]
 pub struct Move(Option<(PathBuf, PathBuf)>);
 
+/// The log of a step that has not been sealed.
+pub struct OpenLog {
+    pub head: Head,
+    pub observations: Vec<Observation>,
+    pub is_damaged: bool,
+}
+
 impl Record {
-    pub(super) fn open(
-        folder: PathBuf,
-        head: Head,
-        summary: Summary,
-        changes: Arc<Vec<Change>>,
-    ) -> Self {
-        Self { open: Some(changes), ..Self::finalized(folder, head, summary) }
+    pub fn open(folder: PathBuf, head: Head, summary: Summary, log: RecordLog) -> Self {
+        Self { open: Some(Arc::new(log)), ..Self::sealed(folder, head, summary) }
     }
 
-    pub(super) fn empty(folder: PathBuf, head: Head) -> Self {
-        let summary = finalize::summarize(&head, &[]);
-        Self::open(folder, head, summary, Arc::default())
-    }
-
-    fn finalized(folder: PathBuf, head: Head, summary: Summary) -> Self {
+    fn sealed(folder: PathBuf, head: Head, summary: Summary) -> Self {
         let id = store::name_of(&folder).to_owned();
-        Self { id, folder, head, summary, open: None, moved: Move::default(), is_whole_undo: false }
+        Self { id, folder, head, summary, open: None, moved: Move::default() }
     }
 
-    pub(super) fn close(&mut self) {
-        self.open = None;
+    /// Reads only its head and summary. `top` is where its checkout is now, if that has moved.
+    pub fn read(folder: &Path, top: Option<&Path>) -> io::Result<Self> {
+        let mut file = BufReader::with_capacity(2048, File::open(folder.join(RECORD))?);
+        let Header { mut head, mut summary, .. } = encoding::read_json_frame(&mut file)?;
+        let moved = Move::of(&mut head, top);
+        summary.names.iter_mut().for_each(|name| moved.apply(name));
+        Ok(Self { moved, ..Self::sealed(folder.to_owned(), head, summary) })
+    }
+
+    /// Writes a record in one step, with a link to each pack that it needs. Also returns their names.
+    pub fn write(
+        folder: &Path,
+        (head, summary): (Head, Summary),
+        lost: &[FileId],
+        log: impl Iterator<Item = Observation>,
+    ) -> io::Result<(Self, HashSet<String>)> {
+        let (mut body, mut observations) = (Vec::new(), 0);
+        let (mut packs, mut contents) = (HashSet::new(), Vec::new());
+        encoding::push(&mut body, &lost);
+        for seen in log {
+            encoding::push(&mut body, &seen);
+            observations += 1;
+            let known = packs.len();
+            packs.extend(seen.kept.content.files());
+            if packs.len() > known {
+                contents.push(seen.kept);
+            }
+        }
+        let header = Header { head, summary, observations };
+        body.splice(..0, encoding::json_frame(&header)?);
+        let fill = |folder: &Path| {
+            packs::bring_along(&contents, folder)?;
+            state::replace(&folder.join(RECORD), body)
+        };
+        if folder.exists() {
+            fill(folder)?;
+        } else {
+            let draft = store::draft_for(folder);
+            let made = state::create_dir(&draft).and_then(|()| fill(&draft));
+            made.and_then(|()| state::rename(&draft, folder))
+                .inspect_err(|_| drop(store::remove_record(&draft)))?;
+        }
+        let record = Self::sealed(folder.to_owned(), header.head, header.summary);
+        Ok((record, packs.into_iter().map(file_name).collect()))
     }
 
     pub fn is_open(&self) -> bool {
@@ -69,47 +127,101 @@ impl Record {
         store::shelf_of(&self.folder)
     }
 
-    /// Nobody was told of a loss between two of the user's own snapshots.
+    /// Nobody was told of a loss between two snapshots.
     pub fn was_announced(&self) -> bool {
-        !self.head.command.is_empty() && self.summary.loss.is_some()
+        !self.head.is_snapshot() && self.summary.loss.is_some()
     }
 
-    /// Empty unless the record is open.
-    pub(super) fn loaded_changes(&self) -> Arc<Vec<Change>> {
-        self.open.clone().unwrap_or_default()
+    pub fn log(&self) -> Result<RecordLog> {
+        match &self.open {
+            Some(log) => Ok(RecordLog::clone(log)),
+            None => self.read_log().map_err(|error| Damaged::of(&self.folder, &error).error()),
+        }
     }
 
-    /// Sorted by path.
-    pub fn changes(&self) -> Result<Vec<Change>> {
-        if let Some(changes) = &self.open {
-            return Ok(changes.to_vec());
+    pub fn difference(&self) -> Result<Difference> {
+        Ok(self.log()?.into_difference())
+    }
+
+    fn read_log(&self) -> io::Result<RecordLog> {
+        let mut file = BufReader::new(File::open(self.folder.join(RECORD))?);
+        let header: Header = encoding::read_json_frame(&mut file)?;
+        let lost = encoding::read_frame(&mut file)?;
+        let (observations, is_damaged) = read_observations(file, &self.folder, &self.moved)?;
+        if is_damaged || observations.len() != header.observations {
+            return Err(encoding::damaged());
         }
-        let read = if store::is_legacy(self.shelf()) {
-            legacy::changes(&self.folder, &self.head)
-        } else {
-            encoding::read::<Vec<Change>>(&self.folder.join(CHANGES))
-        };
-        let mut changes = read.map_err(|error| Damaged::of(&self.folder, &error).error())?;
-        let home = Some(Arc::from(&*self.folder));
-        for change in &mut changes {
-            change.kept.home.clone_from(&home);
-            self.moved.apply_to(&mut change.path, &mut change.kept.content);
-        }
-        if self.moved.0.is_some() {
-            changes.sort_by(|one, other| one.path.as_os_str().cmp(other.path.as_os_str()));
-        }
-        Ok(changes)
+        Ok(RecordLog { observations, lost })
     }
 }
 
+impl RecordLog {
+    pub fn append(&mut self, mut other: Self) {
+        if self.observations.is_empty() {
+            self.observations = other.observations;
+        } else {
+            self.observations.append(&mut other.observations);
+        }
+        self.lost.append(&mut other.lost);
+    }
+
+    pub fn into_difference(self) -> Difference {
+        let lost: HashSet<_> = self.lost.into_iter().collect();
+        let mut difference = Difference::of(self.observations);
+        for change in &mut difference.changes {
+            change.is_lost = change.id_before().is_some_and(|id| lost.contains(&id));
+        }
+        difference
+    }
+}
+
+impl OpenLog {
+    pub fn read(folder: &Path, top: Option<&Path>) -> io::Result<(Self, Move)> {
+        let mut file = BufReader::new(File::open(folder.join(LOG))?);
+        let mut head = encoding::read_json_frame(&mut file)?;
+        let moved = Move::of(&mut head, top);
+        let (observations, is_damaged) = read_observations(file, folder, &moved)?;
+        Ok((Self { head, observations, is_damaged }, moved))
+    }
+}
+
+/// Also returns whether what follows them is damaged.
+fn read_observations(
+    mut file: impl Read,
+    home: &Path,
+    moved: &Move,
+) -> io::Result<(Vec<Observation>, bool)> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let mut decoded = encoding::decode::<Observation>(&bytes);
+    let (home, mut program) = (Arc::<Path>::from(home), None);
+    for seen in &mut decoded.values {
+        if seen.kept.is_stored() {
+            seen.kept.home = Some(home.clone());
+        }
+        // One name serves each row of calls by the same program.
+        if seen.program.is_some() {
+            if seen.program != program {
+                program.clone_from(&seen.program);
+            }
+            seen.program.clone_from(&program);
+        }
+        if let Entry::Top { path, .. } = &mut seen.entry {
+            moved.apply(path);
+        }
+    }
+    decoded.values.shrink_to_fit();
+    Ok((decoded.values, decoded.is_damaged))
+}
+
 impl Damaged {
-    fn of(folder: &Path, error: &io::Error) -> Self {
+    pub fn of(folder: &Path, error: &io::Error) -> Self {
         let why = match error.kind() {
             io::ErrorKind::NotFound => "it is damaged".to_owned(),
             io::ErrorKind::PermissionDenied => "it is not readable here, as with `hide`".to_owned(),
             _ => describe(error),
         };
-        Self { folder: folder.to_owned(), why }
+        Self { folder: folder.to_owned(), why, is_busy: false }
     }
 
     pub fn id(&self) -> &str {
@@ -117,8 +229,12 @@ impl Damaged {
     }
 
     pub fn error(&self) -> Error {
-        Error::new(format!("cannot use the record {}: {}", self.id(), self.why))
-            .hint(format!("what is left of it is in {}", self.folder.display()))
+        let error = Error::new(format!("cannot use the record {}: {}", self.id(), self.why));
+        if self.is_busy {
+            error
+        } else {
+            error.hint(format!("what is left of it is in {}", self.folder.display()))
+        }
     }
 }
 
@@ -127,9 +243,10 @@ impl Move {
     fn of(head: &mut Head, top: Option<&Path>) -> Self {
         let moved =
             Self(top.filter(|top| *top != head.top).map(|top| (head.top.clone(), top.to_owned())));
-        let Head { root, top, places, skips, state, git, ignore_lists, .. } = head;
-        let lists = [places, skips, state, git, ignore_lists].into_iter().flatten();
-        lists.chain([root, top]).for_each(|path| moved.apply(path));
+        let Head { root, top, places, state, git, ignore_lists, scan, .. } = head;
+        let skips = scan.iter_mut().flat_map(|scan| &mut scan.skips);
+        let lists = [places, state, git, ignore_lists].into_iter().flatten();
+        lists.chain(skips).chain([root, top]).for_each(|path| moved.apply(path));
         moved
     }
 
@@ -139,138 +256,48 @@ impl Move {
         }
     }
 
-    fn apply_to(&self, path: &mut PathBuf, content: &mut Content) {
-        self.apply(path);
-        if let Content::Moved(to) = content {
-            self.apply(to);
-        }
-    }
-
-    fn apply_to_log(&self, entries: &mut [Entry]) {
-        for entry in entries {
-            if let Entry::Event(event) = entry {
-                self.apply_to(&mut event.path, &mut event.content);
-            }
-        }
+    pub fn has_moved(&self) -> bool {
+        self.0.is_some()
     }
 }
 
 /// The head of the record in `folder`, as it was written.
 pub fn head_in(folder: &Path) -> io::Result<Head> {
-    if store::is_legacy(store::shelf_of(folder)) {
-        return Ok(legacy::head(folder)?.0);
-    }
-    let finalized = || Ok(encoding::read::<(Head, Summary)>(&folder.join(RECORD))?.0);
-    finalized().or_else(|_: io::Error| encoding::read(&folder.join(HEAD)))
+    let open = |_| encoding::read_json_frame(&mut BufReader::new(File::open(folder.join(LOG))?));
+    Record::read(folder, None).map(|record| record.head).or_else(open)
 }
 
-/// The finalized records of a shelf of format 2, oldest first.
-pub fn finalized_on(shelf: &Path) -> Vec<Record> {
-    let read = |folder: PathBuf| read_finalized(&folder, None).ok();
+/// The sealed records of a shelf, oldest first.
+pub fn sealed_on(shelf: &Path) -> Vec<Record> {
+    let read = |folder: PathBuf| Record::read(&folder, None).ok();
     let mut all: Vec<_> = store::record_folders(shelf).into_iter().filter_map(read).collect();
     all.sort_by_key(|record| record.head.started);
     all
 }
 
-/// The records in a folder. `top` is where their checkout is now, if it has moved.
-///
-/// A log whose writer was killed is finalized, and one that is being written is read as it stands.
-pub fn load(
-    folder: &Path,
-    top: Option<&Path>,
-    store: &Store,
-) -> std::result::Result<Vec<Record>, Damaged> {
-    let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    let loaded = if store::is_legacy(store::shelf_of(folder)) {
-        load_legacy(folder)
-    } else {
-        match read_finalized(folder, top) {
-            Err(error) if is_missing(&error) => load_log(folder, top, store).or_else(|error| {
-                // Its writer may just have finalized it.
-                read_finalized(folder, top).map(|record| vec![record]).map_err(|_| error)
-            }),
-            read => read.map(|record| vec![record]),
+/// The observations that other records on the shelf have made since `time`, each with its head.
+pub fn logs_since(shelf: &Path, time: Time, top: Option<&Path>) -> Vec<(Head, Vec<Observation>)> {
+    let was_written =
+        |file: PathBuf| Time::of_file(&file).is_some_and(|at| time.since(at).as_secs() < 3);
+    let mut logs = Vec::new();
+    for folder in store::record_folders(shelf) {
+        if was_written(folder.join(RECORD))
+            && let Ok(record) = Record::read(&folder, top)
+        {
+            if record.summary.checked > time && !record.head.is_snapshot() {
+                logs.extend(record.log().map(|log| (record.head, log.observations)));
+            }
+        } else if let Ok((log, _)) = OpenLog::read(&folder, top) {
+            logs.push((log.head, log.observations));
         }
-    };
-    match loaded {
-        // It is being made or removed.
-        Err(_) if is_unfinished(folder) => Ok(Vec::new()),
-        loaded => loaded.map_err(|error| Damaged::of(folder, &error)),
     }
-}
-
-/// The same, but an open snapshot or a log that is being written gives one empty record.
-pub fn load_at_rest(folder: &Path, store: &Store) -> std::result::Result<Vec<Record>, Damaged> {
-    let is_open = !folder.join(RECORD).exists() && !legacy::has_changes(folder);
-    match is_open.then(|| head_in(folder).ok()).flatten() {
-        Some(head) if head.is_scan || store::try_lock(folder).is_none() => {
-            Ok(vec![Record::empty(folder.to_owned(), head)])
-        }
-        _ => load(folder, None, store),
-    }
+    logs
 }
 
 /// Whether a folder holds nothing that a record could be read from, so that nothing is lost with it.
 pub fn is_unfinished(folder: &Path) -> bool {
-    let names = [RECORD, CHANGES, store::LOG, legacy::JOURNAL, "summary.json"];
     let is_empty = |name: &str| folder.join(name).metadata().is_ok_and(|found| found.len() == 0);
-    names.iter().all(|&name| !folder.join(name).exists() || name == store::LOG && is_empty(name))
-}
-
-pub fn read_finalized(folder: &Path, top: Option<&Path>) -> io::Result<Record> {
-    let (mut head, summary) = encoding::read::<(Head, Summary)>(&folder.join(RECORD))?;
-    let moved = Move::of(&mut head, top);
-    let mut record = Record::finalized(folder.to_owned(), head, summary);
-    record.summary.names.iter_mut().for_each(|name| moved.apply(name));
-    Ok(Record { moved, ..record })
-}
-
-fn load_log(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec<Record>> {
-    let mut head: Head = encoding::read(&folder.join(HEAD))?;
-    let moved = Move::of(&mut head, top);
-    // A scan has no writer of its own: whoever scans next finalizes it.
-    let lock = (!head.is_scan).then(|| store::try_lock(folder)).flatten();
-    if folder.join(RECORD).exists() {
-        return Err(io::ErrorKind::AlreadyExists.into());
-    } else if lock.is_some() && store.is_writable() && moved.0.is_none() {
-        return Ok(finalize::finalize(folder, &head, Vec::new(), true));
-    }
-    let (mut entries, is_damaged) = finalize::read_log(folder);
-    moved.apply_to_log(&mut entries);
-    let mirror = snapshot::mirror_beside(folder);
-    let pending =
-        if head.is_scan { snapshot::pending(&mirror, &head, &moved)? } else { Vec::new() };
-    let is_damaged = is_damaged || finalize::has_missed(&entries) || finalize::has_missed(&pending);
-    let versions = versions::of_parts(vec![(entries, folder), (pending, &mirror)], &head);
-    let mut all = finalize::records(folder, &head, versions);
-    if all.is_empty() && (is_damaged || head.is_scan) {
-        all.push(Record::empty(folder.to_owned(), head));
-    }
-    for record in &mut all {
-        (record.summary.was_interrupted, record.summary.is_incomplete) =
-            (lock.is_some(), is_damaged);
-    }
-    if folder.join(RECORD).exists() { Err(io::ErrorKind::AlreadyExists.into()) } else { Ok(all) }
-}
-
-fn load_legacy(folder: &Path) -> io::Result<Vec<Record>> {
-    let (head, is_whole_undo) = legacy::head(folder)?;
-    let mut all = if legacy::has_changes(folder) {
-        let recounted = || Ok(finalize::summarize(&head, &legacy::changes(folder, &head)?));
-        let summary: io::Result<_> = legacy::summary(folder, &head).map_or_else(recounted, Ok);
-        vec![Record::finalized(folder.to_owned(), head, summary?)]
-    } else if head.is_scan {
-        let mirror = snapshot::mirror_beside(folder);
-        let pending = snapshot::pending(&mirror, &head, &Move::default())?;
-        let all = finalize::records(folder, &head, versions::of(pending, &mirror, &head));
-        if all.is_empty() { vec![Record::empty(folder.to_owned(), head)] } else { all }
-    } else {
-        let mut all =
-            finalize::records(folder, &head, versions::of(legacy::log(folder)?, folder, &head));
-        all.iter_mut()
-            .for_each(|at| at.summary.was_interrupted = store::try_lock(folder).is_some());
-        all
-    };
-    all.iter_mut().for_each(|record| record.is_whole_undo = is_whole_undo);
-    Ok(all)
+    let is_missing = |name: &str| !folder.join(name).exists();
+    let has_packs = || names_in(folder).any(|name| encoding::is_hex(&name.to_string_lossy(), 16));
+    is_missing(RECORD) && (is_missing(LOG) || is_empty(LOG)) && !has_packs()
 }

@@ -1,48 +1,82 @@
 //! One run's recording, from before the command starts to the lines at its end.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
+use super::announce::{Announcer, Subject};
+use super::disk::rebased;
 use super::history::History;
-use super::record::{Live, Recorded, Scanning, snapshot};
+use super::observe::refusal;
+use super::record::{Budget, Live, Recorded, Scanning};
 use super::records::Record;
 use super::store::{FileId, Head, Origin, Store, Time};
-use super::tree::rebased;
-use super::{announce, restore, space};
+use super::{migrate, restore, space};
 use crate::config::{Policy, UndoMethod};
 use crate::error::describe;
-use crate::fence::events::{Change, ChangeEvents, Effect, Exit, FsOp, Observer, Outcome, Progress};
+use crate::fence::events::{
+    ChangeEvents, Effect, Exit, FsOp, Job, Observer, Outcome, PendingCall, Progress,
+};
 use crate::rules::paths::is_within;
 use crate::rules::{Grant, Source};
 use crate::text;
 
-/// Long scripts are not worth a record's room.
-const LONGEST_WORD: usize = 2000;
-
 /// The observer that records a run.
 pub struct Session {
     policy: Arc<Policy>,
-    recorder: Option<(Recorder, Store)>,
+    whole_run: Arc<Job>,
+    store: Option<Store>,
+    /// It is replaced only before the command starts, if the supervisor turns out to be missing.
+    recorder: RwLock<Option<Recorder>>,
     aliases: OnceLock<Vec<(PathBuf, PathBuf)>>,
-    ids: OnceLock<Vec<String>>,
 }
 
+#[derive(Clone)]
 enum Recorder {
     Live(Arc<Live>),
     Scanning(Arc<Scanning>),
 }
 
+/// How a run is recorded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Calls,
+    Scan,
+    /// By scanning, if that is quick. Holds why there is no supervisor.
+    ScanInstead(&'static str),
+    ByOuterFence,
+}
+
+/// An error says why runs are not recorded at all.
+pub fn method(policy: &Policy, events: ChangeEvents) -> Result<Method, String> {
+    let (enabled, host) = (&policy.undo.enabled, &policy.host);
+    let method = match (policy.undo.method.value, events) {
+        _ if !enabled.value => {
+            return Err(format!("switched off ({})", host.describe(&enabled.source)));
+        }
+        _ if host.state_folder().is_none() => {
+            return Err("there is no HOME to keep it in".to_owned());
+        }
+        (UndoMethod::Auto, ChangeEvents::Sent) => return Ok(Method::Calls),
+        (_, ChangeEvents::SentToOuterFence) => return Ok(Method::ByOuterFence),
+        _ if host.is_fenced() => return Ok(Method::ByOuterFence),
+        (UndoMethod::Auto, ChangeEvents::Unavailable(why)) => Method::ScanInstead(why),
+        _ => Method::Scan,
+    };
+    refusal(policy.root(), host)
+        .map_or(Ok(method), |why| Err(format!("it would have to scan, and the root {why}")))
+}
+
 impl Head {
-    pub fn new(policy: &Policy, origin: Origin, command: &[OsString]) -> Self {
-        let word = |word: &OsString| text::shorten(&word.to_string_lossy(), LONGEST_WORD);
+    /// The head of a job's first record, or with no job that of a snapshot.
+    pub fn new(policy: &Policy, job: Option<&Job>, is_scan: bool) -> Self {
         let is_state = |grant: &&Grant| matches!(grant.source, Source::State(_));
         let (git, top) = (policy.project.git().map(|git| &git.common), policy.project.top());
-        let now = Time::now();
+        let now = job.map_or_else(Time::now, |job| job.started.into());
+        let mut places = policy.undo.places.clone();
+        places.retain(|place| !is_scan || refusal(place, &policy.host).is_none());
         Self {
             root: policy.root().to_owned(),
-            places: policy.undo.places.clone(),
-            skips: policy.undo.skips.clone(),
+            places,
             state: policy.rules.grants.iter().filter(is_state).map(|at| at.path.clone()).collect(),
             top: top.to_owned(),
             ignore_lists: policy
@@ -52,108 +86,159 @@ impl Head {
             git: git.into_iter().cloned().collect(),
             top_id: FileId::at(top),
             run: now,
+            job: now,
             started: now,
-            is_scan: origin == Origin::Snapshot,
-            origin,
-            command: command.iter().take(100).map(word).collect(),
+            origin: if job.is_some() { Origin::Run } else { Origin::Snapshot },
+            scan: is_scan.then(|| (&policy.undo.left_out).into()),
+            command: job.map(|job| Self::words_of(&job.command())).unwrap_or_default(),
             label: None,
             limits: policy.undo.limits,
         }
     }
 }
 
-/// Whether runs are recorded by scanning. An error says why they are not recorded at all.
-pub fn method(policy: &Policy, events: ChangeEvents) -> Result<UndoMethod, String> {
-    let (enabled, host) = (&policy.undo.enabled, &policy.host);
-    match (policy.undo.method.value, events) {
-        _ if !enabled.value => Err(format!("switched off ({})", host.describe(&enabled.source))),
-        _ if host.state_folder().is_none() => Err("there is no HOME to keep it in".to_owned()),
-        (UndoMethod::Auto, ChangeEvents::Sent) => Ok(UndoMethod::Auto),
-        (UndoMethod::Auto, ChangeEvents::Unavailable(why)) => {
-            Err(format!("it needs the supervisor, but {why}; `--undo-method scan` needs none"))
-        }
-        _ => snapshot::refusal(policy.root(), host)
-            .map_or(Ok(UndoMethod::Scan), |why| Err(format!("the root {why}"))),
-    }
-}
-
 impl Session {
-    pub fn start(policy: &Arc<Policy>, command: &[OsString], events: ChangeEvents) -> Self {
-        let start = |store: Store| {
-            let head = || Head::new(policy, Origin::Run, command);
-            let started = match method(policy, events) {
-                Ok(UndoMethod::Auto) => {
-                    Ok(Recorder::Live(Live::new(policy.clone(), store.clone(), head()).into()))
-                }
-                // The outer fence records this run.
-                Ok(UndoMethod::Scan) if !store.is_writable() => return None,
-                Ok(UndoMethod::Scan) => Scanning::start(policy.clone(), store.clone(), head())
-                    .map(|scanning| Recorder::Scanning(scanning.into()))
-                    .map_err(|error| describe(&error)),
-                Err(why)
-                    if policy.undo.enabled.value
-                        && policy.undo.method.value == UndoMethod::Scan =>
-                {
-                    Err(why)
-                }
-                Err(_) => return None,
-            };
-            let started = started
-                .inspect_err(|why| text::say(&format!("warning: no undo for this run: {why}")));
-            Some((started.ok()?, store))
+    /// `outer_records` asks the fence around this one, if it can be asked.
+    pub fn start(
+        policy: &Arc<Policy>,
+        whole_run: &Arc<Job>,
+        events: ChangeEvents,
+        outer_records: impl FnOnce() -> Option<bool>,
+    ) -> Self {
+        let session = Self {
+            policy: policy.clone(),
+            whole_run: whole_run.clone(),
+            store: Store::of(&policy.host).ok(),
+            recorder: RwLock::default(),
+            aliases: OnceLock::new(),
         };
-        let recorder = Store::of(&policy.host).ok().and_then(start);
-        Self { policy: policy.clone(), recorder, aliases: OnceLock::new(), ids: OnceLock::new() }
+        session.choose_recorder(events, outer_records);
+        session
+    }
+
+    fn choose_recorder(&self, events: ChangeEvents, outer_records: impl FnOnce() -> Option<bool>) {
+        let (policy, Some(store)) = (&self.policy, &self.store) else { return };
+        let head = |is_scan| Head::new(policy, Some(&self.whole_run), is_scan);
+        let scanning = |budget| {
+            let started = Scanning::start(policy.clone(), store.clone(), head(true), budget);
+            started
+                .map(|scanning| Some(Recorder::Scanning(scanning.into())))
+                .map_err(|error| describe(&error))
+        };
+        let chosen = match method(policy, events) {
+            _ if !policy.undo.enabled.value => Ok(None),
+            Ok(Method::Calls) => Ok(Some(Recorder::Live(
+                Live::new(policy.clone(), store.clone(), head(false)).into(),
+            ))),
+            Ok(Method::Scan) => scanning(Budget::UNLIMITED),
+            Ok(Method::ScanInstead(why)) => scanning(Budget::QUICK)
+                .map_err(|error| format!("there is no supervisor, as {why}, and {error}")),
+            Ok(Method::ByOuterFence) if outer_records() == Some(false) => {
+                Err("the fence around this one records nothing".to_owned())
+            }
+            Ok(Method::ByOuterFence) => Ok(None),
+            Err(why) => Err(why),
+        };
+        let recorder = chosen.unwrap_or_else(|why| {
+            text::say(&format!("warning: undo is off for this run: {why}"));
+            None
+        });
+        *self.recorder.write().unwrap_or_else(PoisonError::into_inner) = recorder;
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.recorder().is_some()
     }
 
     /// Returns whether the run is being recorded.
-    pub fn start_record(&self, label: Option<String>) -> bool {
-        self.start_log(|head| head.label = label).is_some()
+    pub fn start_record(&self, job: &Arc<Job>, label: Option<String>) -> bool {
+        self.end_record(job, |head| head.label = label);
+        self.is_recording()
     }
 
-    /// Finalizes what there is, so that an undo inside the fence can take it.
-    pub fn flush(&self) -> bool {
-        self.start_log(|_| {}).is_some()
+    /// Seals what there is, so that a subcommand inside the fence can read it.
+    pub fn flush(&self, job: &Arc<Job>) -> bool {
+        self.store
+            .iter()
+            .filter(|store| store.is_writable())
+            .for_each(|store| drop(migrate::all(store)));
+        self.end_record(job, |_| {});
+        self.is_recording()
     }
 
-    /// From here to `end_undo`, changes are recorded as an undo of these records.
-    pub fn begin_undo(&self, of: Vec<String>) -> bool {
-        self.start_log(|head| head.origin = Origin::Undo(of)).is_some()
+    /// From here to `end_undo`, the job's changes are recorded as an undo of these records.
+    pub fn begin_undo(&self, job: &Arc<Job>, of: Vec<String>) -> bool {
+        self.end_record(job, |head| head.origin = Origin::Undo(of));
+        self.is_recording()
     }
 
-    pub fn keep_for_undo(&self, path: &Path, effect: Effect) -> Option<Result<(), String>> {
-        Some(match &self.recorder.as_ref()?.0 {
-            Recorder::Live(live) => live.keep_for_undo(path, effect),
+    pub fn keep_for_undo(
+        &self,
+        job: &Arc<Job>,
+        path: &Path,
+        effect: Effect,
+    ) -> Option<Result<(), String>> {
+        Some(match self.recorder()? {
+            Recorder::Live(live) => live.keep_for_undo(job, path, effect),
             Recorder::Scanning(scanning) => scanning.keep_for_undo(path),
         })
     }
 
+    pub fn sync_for_undo(&self, job: &Job) -> Option<Result<(), String>> {
+        Some(match self.recorder()? {
+            Recorder::Live(live) => live.sync(job),
+            Recorder::Scanning(scanning) => scanning.sync(),
+        })
+    }
+
     /// Returns the id of the undo's own record. `whole` are those that it claims to have undone.
-    pub fn end_undo(&self, of: &[String], whole: &[String]) -> Option<String> {
-        let own = self.start_log(|_| {})?.pop().filter(|record| record.head.is_undo());
-        let own = own.map(|record| record.id);
-        let history =
-            History::of(&self.policy.project, &self.policy.host, &self.recorder.as_ref()?.1);
-        for record in of.iter().filter_map(|id| history.get(id).ok()) {
+    pub fn end_undo(&self, job: &Arc<Job>, of: &[String], whole: &[String]) -> Option<String> {
+        self.recorder()?;
+        let own = match self.recorder()? {
+            Recorder::Live(live) => live.end_undo(job),
+            Recorder::Scanning(scanning) => scanning.start_record(|_| {}),
+        };
+        let own = own.filter(|record| record.head.is_undo()).map(|record| record.id);
+        let history = History::of(&self.policy.project, &self.policy.host, self.store.as_ref()?);
+        for record in
+            history.records.iter().chain(&history.in_temp).filter(|at| of.contains(&at.id))
+        {
             // Anything inside can make that claim, so it never clears a loss.
             restore::conclude(record, whole.contains(&record.id), false, own.as_deref());
         }
         own
     }
 
-    /// Empty until the run has finished.
-    pub fn record_ids(&self) -> Vec<String> {
-        self.ids.get().cloned().unwrap_or_default()
+    /// The run's records so far, or those of one job.
+    pub fn record_ids(&self, job: Option<u64>) -> Vec<String> {
+        match self.recorder() {
+            Some(Recorder::Live(live)) => live.record_ids(job),
+            Some(Recorder::Scanning(scanning)) if job.is_none_or(|job| job == 0) => {
+                scanning.record_ids()
+            }
+            _ => Vec::new(),
+        }
     }
 
-    fn start_log(&self, alter: impl FnOnce(&mut Head)) -> Option<Vec<Record>> {
-        Some(match &self.recorder.as_ref()?.0 {
-            Recorder::Live(live) => live.start_log(alter),
-            Recorder::Scanning(scanning) => scanning.start_log(alter),
-        })
+    fn end_record(&self, job: &Arc<Job>, alter: impl FnOnce(&mut Head)) {
+        match self.recorder() {
+            Some(Recorder::Live(live)) => live.start_record(job, alter),
+            Some(Recorder::Scanning(scanning)) => _ = scanning.start_record(alter),
+            None => {}
+        }
     }
 
-    /// The same change under the names that records use, if a bind mount gives it others.
+    fn recorder(&self) -> Option<Recorder> {
+        self.recorder.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn say(&self, recorded: Recorded) {
+        if let Some(store) = &self.store {
+            recorded.say(&Announcer { store });
+        }
+    }
+
+    /// The same call under the names that records use, if a bind mount gives it others.
     fn without_aliases(&self, op: &FsOp) -> Option<FsOp> {
         let places = &self.policy.undo.places;
         let real = |path: &Path| {
@@ -172,75 +257,68 @@ impl Session {
         match op {
             FsOp::On(path, effect) => Some(FsOp::On(real(path)?, *effect)),
             FsOp::Link { from, to } => both(from, to).map(|(from, to)| FsOp::Link { from, to }),
-            &FsOp::Move { ref from, ref to, is_exchange } => {
-                both(from, to).map(|(from, to)| FsOp::Move { from, to, is_exchange })
+            &FsOp::Move { ref from, ref to, target } => {
+                both(from, to).map(|(from, to)| FsOp::Move { from, to, target })
             }
         }
     }
 }
 
 impl Observer for Session {
+    fn supervisor_unavailable(&self, why: &'static str) {
+        if matches!(self.recorder(), Some(Recorder::Live(_))) {
+            self.choose_recorder(ChangeEvents::Unavailable(why), || None);
+        }
+    }
+
     fn background_work(&self) -> Option<Box<dyn FnOnce() + Send>> {
-        let Some((Recorder::Scanning(scanning), _)) = &self.recorder else { return None };
-        let scanning = scanning.clone();
+        let Recorder::Scanning(scanning) = self.recorder()? else { return None };
         Some(Box::new(move || scanning.keep_scanning()))
     }
 
-    fn before_change(&self, change: &Change) -> Progress {
-        let Some((Recorder::Live(live), _)) = &self.recorder else { return Progress::Done };
-        let renamed = self.without_aliases(change.op);
-        let op = renamed.as_ref().unwrap_or(change.op);
-        if change.may_be_slow {
-            live.keep_slowly(op, change.program);
-        } else if !live.keep_now(op, change.is_absent, change.program) {
-            return Progress::NeedsTime;
+    fn before_change(&self, call: &PendingCall) -> Progress {
+        let Some(Recorder::Live(live)) = self.recorder() else { return Progress::Done };
+        let renamed = self.without_aliases(call.op);
+        if live.before(renamed.as_ref().unwrap_or(call.op), call) {
+            Progress::Done
+        } else {
+            Progress::NeedsTime
         }
-        Progress::Done
     }
 
-    /// Each command of an interactive shell gets records of its own, and its loss is told at once.
+    /// The loss of a line that was typed in a shell is told before the next prompt.
     fn before_prompt(&self) {
-        let Some((Recorder::Live(live), _)) = &self.recorder else { return };
-        for loss in live.take_losses() {
-            announce::line("that command", &loss, Default::default())
-                .inspect(|line| text::say(line));
+        if let Some(Recorder::Live(live)) = self.recorder() {
+            self.say(live.take_ended());
         }
     }
 
     fn finished(&self, outcome: &Outcome) {
-        let Some((recorder, store)) = &self.recorder else { return };
-        let (Recorded { ids, losses, mut warnings }, has_told_of_space) = match recorder {
+        let (Some(recorder), Some(store)) = (self.recorder(), &self.store) else { return };
+        let (mut recorded, has_told_of_space) = match recorder {
             Recorder::Live(live) => (live.finish(outcome.has_leftovers), live.has_told_of_space()),
             Recorder::Scanning(scanning) => (scanning.finish(), false),
         };
         let root = self.policy.root();
-        if !has_told_of_space && (outcome.exit != Exit::Code(0) || !ids.is_empty()) {
-            warnings.extend(space::warning(store, root, space::TIGHT));
+        if !has_told_of_space
+            && (outcome.exit != Exit::Code(0) || !self.record_ids(None).is_empty())
+        {
+            recorded.warnings.extend(space::warning(store, root, space::TIGHT));
         }
+        self.say(recorded);
         let unheard = store.take_unheard(root);
-        let needs_history =
-            !unheard.is_empty() || losses.iter().any(|loss| Some(&loss.id) != ids.last());
-        let history =
-            needs_history.then(|| History::of(&self.policy.project, &self.policy.host, store));
-        let own = losses.into_iter().filter_map(|loss| match &history {
-            Some(history) if Some(&loss.id) != ids.last() => {
-                announce::if_lasting("this run", loss, history)
-            }
-            _ => announce::line("this run", &loss, Default::default()),
-        });
-        let earlier = history.iter().flat_map(|history| {
-            let records = unheard.iter().filter_map(|id| history.get(id).ok());
-            records.filter_map(|record| {
-                announce::if_lasting("a background job", record.clone(), history)
-            })
-        });
-        // Not even `--quiet` hides a loss.
-        warnings.into_iter().chain(own).chain(earlier).for_each(|line| text::say(&line));
-        let _ = self.ids.set(ids);
+        if !unheard.is_empty() {
+            let history = History::of(&self.policy.project, &self.policy.host, store);
+            let records: Vec<&Record> =
+                unheard.iter().filter_map(|id| history.get(id).ok()).collect();
+            records
+                .iter()
+                .for_each(|record| Announcer { store }.say(record, Subject::Background, true));
+        }
     }
 
     fn leftovers_finished(&self) {
-        if let Some((Recorder::Live(live), _)) = &self.recorder {
+        if let Some(Recorder::Live(live)) = self.recorder() {
             live.finish(false);
         }
     }

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::disk::files_below;
+use super::observe::Failure;
+use super::records::Record;
 use super::store::Store;
-use super::tree::files_below;
 use crate::config::Policy;
 use crate::sys::fs::free_space;
 use crate::text;
@@ -14,6 +16,25 @@ use crate::text;
 pub const LITTLE: u64 = 1 << 20;
 /// After a command, the disk counts as tight below this.
 pub const TIGHT: u64 = 1 << 30;
+
+/// Whoever deletes a file of this size, or nothing but files of this size in all, may want the room.
+const LARGE_FILE: u64 = 64 << 20;
+const LARGE_DELETE: u64 = 512 << 20;
+
+/// Whether a record keeps so much that its job may have deleted it in order to make room.
+pub fn holds_much(record: &Record) -> bool {
+    let summary = &record.summary;
+    let is_large = summary.largest_deleted >= LARGE_FILE || summary.deleted_bytes >= LARGE_DELETE;
+    // A job that makes files too is building something, and has cleared away the last build.
+    is_large && summary.counts.created == 0 && !record.head.is_undo()
+}
+
+pub fn held_line(record: &Record) -> Option<String> {
+    let (size, id) = (text::size(record.summary.deleted_bytes), &record.id);
+    (holds_much(record) && record.folder.exists()).then(|| {
+        format!("undo is keeping the {size} that were deleted, so that room is not free yet; `fenced prune {id} --apply` frees it")
+    })
+}
 
 /// A line for when the root's disk has less than `wanted` free, and the store holds more than is free.
 pub fn warning(store: &Store, root: &Path, wanted: u64) -> Option<String> {
@@ -42,8 +63,8 @@ pub fn cannot_keep(path: &Path, why: &str, policy: &Policy) -> String {
 }
 
 /// A line on the files that a scan could not keep.
-pub fn not_kept(failures: &[(PathBuf, String)], policy: &Policy) -> Option<String> {
-    let (path, why) = failures.first()?;
+pub fn not_kept(failures: &[Failure], policy: &Policy) -> Option<String> {
+    let Failure { path, why } = failures.first()?;
     Some(and_more(cannot_keep(path, why, policy), failures.len()))
 }
 

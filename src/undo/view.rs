@@ -1,57 +1,120 @@
-//! A view of the log: some records, merged into one change for each path. This is what is undone.
+//! A stretch of the log, and the difference between its two ends. This is what is shown and undone.
 
-use std::collections::HashSet;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+use std::path::Path;
 
-use super::history::History;
-use super::records::Record;
-use super::restore::is_back;
-use super::store::{After, Change, Content, Head, Kind, Origin, Time};
-use super::tree::Tree;
-use super::{git, overlap, versions};
-use crate::error::{Error, Result};
+use super::disk::Disk;
+use super::log::{Change, Difference, Digest, Entry, Moment, Observation};
+use super::records::{Record, RecordLog};
+use super::store::{Head, Time};
+use super::summary::is_back;
+use crate::error::Result;
 use crate::text;
-
-/// Deletions of one run that follow each other this closely are one loss.
-const ONE_LOSS: Duration = Duration::from_secs(60);
 
 pub struct View {
     /// Oldest first, and never empty.
     pub records: Vec<Record>,
-    /// Sorted by path.
-    pub changes: Vec<Change>,
-    /// The ids of records whose earlier changes lie before the view.
+    pub difference: Difference,
+    /// The ids of the records that it has only a part of.
     pub partial: Vec<String>,
     /// Why changes are missing from it, if some are.
     pub gap: Option<String>,
+    /// The moment at which it starts, if that lies within a record.
+    pub since: Option<Time>,
+    /// When undos have been at work. A folder that was made then stands for one that was deleted.
+    pub undos: Vec<RangeInclusive<Time>>,
 }
 
 impl View {
     pub fn of(record: &Record) -> Result<Self> {
-        Ok(Self {
-            changes: record.changes()?,
-            records: vec![record.clone()],
-            partial: Vec::new(),
+        Self::of_all(&[record])
+    }
+
+    /// `records` is not empty.
+    pub fn of_all(records: &[&Record]) -> Result<Self> {
+        let mut log = RecordLog::default();
+        for record in records {
+            log.append(record.log()?);
+        }
+        Ok(Self::new(records, log, Vec::new()))
+    }
+
+    /// Of each record, the changes that `is_chosen` picks and those that belong with them.
+    pub fn of_parts(
+        records: &[&Record],
+        is_chosen: impl Fn(&Record, &Change) -> bool,
+    ) -> Result<Self> {
+        let (mut log, mut partial) = (RecordLog::default(), Vec::new());
+        for record in records {
+            let (part, is_whole) = part_of(record, |change| is_chosen(record, change))?;
+            partial.extend((!is_whole).then(|| record.id.clone()));
+            log.append(part);
+        }
+        Ok(Self::new(records, log, partial))
+    }
+
+    /// Everything from `time` on. `records` are oldest first, and some may have ended before that.
+    /// `None` if nothing has changed since.
+    pub fn since(records: &[&Record], time: Time) -> Result<Option<Self>> {
+        let (mut log, mut partial, mut taken) = (RecordLog::default(), Vec::new(), Vec::new());
+        let spans = |record: &Record| {
+            record.head.started < time && (record.is_open() || record.summary.checked > time)
+        };
+        for &record in records {
+            if record.head.started >= time {
+                log.append(record.log()?);
+                taken.push(record);
+            } else if spans(record) && !record.head.is_snapshot() {
+                let (part, is_whole) = part_of(record, |change| change.ended > time)?;
+                if !part.observations.is_empty() || record.summary.is_incomplete {
+                    partial.extend((!is_whole).then(|| record.id.clone()));
+                    log.append(part);
+                    taken.push(record);
+                }
+            }
+        }
+        let mut gap = None;
+        for &snapshot in records.iter().filter(|record| spans(record) && record.head.is_snapshot())
+        {
+            let (rest, has_unknown) = rest_of_snapshot(snapshot, records, &log.observations, time)?;
+            if has_unknown {
+                let (age, id) = (text::ago(snapshot.head.started.age()), &snapshot.id);
+                gap = Some(format!(
+                    "what was edited outside the fence is known only as it was {age}; \
+                     `fenced undo --since {id}` goes back to that snapshot"
+                ));
+            }
+            if !rest.is_empty() || snapshot.summary.is_incomplete {
+                log.observations.extend(rest);
+                partial.push(snapshot.id.clone());
+                taken.insert(0, snapshot);
+            }
+        }
+        let since = (!partial.is_empty()).then_some(time);
+        Ok((!taken.is_empty()).then(|| Self { gap, since, ..Self::new(&taken, log, partial) }))
+    }
+
+    fn new(records: &[&Record], log: RecordLog, partial: Vec<String>) -> Self {
+        let records = records.iter().copied().cloned().collect();
+        Self {
+            records,
+            difference: log.into_difference(),
+            partial,
             gap: None,
-        })
+            since: None,
+            undos: Vec::new(),
+        }
     }
 
-    /// For a record that the user did not name: taking back an undo would destroy what it restored.
-    fn without_undos(record: &Record) -> Result<Self> {
-        let mut view = Self::of(record)?;
-        view.changes.retain(|change| !record.head.repeats_an_undo(change));
-        Ok(view)
-    }
-
-    pub fn with_gap(self, gap: Option<String>) -> Self {
-        Self { gap: gap.or(self.gap), ..self }
+    /// Sorted by path.
+    pub fn changes(&self) -> &[Change] {
+        &self.difference.changes
     }
 
     /// The oldest record, apart from a snapshot that was open already when the view starts.
     pub fn first(&self) -> &Record {
-        let is_own = |at: &&Record| !(at.head.is_users_snapshot() && self.partial.contains(&at.id));
+        let is_own = |at: &&Record| !(at.head.is_snapshot() && self.partial.contains(&at.id));
         self.records.iter().find(is_own).unwrap_or(self.last())
     }
 
@@ -67,343 +130,138 @@ impl View {
     /// Why not all that changed is known, if it is not.
     pub fn incompleteness(&self) -> Option<String> {
         let damaged = self.records.iter().find(|record| record.summary.is_incomplete);
-        self.gap.clone().or(damaged.map(|at| {
-            format!(
-                "the record {} is damaged or met a full disk, so some of its changes are not known",
-                at.id
-            )
+        self.gap.clone().or(damaged.map(|Record { id, .. }| {
+            format!("the record {id} is damaged or met a full disk, so some of its changes are not known")
         }))
     }
 
     /// Rewinding an agent's state would also rewind its conversation and its login.
     pub fn is_undone_by_default(&self, change: &Change) -> bool {
-        !change.is_in_temp()
-            && (!self.head().is_state(&change.path)
-                || change.is_deleted() && self.records.iter().any(|at| at.summary.loss.is_some()))
+        !self.head().is_state(&change.path)
+            || self.head().is_undo()
+            || change.is_deleted() && self.records.iter().any(|at| at.summary.loss.is_some())
     }
 
     /// Whether an undo without `--force` would bring back something that `counts`.
     pub fn has_recoverable(&self, counts: impl Fn(&Change) -> bool) -> bool {
-        let mut tree = Tree::telling_apart(self.changes.iter().map(|at| &*at.path));
+        let mut disk = Disk::default();
         let candidates =
-            self.changes.iter().filter(|at| counts(at) && self.is_undone_by_default(at));
-        let is_kept =
-            |at: &&Change| at.kept.is_stored() || matches!(at.kept.content, Content::Moved(_));
-        candidates.filter(is_kept).any(|change| match (tree.stamp(&change.path), change.after) {
-            (None, _) => true,
-            (Some(now), After::Seen(Some(after))) => {
-                after.resembles(&now) && !is_back(change, &now)
-            }
-            (Some(now), _) => now.size == 0 && change.before.is_some_and(|before| before.size > 0),
+            self.changes().iter().filter(|at| counts(at) && self.is_undone_by_default(at));
+        candidates.filter(|change| change.kept.is_stored()).any(|change| {
+            let is_as_left = match (disk.stamp(&change.path), change.after) {
+                (None, _) => true,
+                (Some(now), Some(after)) => after.resembles(&now),
+                (Some(now), None) => now.size == 0,
+            };
+            is_as_left && !is_back(change, &mut disk)
         })
-    }
-
-    /// Whether every lost file that was kept has its content again.
-    pub fn is_recovered(&self) -> bool {
-        let mut tree = Tree::default();
-        let mut lost =
-            self.changes.iter().filter(|at| at.is_lost && at.kept.is_stored()).peekable();
-        lost.peek().is_some()
-            && lost.all(|at| tree.stamp(&at.path).is_some_and(|now| is_back(at, &now)))
     }
 
     /// Whether a lost file that an undo would bring back does not have its content again.
     pub fn lacks_lost_content(&self) -> bool {
-        let mut tree = Tree::default();
+        let mut disk = Disk::default();
         let is_wanted =
             |at: &&Change| at.is_lost && at.kept.is_stored() && self.is_undone_by_default(at);
-        !self.changes.iter().filter(is_wanted).all(|change| {
-            tree.stamp(&change.path).is_some_and(|now| {
-                change.before.is_some_and(|before| before.is_unwritten_in(&now))
-                    || is_back(change, &now)
-            })
-        })
-    }
-
-    fn only_deletes(&self) -> bool {
-        self.changes.iter().all(|at| at.is_deleted())
-            && self.changes.iter().any(|at| !at.is_in_temp())
+        !self.changes().iter().filter(is_wanted).all(|change| is_back(change, &mut disk))
     }
 }
 
-impl History {
-    /// Everything from `time` on. `None` if nothing has changed since.
-    pub fn since(&self, time: Time) -> Result<Option<View>> {
-        let is_later = |record: &&Record| {
-            record.summary.ended >= time || record.is_open() || record.summary.finalized >= time
-        };
-        self.refuse_damage_since(time)?;
-        let (mut records, mut has_changed) = (Vec::new(), false);
-        for record in self.records.iter().filter(is_later) {
-            let is_part =
-                record.summary.is_incomplete || record.changes()?.iter().any(|at| at.ended >= time);
-            // A snapshot with no changes says that those of the runs after it came to nothing.
-            records.extend((is_part || record.head.is_users_snapshot()).then_some(record));
-            has_changed |= is_part;
+impl Change {
+    /// Whether it is at or below `path`, or is the rename of a folder that holds `path`.
+    pub fn bears_on(&self, path: &Path) -> bool {
+        let is_moved_folder =
+            self.renamed_to.is_some() && self.before.is_some_and(|at| at.is_folder());
+        self.path.starts_with(path)
+            || self.earlier_path().starts_with(path)
+            || is_moved_folder && path.starts_with(self.earlier_path())
+    }
+}
+
+/// Also returns whether that is all of the record.
+fn part_of(record: &Record, is_chosen: impl Fn(&Change) -> bool) -> Result<(RecordLog, bool)> {
+    let log = record.log()?;
+    let (lost, difference) = (log.lost.clone(), log.into_difference());
+    let part = difference.part(is_chosen);
+    let is_whole = (0..difference.changes.len()).all(|index| part.has(index));
+    let part = part.with_others(&difference, |other| is_whole && other.is_left_out);
+    Ok((RecordLog { observations: difference.log_of(&part).collect(), lost }, is_whole))
+}
+
+/// What a snapshot that was open at `time` has seen since then. `later` is the log from then on.
+///
+/// A scan does not know when a path changed. Where nothing shows its state at `time`, the snapshot's
+/// state stands in, and may only bring back what is gone. Also returns whether there is such a path.
+fn rest_of_snapshot(
+    snapshot: &Record,
+    all: &[&Record],
+    later: &[Observation],
+    time: Time,
+) -> Result<(Vec<Observation>, bool)> {
+    let mut earlier_log = Vec::new();
+    for record in all.iter().filter(|at| !at.head.is_snapshot() && at.head.started < time) {
+        if record.summary.checked > snapshot.head.started {
+            earlier_log.extend(record.log()?.observations);
         }
-        has_changed.then(|| self.merged(&records, time)).transpose()
     }
-
-    /// A record, and all after it.
-    pub fn starting_with(&self, first: &Record) -> Result<View> {
-        self.refuse_damage_since(first.head.started)?;
-        let from = first.head.started;
-        let is_later = |at: &&Record| {
-            // A snapshot that was open then has the later edits outside the fence.
-            let was_open = at.head.is_users_snapshot() && at.summary.finalized > from;
-            at.id == first.id || at.head.started > from || was_open
-        };
-        self.merged(&self.records.iter().filter(is_later).collect::<Vec<_>>(), from)
+    earlier_log.sort_by_key(|seen| seen.time);
+    let is_over = |seen: &&Observation| seen.moment.last_call().is_some_and(|call| call <= time);
+    let left: HashMap<&Entry, _> =
+        earlier_log.iter().filter(is_over).map(|seen| (&seen.entry, seen)).collect();
+    let mut found: HashMap<&Entry, &Observation> = HashMap::new();
+    for seen in later.iter().filter(|seen| seen.moment == Moment::Before) {
+        let known = found.entry(&seen.entry).or_insert(seen);
+        *known = if seen.time < known.time { seen } else { *known };
     }
-
-    /// The latest record that changed something at or below `path`.
-    pub fn latest_at(&self, path: &Path) -> Result<Option<&Record>> {
-        let mut undo = None;
-        for record in self.records.iter().rev() {
-            let is_own =
-                |at: &Change| at.path.starts_with(path) && !record.head.repeats_an_undo(at);
-            if record.changes()?.iter().any(is_own) {
-                self.refuse_damage_since(record.head.started)?;
-                // Asking twice must not destroy it again.
-                if !record.head.is_undo() {
-                    return Ok(Some(record));
-                }
-                undo.get_or_insert(record);
-            }
-        }
-        Ok(undo)
-    }
-
-    /// Each record's changes at its own paths. Not empty.
-    pub fn view_of_parts(&self, mut parts: Vec<(&Record, Vec<PathBuf>)>) -> Result<View> {
-        parts.sort_by_key(|(record, _)| record.head.started);
-        let (mut records, mut changes) = (Vec::<Record>::new(), Vec::new());
-        for (record, _) in &parts {
-            if records.last().is_some_and(|last| last.id == record.id) {
-                continue;
-            }
-            let names = |is_own: bool, change: &Change| {
-                let mut paths = parts
-                    .iter()
-                    .filter(|(other, _)| (other.id == record.id) == is_own)
-                    .flat_map(|at| &at.1);
-                paths.any(|path| change.path.starts_with(path))
-            };
-            changes.extend(
-                record.changes()?.into_iter().filter(|at| names(true, at) || !names(false, at)),
-            );
-            records.push((*record).clone());
-        }
-        Ok(View { records, changes: versions::merge(changes), partial: Vec::new(), gap: None })
-    }
-
-    /// What a bare `undo` takes: the latest loss that is still lost, and else the latest change.
-    pub fn latest(&self) -> Result<Option<View>> {
-        let chosen = match self.interrupted_undo() {
-            Some(records) => Some(self.merged(&records, Time::default())?),
-            None => {
-                self.latest_loss()?.map_or_else(|| self.latest_change(), |loss| Ok(Some(loss)))?
-            }
-        };
-        self.refuse_damage_since(chosen.as_ref().map_or(Time::default(), |at| at.head().started))?;
-        Ok(chosen)
-    }
-
-    /// Whether an undo of this record was killed half way.
-    pub fn was_undo_interrupted(&self, id: &str) -> bool {
-        self.records.iter().any(|record| {
-            let is_undo =
-                matches!(&record.head.origin, Origin::Undo(of) if of.iter().any(|at| at == id));
-            is_undo && record.summary.was_interrupted
+    let difference = snapshot.difference()?;
+    let was_left_as = |change: &Change, state: &Observation| {
+        left.get(&change.entry).is_some_and(|left| left.shows_same_as(state))
+    };
+    // Whether a run that came later found the entry as it was at `time`.
+    let was_found = |change: &Change| {
+        found.get(&change.entry).is_some_and(|seen| {
+            let is_steady = matches!(seen.digest, Some(Digest::Staged(_)));
+            let was_there =
+                seen.file.map_or(change.is_created(), |at| at.is_folder() || at.changed <= time);
+            is_steady
+                || was_there
+                || was_left_as(change, seen)
+                || change.observations()[0].shows_same_as(seen)
         })
-    }
-
-    fn interrupted_undo(&self) -> Option<Vec<&Record>> {
-        let last = self.records.last().filter(|last| last.summary.was_interrupted)?;
-        let Origin::Undo(of) = &last.head.origin else { return None };
-        let records: Vec<_> =
-            self.records.iter().filter(|record| of.contains(&record.id)).collect();
-        (!records.is_empty()).then_some(records)
-    }
-
-    fn latest_loss(&self) -> Result<Option<View>> {
-        let newest = self.records.iter().rposition(|at| !at.head.is_undo() && !is_blank(at));
-        for (index, record) in self.records.iter().enumerate().rev() {
-            // Between the user's own snapshots, an older loss is likely to be meant.
-            if !self.is_standing_loss(record) || !record.was_announced() && Some(index) != newest {
-                continue;
-            }
-            // One whose changes are damaged is reported when it is the latest, or is named.
-            let Ok(view) = View::without_undos(record) else { continue };
-            let is_latest =
-                self.records.last().is_some_and(|last| last.head.run == record.head.run);
-            if is_latest || view.has_recoverable(|change| change.is_lost) {
-                return self.whole_loss(index, view).map(Some);
-            }
+    };
+    let is_unknown = |change: &Change| {
+        let is_refreshed = matches!(change.digest_after, Some(Digest::Staged(_)));
+        let is_over = change.ended <= time || was_left_as(change, &change.observations()[1]);
+        if found.contains_key(&change.entry) {
+            !was_found(change)
+        } else {
+            !is_over && !is_refreshed
         }
-        Ok(None)
-    }
-
-    fn latest_change(&self) -> Result<Option<View>> {
-        for (index, record) in self.records.iter().enumerate().rev().filter(|(_, at)| !is_blank(at))
+    };
+    let (unknown, mut has_unknown) = (difference.part(is_unknown), false);
+    let mut rest: Vec<_> = difference.log_of(&unknown).collect();
+    let renamed = difference.changes.iter().filter(|change| change.renamed_to.is_some());
+    let renamed: HashSet<_> = renamed.filter_map(Change::id_before).collect();
+    for seen in &mut rest {
+        has_unknown |= seen.moment == Moment::Before;
+        // Renaming a file back replaces nothing.
+        if let (Moment::After(call), Some(file)) = (seen.moment, seen.file)
+            && !renamed.contains(&file.id)
         {
-            if let Origin::Undo(of) = &record.head.origin {
-                let undone: Vec<_> = self.records.iter().filter(|at| of.contains(&at.id)).collect();
-                let was_open = |at: &&Record| at.summary.finalized > record.head.started;
-                if let Some(rest) = self.more_deletions_of(&undone)? {
-                    return Ok(Some(rest));
-                } else if let Some(open) = undone.iter().copied().rfind(was_open) {
-                    // It no longer shows what was undone, which may have been a loss.
-                    return View::without_undos(open).map(Some);
-                } else if undone.is_empty() {
-                    return Ok(Some(View { changes: Vec::new(), ..View::of(record)? }));
-                } else if undone
-                    .iter()
-                    .any(|at| at.summary.loss.is_some() || at.summary.counts.only_deleted())
-                {
-                    // Running `undo` twice must not delete everything again.
-                    continue;
-                }
-            }
-            let view = View::without_undos(record)?;
-            let matters = |at: &Change| view.is_undone_by_default(at) && !git::is_refresh(at);
-            if record.summary.is_incomplete || view.changes.iter().any(matters) {
-                return if view.only_deletes() { self.whole_loss(index, view) } else { Ok(view) }
-                    .map(Some);
-            }
+            seen.moment = Moment::Disturbed(call);
         }
-        self.records.last().map(View::without_undos).transpose()
     }
-
-    /// What the same run deleted earlier than these records, and is still gone.
-    fn more_deletions_of(&self, undone: &[&Record]) -> Result<Option<View>> {
-        let Some(first) = undone.first() else { return Ok(None) };
-        for (index, record) in self.records.iter().enumerate().rev() {
-            let is_earlier =
-                record.head.run == first.head.run && record.head.started < first.head.started;
-            if is_earlier
-                && !record.head.is_undo()
-                && record.summary.counts.deleted > 0
-                && self.undone_by(&record.id).is_none()
-            {
-                let view = View::of(record)?;
-                if view.has_recoverable(Change::is_deleted) {
-                    return self.whole_loss(index, view).map(Some);
-                }
-            }
+    // The snapshot still covers the edits that were made to the other entries after those runs.
+    for (_, change) in
+        difference.all().enumerate().filter(|(index, at)| !unknown.has(*index) && was_found(at))
+    {
+        let [own_before, after] = change.observations();
+        let mut before = Observation { time, ..found[&change.entry].clone() };
+        if !before.kept.is_observed()
+            && before.file.zip(change.before).is_some_and(|(one, two)| one.lives_on_in(&two))
+        {
+            before.kept = own_before.kept;
         }
-        Ok(None)
+        rest.extend([before, after]);
     }
-
-    /// Adds the records of the same run that carry on the same loss.
-    fn whole_loss(&self, index: usize, view: View) -> Result<View> {
-        let anchor = &self.records[index];
-        if anchor.head.is_undo() {
-            return Ok(view);
-        } else if anchor.summary.loss.as_ref().is_some_and(|loss| loss.is_rewritten_history) {
-            let of_run = self.records[index..].iter().filter(|at| at.head.run == anchor.head.run);
-            return self.merged(
-                &of_run.filter(|at| !at.head.is_undo()).collect::<Vec<_>>(),
-                Time::default(),
-            );
-        }
-        let files = |view: &View| -> Vec<PathBuf> {
-            view.changes
-                .iter()
-                .filter(|at| at.kind() != Kind::Folder)
-                .map(|at| at.path.clone())
-                .collect()
-        };
-        let (mut chain, mut paths): (_, HashSet<_>) =
-            (vec![anchor], files(&view).into_iter().collect());
-        let (earlier, later) =
-            (self.records[..index].iter().rev(), self.records[index + 1..].iter());
-        for side in [&mut { earlier } as &mut dyn Iterator<Item = &Record>, &mut { later }] {
-            let mut edge = anchor;
-            for record in side.filter(|at| at.head.run == anchor.head.run && !at.head.is_undo()) {
-                let gap = edge
-                    .head
-                    .started
-                    .since(record.summary.ended)
-                    .max(record.head.started.since(edge.summary.ended));
-                if gap > ONE_LOSS {
-                    break;
-                }
-                let is_lost = self.is_standing_loss(record)
-                    || record.summary.counts.only_deleted() && self.undone_by(&record.id).is_none();
-                let Some(other) = is_lost.then(|| View::of(record)).transpose()? else { continue };
-                // A file that was lost twice has two contents, and the later one is wanted.
-                if !files(&other).into_iter().all(|path| paths.insert(path)) {
-                    break;
-                } else if other.has_recoverable(|at| at.is_lost || at.is_deleted()) {
-                    chain.push(record);
-                    edge = record;
-                }
-            }
-        }
-        chain.sort_by_key(|record| record.head.started);
-        if chain.len() == 1 { Ok(view) } else { self.merged(&chain, Time::default()) }
-    }
-
-    /// The changes of `records`, `from` a time on.
-    fn merged(&self, records: &[&Record], from: Time) -> Result<View> {
-        let (mut changes, mut partial, mut sources) = (Vec::new(), Vec::new(), Vec::new());
-        let older = records.iter().find(|at| at.head.started < from && at.head.is_users_snapshot());
-        for &record in records {
-            let all = record.changes()?;
-            // File times are too coarse to say which of a snapshot's changes are a later run's.
-            let is_older = older.is_some_and(|at| at.id == record.id);
-            let is_wanted =
-                |change: &Change| is_older || record.head.started >= from || change.ended >= from;
-            partial.extend((is_older || !all.iter().all(is_wanted)).then(|| record.id.clone()));
-            changes.extend(all.into_iter().filter(is_wanted));
-            sources.resize(changes.len(), record);
-        }
-        versions::follow_renames(&mut changes);
-        let found = changes.into_iter().zip(sources).collect();
-        let earlier =
-            older.map(|at| self.changes_by_runs(at.head.started..from)).unwrap_or_default();
-        let (changes, has_unknown) = overlap::line_up(found, records, from, &earlier);
-        let gap = older.filter(|_| has_unknown).map(|Record { id, head, .. }| {
-            format!(
-                "what was edited outside the fence is known only as it was {}; `fenced undo --since {id}` goes back to that snapshot",
-                text::ago(head.started.age())
-            )
-        });
-        let records = records.iter().copied().cloned().collect();
-        Ok(View { changes: versions::merge(changes), records, partial, gap })
-    }
-
-    fn changes_by_runs(&self, time: Range<Time>) -> Vec<Change> {
-        let is_during = |at: &&Record| {
-            !at.head.is_users_snapshot()
-                && at.head.started < time.end
-                && at.summary.ended >= time.start
-        };
-        let changes =
-            self.records.iter().filter(is_during).flat_map(|at| at.changes().unwrap_or_default());
-        versions::merge(changes.filter(|change| time.contains(&change.ended)).collect())
-    }
-
-    /// A damaged record may be the very one that is meant.
-    fn refuse_damage_since(&self, time: Time) -> Result<()> {
-        let written =
-            |folder: &Path| folder.metadata().and_then(|found| found.modified()).map(Time::from);
-        let newer = self
-            .damaged
-            .iter()
-            .find(|at| written(&at.folder).is_ok_and(|at| time.since(at).as_millis() < 20));
-        newer.map_or(Ok(()), |damaged| {
-            let Error { message, .. } = damaged.error();
-            let id = damaged.id();
-            Err(Error::new(message).hint(format!(
-                "name another record from `fenced history`, or give this one up: fenced prune {id} --apply"
-            )))
-        })
-    }
-}
-
-/// A snapshot after which nothing has changed.
-fn is_blank(record: &Record) -> bool {
-    record.summary.counts.total() == 0 && !record.summary.is_incomplete
+    Ok((rest, has_unknown))
 }

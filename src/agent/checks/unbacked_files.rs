@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::config::{CACHE_TAG, Policy, is_output_file, is_output_folder, is_skipped};
+use crate::config::{CACHE_TAG, Policy, is_output_file, is_output_folder};
 
 #[derive(Default, Serialize)]
 pub struct Unbacked {
@@ -23,7 +23,7 @@ pub fn unbacked(policy: &Policy) -> Unbacked {
         let path = policy.project.top().join(entry.trim_end_matches('/'));
         Path::new(entry).iter().filter_map(OsStr::to_str).any(is_output_folder)
             || is_output_file(&path)
-            || path.ancestors().any(|above| is_skipped(above, &policy.undo.skips))
+            || path.ancestors().any(|above| policy.undo.left_out.names(above))
             || path.join(CACHE_TAG).exists()
     };
     let ignored =

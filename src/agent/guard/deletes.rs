@@ -7,7 +7,7 @@ use super::walk::{Stream, Walker};
 use super::words::{UNKNOWN, VOUCHED, Word, shown};
 use super::{Checked, refuse};
 use crate::config::git::objects;
-use crate::config::{CACHE_TAG, GuardRule, is_output_file, is_output_folder, is_skipped};
+use crate::config::{CACHE_TAG, GuardRule, is_output_file, is_output_folder};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Action, Source, Verdict};
 use crate::sys::paths::Origin;
@@ -246,7 +246,7 @@ impl Walker<'_> {
             name != "bin" && is_output_folder(name)
                 || is_among(name, REMADE)
                 || name.starts_with("cmake-build-")
-                || is_skipped(name.as_ref(), &self.policy.undo.skips)
+                || self.policy.undo.left_out.names(name.as_ref())
         };
         !relative.starts_with(".git")
             && (relative.iter().filter_map(|name| name.to_str()).any(is_made)

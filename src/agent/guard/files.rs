@@ -75,6 +75,6 @@ pub fn note_on_scripts(files: &[FileWrite], policy: &Policy) -> Option<String> {
     let path = paths.find(|path| policy.is_in_temp(path) && !path.starts_with(policy.root()))?;
     let (path, durable) = (policy.show(&path), policy.show(&policy.root().join("scripts")));
     Some(format!(
-        "fenced: {path} is in temp, which gets emptied, and undo does not keep it. If it will be needed again, put it in {durable}."
+        "fenced: {path} is in temp, which gets emptied. If it will be needed again, put it in {durable}."
     ))
 }

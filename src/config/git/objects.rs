@@ -51,6 +51,12 @@ pub fn tracked(bytes: &[u8]) -> HashMap<PathBuf, Tracked> {
     index.entries().iter().map(entry).collect()
 }
 
+/// The paths in an index, in git's order, which is that of their bytes.
+pub fn tracked_names(bytes: &[u8]) -> Vec<Vec<u8>> {
+    let Some(index) = parse_either_index(bytes) else { return Vec::new() };
+    index.entries().iter().map(|entry| entry.path(&index).to_vec()).collect()
+}
+
 /// The id that git would give these bytes.
 pub fn blob_id(bytes: &[u8], hash: Kind) -> Option<ObjectId> {
     let mut hasher = gix_hash::hasher(hash);

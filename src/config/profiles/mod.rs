@@ -148,19 +148,24 @@ pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
     Ok(paths)
 }
 
-/// Whether the command is a shell with no script, that a person types into.
-pub fn is_interactive_shell(command: &[OsString]) -> bool {
+/// Whether the command is a shell with no script, which reads its lines from stdin.
+pub fn is_shell_without_script(command: &[OsString]) -> bool {
     let Some((program, words)) = command.split_first() else { return false };
-    let has_letter = |letter| {
-        words
-            .iter()
-            .map(|at| at.as_encoded_bytes())
-            .any(|at| !at.starts_with(b"--") && at.contains(&letter))
-    };
     Path::new(program).file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
         && words.iter().all(|word| word.as_encoded_bytes().starts_with(b"-"))
-        && !has_letter(b'c')
-        && (has_letter(b'i') || std::io::IsTerminal::is_terminal(&std::io::stdin()))
+        && !has_short_option(words, b'c')
+}
+
+/// Whether the command is a shell that a person types into.
+pub fn is_interactive_shell(command: &[OsString]) -> bool {
+    is_shell_without_script(command)
+        && (has_short_option(&command[1..], b'i')
+            || std::io::IsTerminal::is_terminal(&std::io::stdin()))
+}
+
+fn has_short_option(options: &[OsString], letter: u8) -> bool {
+    let mut options = options.iter().map(|option| option.as_encoded_bytes());
+    options.any(|option| !option.starts_with(b"--") && option.contains(&letter))
 }
 
 /// The places that hold keys and tokens, which are those that `untrusted` hides.

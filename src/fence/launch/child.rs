@@ -17,6 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::fence::backend::{Attached, Channels};
 use crate::fence::dispatch::Dispatch;
+use crate::fence::events::ChangeEvents;
 use crate::sys::process;
 use crate::sys::signals::{self, CallerSignals};
 
@@ -45,6 +46,7 @@ pub fn start<B: Backend>(
         };
         let child = || become_command(enter(), &failure_out);
         let pid = process::spawn(child).context("cannot start a process")?;
+        dispatch.jobs.set_command(pid.as_raw());
         drop((childs_link, failure_out));
         let attached =
             backend.attach(&link, dispatch).inspect_err(|_| signals::send(pid, libc::SIGKILL))?;
@@ -64,6 +66,9 @@ pub fn start<B: Backend>(
             }
             (Attached::GaveUp, reported) => {
                 backend.recover(process::wait_for(pid), reported)?;
+                if let ChangeEvents::Unavailable(why) = backend.change_events() {
+                    dispatch.observers.iter().for_each(|at| at.supervisor_unavailable(why));
+                }
                 continue;
             }
         }

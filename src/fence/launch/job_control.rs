@@ -22,7 +22,7 @@ use crate::sys::{os, signals};
 /// A shell continues the launcher itself. The monitor does so only after this much silence.
 const RECHECK: Duration = Duration::from_millis(100);
 
-pub struct Job<'a> {
+pub struct JobControl<'a> {
     launcher: &'a UnixStream,
     pub launcher_pid: Pid,
     callers_group: Pid,
@@ -43,7 +43,7 @@ pub struct Job<'a> {
     pub exit: Option<Exit>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> JobControl<'a> {
     /// To be made while the monitor is still in the caller's process group.
     pub fn new(launcher: &'a UnixStream, wake_up: UnixStream, command: Pid, adopts: bool) -> Self {
         Self {

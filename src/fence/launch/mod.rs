@@ -26,7 +26,8 @@ pub use run_folders::RunFolders;
 use nix::unistd::Pid;
 
 use super::Backend;
-use super::events::{AllowedHosts, Classifier, Control, Learner, Observer};
+use super::events::{AllowedHosts, Classifier, Control, Job, Learner, Observer};
+pub use super::job_table::Division;
 use crate::error::{Context, Result};
 
 use crate::sys::descriptors::Inherited;
@@ -44,6 +45,8 @@ pub struct Launch<B> {
     pub control: Control,
     pub learner: Option<Arc<dyn Learner>>,
     pub allowed_hosts: AllowedHosts,
+    pub whole_run: Arc<Job>,
+    pub division: Division,
     /// What the monitor may write and the command may not.
     pub monitor_writes: Vec<PathBuf>,
     pub folders: RunFolders,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::setsid;
 
-use super::job_control::Job;
+use super::job_control::JobControl;
 use super::protocol::{ToLauncher, ToMonitor};
 use super::relay::Relay;
 use super::{Launch, child, leftovers};
@@ -18,6 +18,7 @@ use crate::fence::Backend;
 use crate::fence::backend::Aftermath;
 use crate::fence::dispatch::{Dispatch, Flags};
 use crate::fence::events::{Ending, Outcome};
+use crate::fence::job_table::JobTable;
 use crate::sys::descriptors::{self, Inherited, wait_readable};
 use crate::sys::process::{self, Exit};
 use crate::sys::signals::{self, CallerSignals};
@@ -71,6 +72,7 @@ fn supervise<B: Backend>(
         control: launch.control.clone(),
         learner: launch.learner.clone(),
         allowed_hosts: launch.allowed_hosts.clone(),
+        jobs: JobTable::new(launch.division.clone(), launch.whole_run.clone()),
         waker,
         flags: Flags { stops_at_block: options.stops_at_block.into(), ..Flags::default() },
     });
@@ -78,38 +80,38 @@ fn supervise<B: Backend>(
     launch.folders.start_broker().context("cannot start a thread")?;
     launch.backend.confine_monitor(&launch.monitor_writes)?;
 
-    let background: Vec<_> =
-        launch.observers.iter().filter_map(|at| at.background_work()).collect();
     let early = signals_so_far(launcher);
     let started = child::start(launch, caller, &dispatch)?;
     ToLauncher::Started.send(launcher);
-    let mut job = Job::new(launcher, wake_up, started.pid, adopts);
+    let mut control = JobControl::new(launcher, wake_up, started.pid, adopts);
     // A session of its own keeps the monitor clear of signals to the caller's group, and leaves
     // that group orphaned exactly when it would be without fenced.
     let _ = setsid();
     inherited.close();
     descriptors::raise_limit();
-    background.into_iter().for_each(|work| drop(crate::sys::thread::spawn(work)));
+    for work in launch.observers.iter().filter_map(|observer| observer.background_work()) {
+        let _ = crate::sys::thread::spawn(work);
+    }
     signals::unblock_child_signal();
     // The command was not there yet to hear the terminal, so these go to it whoever sent them.
     early
         .into_iter()
-        .for_each(|signal| job.handle(ToMonitor::Signal { signal, from_terminal: false }));
+        .for_each(|signal| control.handle(ToMonitor::Signal { signal, from_terminal: false }));
 
-    let ending = job.wait(timeout, &dispatch);
+    let ending = control.wait(timeout, &dispatch);
     let (mut lines, keeps) = match ending {
         Ending::Exited if options.keeps_leftovers => (Vec::new(), true),
-        Ending::Exited => job.end_tree::<B>(ending, options.housekeepers),
-        _ => job.end_tree::<B>(ending, |_| Vec::new()),
+        Ending::Exited => control.end_tree::<B>(ending, options.housekeepers),
+        _ => control.end_tree::<B>(ending, |_| Vec::new()),
     };
-    job.await_launcher();
-    let exit = job.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
+    control.await_launcher();
+    let exit = control.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
     let own_exit = || own_exit(exit, ending, options.fails_on_block, &dispatch);
     ToLauncher::Ended(own_exit()).send(launcher);
 
     // From here on the launcher watches the timeout and signals.
-    signals::exit_when_orphaned(job.launcher_pid, ORPHAN_SECONDS);
-    let is_hurried = ending != Ending::Exited || job.was_told_to_end;
+    signals::exit_when_orphaned(control.launcher_pid, ORPHAN_SECONDS);
+    let is_hurried = ending != Ending::Exited || control.was_told_to_end;
     let Aftermath { survivors, note } = launch.backend.finish(exit, is_hurried, &dispatch);
     lines.extend(note.map(str::to_owned));
     let is_unseen = dispatch.flags.is_blind.load(SeqCst) && started.relay.is_none();
@@ -125,7 +127,7 @@ fn supervise<B: Backend>(
     // Leftovers that are kept go on after a block, since there is no run left to stop.
     dispatch.flags.stops_at_block.store(false, SeqCst);
     let is_relaying = || started.relay.as_ref().is_some_and(Relay::drain);
-    let has_leftovers = (is_relaying() || !job.reap()) && keeps;
+    let has_leftovers = (is_relaying() || !control.reap()) && keeps;
     lines.extend(
         timeout.filter(|_| ending == Ending::TimedOut).map(|at| format!("timed out after {at:?}")),
     );
@@ -155,12 +157,12 @@ fn supervise<B: Backend>(
         return Ok(Some(own_exit()));
     }
 
-    signals::exit_when_orphaned(job.launcher_pid, 0);
+    signals::exit_when_orphaned(control.launcher_pid, 0);
     descriptors::release_stderr();
     let _ = std::env::set_current_dir("/");
     ToLauncher::Finished { exit: own_exit(), monitor_stays: true }.send(launcher);
     // Exiting closes the listener, so that calls fail instead of waiting for a failed supervisor.
-    while !job.all_gone(Duration::from_secs(1))
+    while !control.all_gone(Duration::from_secs(1))
         && !dispatch.flags.has_supervisor_failed.load(SeqCst)
     {}
     while is_relaying() && !adopts {

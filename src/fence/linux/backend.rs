@@ -90,12 +90,21 @@ impl SupervisorMode {
     }
 
     fn change_events(self) -> ChangeEvents {
-        ChangeEvents::Unavailable(match self {
-            Self::Supervised => return ChangeEvents::Sent,
-            Self::Declined => "--kernel-only switches it off",
-            Self::Nested => "the outer fence has it, and records for both",
-            Self::Impossible(why) => why,
-        })
+        match self.why_unsupervised() {
+            None => ChangeEvents::Sent,
+            Some(_) if self == Self::Nested => ChangeEvents::SentToOuterFence,
+            Some(why) => ChangeEvents::Unavailable(why),
+        }
+    }
+
+    /// Words that follow "it needs the supervisor, but".
+    fn why_unsupervised(self) -> Option<&'static str> {
+        match self {
+            Self::Supervised => None,
+            Self::Declined => Some("--kernel-only switches it off"),
+            Self::Nested => Some("the outer fence has it"),
+            Self::Impossible(why) => Some(why),
+        }
     }
 }
 
@@ -328,18 +337,18 @@ impl Linux {
     /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
     fn require_users_protections(&self) -> Result<()> {
         self.require_network()?;
-        if let ChangeEvents::Unavailable(why) = self.change_events()
+        if let Some(why) = self.mode.why_unsupervised()
             && self.rules.is_learning()
         {
             let error = Error::new(format!("--learn needs the supervisor, but {why}"));
             return Err(error.hint("run the command without --learn, and follow its card"));
         }
-        let why = match self.change_events() {
+        let why = match self.mode.why_unsupervised() {
             _ if self.mode == SupervisorMode::Nested => {
                 "the outer fence has it, and does not cover that path"
             }
-            ChangeEvents::Unavailable(why) => why,
-            _ => return Ok(()),
+            Some(why) => why,
+            None => return Ok(()),
         };
         let show = |path: &Path| text::path(path, self.rules.home.as_deref());
         if let Some(hidden) = self.rules.hidden.iter().find(|hidden| hidden.is_inside()) {
@@ -364,9 +373,7 @@ impl Linux {
 
     /// Not even `--best-effort` leaves a restricted network open.
     fn require_network(&self) -> Result<()> {
-        let (Some(network), ChangeEvents::Unavailable(why)) =
-            (&self.rules.network, self.change_events())
-        else {
+        let (Some(network), Some(why)) = (&self.rules.network, self.mode.why_unsupervised()) else {
             return Ok(());
         };
         if network.is_off && self.has_filter {

@@ -308,7 +308,9 @@ pub mod request {
     /// TIOCSTI and TIOCLINUX.
     pub const TYPE: [u32; 2] = [0x5412, 0x541c];
     /// TCSETSW in both widths, and TIOCSPGRP. A shell makes one of these before each prompt.
-    pub const TAKE_TERMINAL: [u32; 3] = [0x5403, 0x402c_542c, 0x5410];
+    pub const TAKE_TERMINAL: [u32; 3] = [0x5403, 0x402c_542c, SET_FOREGROUND];
+    /// TIOCSPGRP.
+    pub const SET_FOREGROUND: u32 = 0x5410;
     /// TIOCVHANGUP.
     pub const HANG_UP: [u32; 1] = [0x5437];
     /// FIOSETOWN and SIOCSPGRP, which choose who gets SIGIO.

@@ -16,7 +16,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
     aliases_of, ancestors, arguments, files_being_written, files_written_by_others, is_runnable,
-    lineage, working_dir_of,
+    lineage, overlay_devices, reads_by, start_of, working_dir_of,
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;

@@ -5,11 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, getppid};
 
 use crate::sys::descriptors::OpenFile;
-use crate::sys::process::Process;
+use crate::sys::process::{Process, Start};
 
 /// The kernel cuts a process's name at this length.
 const LONGEST_NAME: usize = 15;
@@ -20,10 +22,12 @@ pub struct Stat {
     /// Exited, with no thread left, but not yet reaped.
     pub is_dead: bool,
     pub is_runnable: bool,
+    /// Runnable, or waiting for the disk.
+    pub is_busy: bool,
     pub parent: i32,
     pub group: i32,
     pub terminal: u64,
-    #[cfg(test)]
+    /// In clock ticks since boot.
     pub started: u64,
 }
 
@@ -47,9 +51,9 @@ impl Stat {
             name: OsStr::from_bytes(text.get(open + 1..close)?).to_owned(),
             is_dead: matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1",
             is_runnable: *fields.first()? == "R",
+            is_busy: matches!(*fields.first()?, "R" | "D"),
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
-            #[cfg(test)]
             started: fields.get(19)?.parse().ok()?,
             terminal: fields.get(4)?.parse().unwrap_or(0),
         })
@@ -120,6 +124,31 @@ pub fn is_descendant(pid: i32, counts: impl Fn(&Stat) -> bool) -> Option<bool> {
 pub fn lineage(pid: i32) -> Vec<i32> {
     let chain = std::iter::successors(Some(pid), |&below| Some(Stat::of(below)?.parent));
     chain.take_while(|&pid| pid > 1 && pid != Pid::this().as_raw()).take(256).collect()
+}
+
+/// `None` for a process that has exited.
+pub fn start_of(pid: i32) -> Option<Start> {
+    // /proc counts in hundredths of a second, whatever the kernel's own tick is.
+    const TICK_MILLIS: u64 = 10;
+    let found = Stat::of(pid).filter(|process| !process.is_dead)?;
+    let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+    let age = uptime.saturating_sub(Duration::from_millis(found.started * TICK_MILLIS));
+    Some(Start { ticks: found.started, time: SystemTime::now() - age, group: found.group })
+}
+
+/// How many calls to `read` the main thread of a process has finished.
+pub fn reads_by(pid: i32) -> Option<u64> {
+    Fields::read(pid, &format!("task/{pid}/io"))?.number("syscr", 0)
+}
+
+/// The devices that stand for mounts of overlayfs.
+pub fn overlay_devices() -> Vec<u64> {
+    let table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let device = |line: &str| {
+        let (major, minor) = line.split(' ').nth(2)?.split_once(':')?;
+        Some(libc::makedev(major.parse().ok()?, minor.parse().ok()?))
+    };
+    table.lines().filter(|line| line.contains(" - overlay ")).filter_map(device).collect()
 }
 
 /// The processes above this one, nearest first.

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{as_it_was, reftable};
-use crate::config::git::objects;
+use super::files::as_it_was;
+use super::reftable;
+use crate::config::git::{checkout_of_worktree, objects};
 use crate::text;
-use crate::undo::store::{Change, Kind};
+use crate::undo::log::Change;
+use crate::undo::store::Kind;
 
 const SYMBOLIC: &str = "ref: ";
 /// These rewrite the files that hold refs, and move none.
@@ -25,7 +27,7 @@ pub struct Ref {
 pub fn touched(top: &Path, changes: &[Change]) -> Vec<Ref> {
     let mut loose: BTreeMap<&Path, Vec<String>> = BTreeMap::new();
     let files = changes.iter().filter(|at| at.kind() == Kind::File && at.path.starts_with(top));
-    for change in files.filter(|change| !PACKING.contains(&&*change.program)) {
+    for change in files.filter(|change| !PACKING.contains(&change.program())) {
         let path = &change.path;
         let inner = path.ancestors().take_while(|above| *above != top);
         let refs = inner.filter(|above| above.ends_with("refs")).last().and_then(Path::parent);
@@ -99,24 +101,40 @@ impl Ref {
     }
 
     /// The command that gives it its earlier value, for a shell in `here`.
+    ///
+    /// Where the ref is checked out, the command also sets that checkout's index. The files stay as
+    /// undo has restored them, and nothing is left staged.
     pub fn command(&self, here: &Path) -> String {
-        let checkout = self.git.parent().filter(|_| self.git.ends_with(".git"));
-        let git = match checkout {
+        let git_in = |git: &Path| match checkout_of(git) {
             Some(top) if here == top => "git".to_owned(),
             Some(top) => format!("git -C {}", text::quote(top)),
-            None => format!("git --git-dir {}", text::quote(&self.git)),
+            None => format!("git --git-dir {}", text::quote(git)),
         };
-        let name = text::quote(&self.name);
-        let head =
-            String::from_utf8_lossy(&objects::read(&self.git.join("HEAD"))).trim().to_owned();
-        let head = packed(&self.git, &objects::read).remove("HEAD").unwrap_or(head);
-        let is_checked_out = checkout.is_some() && head.strip_prefix(SYMBOLIC) == Some(&self.name);
-        match self.was.as_deref().map(|was| (was, was.strip_prefix(SYMBOLIC))) {
-            None => format!("{git} update-ref -d {name}"),
-            Some((_, Some(target))) => format!("{git} symbolic-ref {name} {}", text::quote(target)),
-            // This also sets the index, and leaves the files as undo has restored them.
-            Some((id, None)) if is_checked_out => format!("{git} reset -q {id}"),
-            Some((id, None)) => format!("{git} update-ref --no-deref {name} {id}"),
+        let (git, name) = (git_in(&self.git), text::quote(&self.name));
+        let Some(was) = &self.was else { return format!("{git} update-ref -d {name}") };
+        let linked = self.git.join("worktrees").read_dir().into_iter().flatten().flatten();
+        let mut checkouts = [self.git.clone()].into_iter().chain(linked.map(|entry| entry.path()));
+        let user = checkouts.find(|git| {
+            checkout_of(git).is_some() && head_of(git).strip_prefix(SYMBOLIC) == Some(&self.name)
+        });
+        let command = match (was.strip_prefix(SYMBOLIC), user) {
+            (Some(target), _) => format!("{git} symbolic-ref {name} {}", text::quote(target)),
+            (None, Some(user)) => format!("{} reset -q {was}", git_in(&user)),
+            (None, None) => format!("{git} update-ref --no-deref {name} {was}"),
+        };
+        if self.name == "HEAD" && checkout_of(&self.git).is_some() {
+            return format!("{command} && {git} reset -q");
         }
+        command
     }
+}
+
+/// The top of the checkout that has this git directory.
+fn checkout_of(git: &Path) -> Option<PathBuf> {
+    if git.ends_with(".git") { git.parent().map(Path::to_owned) } else { checkout_of_worktree(git) }
+}
+
+fn head_of(git: &Path) -> String {
+    let file = || String::from_utf8_lossy(&objects::read(&git.join("HEAD"))).trim().to_owned();
+    packed(git, &objects::read).remove("HEAD").unwrap_or_else(file)
 }

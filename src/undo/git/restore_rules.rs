@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::config::git::objects;
 use crate::rules::paths::is_within;
-use crate::undo::store::{Change, Kind, Stamp};
+use crate::undo::log::Change;
+use crate::undo::store::{Kind, Stamp};
 
 /// Back from the past, these would make git think that it is in the middle of something.
 const PASSING: [&str; 4] = ["gc.pid", "rebase-apply", "rebase-merge", "sequencer"];
@@ -69,7 +70,7 @@ impl GitRestoreRules {
 
     /// Whether it is worth a line that it stays away.
     pub fn is_missed(&self, change: &Change) -> bool {
-        let is_known = self.was_wiped || !change.program.is_empty();
+        let is_known = self.was_wiped || !change.program().is_empty();
         change.is_deleted() && change.kind() == Kind::File && is_known && !is_by_git(change)
     }
 
@@ -123,7 +124,7 @@ pub fn has_objects_for(change: &Change) -> bool {
 }
 
 fn is_by_git(change: &Change) -> bool {
-    change.program.starts_with("git ")
+    change.program().starts_with("git ")
 }
 
 fn is_in(relative: &Path, folder: &str) -> bool {

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::as_it_was;
+use super::files::as_it_was;
 use super::refs::Ref;
+use crate::config::LeftOut;
 use crate::config::git::{checkout_of_worktree, objects};
-use crate::undo::store::{Change, Head, change_at};
+use crate::undo::log::Change;
+use crate::undo::store::Head;
 
 /// How a reflog's message starts if the branch was moved by the worktree that has it checked out.
 const IN_A_CHECKOUT: [&str; 8] =
@@ -28,7 +30,7 @@ impl OtherWorktrees {
     pub fn find(outermost: &Path, refs: &[Ref], head: &Head, changes: &[Change]) -> Self {
         // A change that names its program was made by a fenced command.
         let was_scanned = |file: PathBuf| {
-            change_at(changes, &file).is_some_and(|at| at.program.is_empty() && !at.is_deleted())
+            Change::at(changes, &file).is_some_and(|at| at.program().is_empty() && !at.is_deleted())
         };
         let mut found = Self::default();
         let shared = refs.iter().filter(|at| at.name != "HEAD").map(|at| &*at.git);
@@ -93,7 +95,7 @@ fn git_dirs(common: &Path, head: &Head) -> (Vec<PathBuf>, Vec<PathBuf>) {
     for git in linked.map(|entry| entry.path()) {
         let checkout = checkout_of_worktree(&git);
         let is_top = checkout.as_ref() == Some(&head.top);
-        let is_own = is_top || checkout.is_some_and(|checkout| head.scans(&checkout));
+        let is_own = is_top || checkout.is_some_and(|checkout| is_scanned(&checkout, head));
         is_linked |= is_top;
         if is_own { &mut own } else { &mut others }.push(git);
     }
@@ -112,4 +114,12 @@ fn logged(log: &Path, changes: &[Change]) -> Vec<String> {
         Some(ids.split(' ').nth(1).filter(|_| is_work)?.to_owned())
     };
     now.lines().filter(|line| !known.contains(line)).filter_map(commit).collect()
+}
+
+fn is_scanned(path: &Path, head: &Head) -> bool {
+    let left_out = head.scan.as_ref().map(LeftOut::from).unwrap_or_default();
+    head.places.iter().any(|place| {
+        let mut on_the_way = path.ancestors().take_while(|above| above != place);
+        path.starts_with(place) && !on_the_way.any(|above| left_out.names(above))
+    })
 }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use gix_hash::ObjectId;
 
 use crate::config::git::objects::{self, Tracked};
+use crate::undo::disk::parent;
 use crate::undo::git::as_it_was;
-use crate::undo::store::{Change, Kind, Stamp, Time, change_at};
-use crate::undo::tree::parent;
+use crate::undo::log::Change;
+use crate::undo::store::{Kind, Stamp, Time};
 
 /// A larger file that differs from the index counts as uncommitted without being hashed.
 const LARGEST_HASHED: u64 = 64 << 20;
@@ -47,6 +48,11 @@ impl<'a> Checkouts<'a> {
         self.holding(path).is_some_and(|(checkout, name)| !checkout.before.contains_key(name))
     }
 
+    /// The top of the checkout that holds `path`.
+    pub fn top_of(&mut self, path: &Path) -> Option<&Path> {
+        self.holding(path).map(|(checkout, _)| &*checkout.top)
+    }
+
     /// Whether git has just written or staged the file that is there now.
     pub fn is_in_index_now(&mut self, path: &Path, now: &Stamp) -> bool {
         let Some((Checkout { git, now: index, .. }, name)) = self.holding(path) else {
@@ -61,7 +67,7 @@ impl<'a> Checkouts<'a> {
     pub fn may_be_uncommitted(&mut self, change: &'a Change, by_git: bool) -> bool {
         let (changes, counts_staged) = (self.changes, by_git && !self.has_new_objects);
         let Some(before) = change.before.filter(|before| before.size > 0) else { return false };
-        let Some((checkout, name)) = self.holding(&change.path) else { return false };
+        let Some((checkout, name)) = self.holding(change.earlier_path()) else { return false };
         let entry = checkout.before.get(name);
         let is_staged =
             |entry: &Tracked| counts_staged && checkout.is_newer_than_head(&entry.id, changes);
@@ -142,9 +148,9 @@ impl<'a> Checkouts<'a> {
 
     fn git_directory_of(&self, folder: &Path) -> Option<PathBuf> {
         let entry = folder.join(".git");
-        let kind = match change_at(self.changes, &entry) {
-            Some(change) => change.before?.kind,
-            None => Stamp::of(&entry.metadata().ok()?).kind,
+        let kind = match Change::at(self.changes, &entry) {
+            Some(change) => change.before?.kind(),
+            None => Stamp::of(&entry.metadata().ok()?).kind(),
         };
         if kind == Kind::Folder {
             return Some(entry);
@@ -160,11 +166,13 @@ impl Checkout<'_> {
     /// Whether an object was stored after HEAD last moved, so that no commit here has it.
     fn is_newer_than_head(&self, id: &ObjectId, changes: &[Change]) -> bool {
         let stamp = |path: &Path| path.metadata().ok().as_ref().map(Stamp::of);
-        let reflog = self.git.join("logs/HEAD");
+        // With reftable, the reflogs are in the tables that this file lists.
+        let tables = self.git.join("reftable/tables.list");
+        let reflog = if tables.exists() { tables } else { self.git.join("logs/HEAD") };
         let moved =
-            change_at(changes, &reflog).map_or_else(|| stamp(&reflog), |change| change.before);
+            Change::at(changes, &reflog).map_or_else(|| stamp(&reflog), |change| change.before);
         let stored = stamp(&objects::loose_path(&self.objects, id))
-            .map(|at| at.id.born.unwrap_or(at.modified));
+            .map(|at| at.id.born().unwrap_or(at.modified));
         moved.zip(stored).is_some_and(|(moved, stored)| stored > moved.modified)
     }
 }

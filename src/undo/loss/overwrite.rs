@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::io;
 
-use super::PROGRAM_STARTS;
+use crate::undo::log::Change;
+use crate::undo::store::Stamp;
 use crate::undo::store::content::read_tree;
-use crate::undo::store::{Change, Stamp};
+use crate::undo::store::packs::SQLITE;
 
 const EDITORS: [&str; 11] =
     ["ed", "emacs", "hx", "nano", "nvim", "patch", "perl", "sed", "vi", "vim", "vim.basic"];
@@ -18,7 +19,8 @@ const DATA_ENDINGS: [&str; 13] = [
     "tsv", "xlsx",
 ];
 const SCRATCH_WORDS: [&str; 6] = ["scratch", "temp", "test", "testing", "tests", "tmp"];
-const SQLITE: &[u8] = b"SQLite format 3\0";
+/// ELF, and Mach-O in its two forms.
+pub const PROGRAM_STARTS: [&[u8]; 3] = [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"];
 /// Where SQLite's header counts the transactions.
 const CHANGE_COUNTER: std::ops::Range<usize> = 24..28;
 
@@ -35,7 +37,7 @@ impl<'a> Sides<'a> {
     }
 
     pub fn is_by_copier(&self) -> bool {
-        COPIERS.contains(&&*self.change.program)
+        COPIERS.contains(&self.change.program())
     }
 
     pub fn is_program(&self) -> bool {
@@ -62,7 +64,7 @@ impl<'a> Sides<'a> {
 
     /// Whether little or nothing of the earlier content is left in it.
     pub fn is_something_else(&self) -> bool {
-        if EDITORS.contains(&&*self.change.program) {
+        if EDITORS.contains(&self.change.program()) {
             return false;
         }
         let (old, new) = self.starts();
@@ -93,13 +95,10 @@ impl<'a> Sides<'a> {
     fn starts(&self) -> &(Vec<u8>, Vec<u8>) {
         self.starts.get_or_init(|| {
             let mut now = Vec::new();
-            match self.change.successor.as_ref().filter(|next| next.is_stored()) {
-                Some(next) => now = next.start(),
-                None => drop(read_tree(&self.change.path, self.after, &mut |block| {
-                    now.extend_from_slice(block);
-                    Err(io::ErrorKind::Interrupted.into())
-                })),
-            }
+            let _ = read_tree(&self.change.path, self.after, &mut |block| {
+                now.extend_from_slice(block);
+                Err(io::ErrorKind::Interrupted.into())
+            });
             (self.change.kept.start(), now)
         })
     }

@@ -1,24 +1,27 @@
-//! Records a run just in time. A timer thread watches open files, and cuts a long run's log.
+//! Records a run call by call. Each job has at most one open step, and a timer looks after them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::recorder::{Caller, Recorder};
-use super::{Journal, LONG_LOG, Program, Recorded};
+use super::ledger::{Ledger, NOT_COVERED, Recorded};
 use crate::config::Policy;
-use crate::fence::events::{Effect, FsOp};
+use crate::error::describe;
+use crate::fence::events::{Effect, FsOp, Job, PendingCall};
 use crate::sys::descriptors::{OpenFile, can_print_now};
 use crate::sys::os::files_being_written;
+use crate::undo::announce::Announcer;
+use crate::undo::observe::{Call, ClosedStep, Failure, Note, Obstacle, Recorder, STOOD, Step};
 use crate::undo::records::Record;
 use crate::undo::store::{Head, Origin, Store, Time};
-use crate::undo::{expiry, space};
+use crate::undo::{disk, expiry, seal, space};
 
-/// A run that changes nothing for this long starts a new log.
-const IDLE_GAP: Duration = Duration::from_secs(10);
-/// One that is never quiet does so after this long.
-const LONGEST_LOG: Duration = Duration::from_secs(600);
 const TICK: Duration = Duration::from_secs(1);
+/// A step ends when its job has changed nothing for this long.
+const IDLE: Duration = Duration::from_secs(10);
+/// A step that is this old ends at the first quiet tick, so that its record can expire. One that is
+/// never quiet ends when it is ten times as old.
+const LONG_STEP: Duration = Duration::from_secs(60);
 /// Failures beyond these are left to the line at the end.
 const MOST_TOLD: usize = 3;
 
@@ -26,163 +29,349 @@ pub struct Live {
     policy: Arc<Policy>,
     store: Store,
     state: Mutex<State>,
+    /// Held while steps are sealed, which keeps them in order without holding up any call.
+    ledger: Mutex<Ledger>,
     timer: Once,
 }
 
 struct State {
+    /// What all of the run's records have in common.
     head: Head,
     recorder: Recorder,
-    /// `None` until the log has a call of its own.
-    last_call: Option<Time>,
-    /// The recorded files that the run had open for writing, and when that was looked at.
+    jobs: Vec<JobState>,
+    to_seal: Vec<Unsealed>,
+    /// The observed files that the run had open for writing, and when that was looked at.
     open: Vec<OpenFile>,
-    watched: (Instant, Time),
+    watched: Instant,
+    has_new_call: bool,
     /// The command has ended, and nobody hears what its leftovers do.
     is_detached: bool,
-    recorded: Recorded,
     told: usize,
     untold: Option<(String, usize)>,
     has_told_of_space: bool,
 }
 
+struct JobState {
+    job: Arc<Job>,
+    step: Step,
+    /// `None` until the step has a call of its own.
+    last_call: Option<Time>,
+    first_in_temp: Option<Time>,
+    /// Its end has been seen. What it has left in the background may go on.
+    is_over: bool,
+}
+
+struct Unsealed {
+    job: u64,
+    step: Option<ClosedStep>,
+    is_interrupted: bool,
+    /// The job's next step does not join this one.
+    ends_record: bool,
+}
+
 impl Live {
     pub fn new(policy: Arc<Policy>, store: Store, head: Head) -> Self {
-        let journal = Journal::new(store.clone(), head.clone());
         let state = State {
-            recorder: Recorder::new(policy.clone(), journal, head.run),
-            watched: (Instant::now(), head.run),
             head,
-            last_call: None,
+            recorder: Recorder::new(policy.clone()),
+            jobs: Vec::new(),
+            to_seal: Vec::new(),
             open: Vec::new(),
+            watched: Instant::now(),
+            has_new_call: false,
             is_detached: false,
-            recorded: Recorded::default(),
             told: 0,
             untold: None,
             has_told_of_space: false,
         };
-        Self { policy, store, state: state.into(), timer: Once::new() }
+        Self { policy, store, state: state.into(), ledger: Mutex::default(), timer: Once::new() }
     }
 
-    /// Keeps what `op` would destroy, if that is quick. If not, `keep_slowly` has to.
-    /// `is_absent` says that its one path has just been seen not to exist.
-    pub fn keep_now(self: &Arc<Self>, op: &FsOp, is_absent: bool, program: Program) -> bool {
-        let Some(mut state) = self.state.try_lock().ok().filter(|state| !state.is_cut_due()) else {
+    /// Observes what the call can change. Returns false if that takes time, and the call has none.
+    pub fn before(self: &Arc<Self>, op: &FsOp, call: &PendingCall) -> bool {
+        let lock =
+            || if call.may_be_slow { Some(self.state()) } else { self.state.try_lock().ok() };
+        let Some(mut state) = lock() else { return false };
+        let Some(index) = self.job_index(&mut state, call.job, call.may_be_slow) else {
             return false;
         };
-        let mut looked = is_absent.then(|| Err(std::io::Error::from_raw_os_error(libc::ENOENT)));
-        if !is_absent && let Some(path) = state.recorder.will_look_at(op) {
+        let State { recorder, jobs, has_new_call, .. } = &mut *state;
+        *has_new_call = true;
+        if jobs[index].first_in_temp.is_none() && recorder.makes_in_temp(op) {
+            jobs[index].first_in_temp = Some(Time::now());
+        }
+        if recorder.dismisses(op, &mut jobs[index].step) {
+            return true;
+        }
+        let mut looked = call.is_absent.then_some(Ok(None));
+        if looked.is_none() {
             // A stalled filesystem must not hold the lock.
             drop(state);
-            looked = Some(path.symlink_metadata());
-            let Ok(again) = self.state.try_lock() else { return false };
+            looked = op.paths().next().map(disk::look);
+            let Some(again) = lock() else { return false };
             state = again;
         }
-        let caller = Caller { program, may_be_slow: false, looked: looked.as_ref() };
-        let is_kept = state.recorder.before(op, caller).is_ok();
-        self.after_call(&mut state);
-        // Telling of a failure may wait for stderr.
-        is_kept && state.recorder.journal.failures.is_empty()
-    }
-
-    pub fn keep_slowly(self: &Arc<Self>, op: &FsOp, program: Program) {
-        let mut state = self.state();
-        if state.is_cut_due() {
-            self.cut(&mut state, files_being_written());
+        let Some(index) = self.job_index(&mut state, call.job, call.may_be_slow) else {
+            return false;
+        };
+        let first_in_temp = state.jobs[index].first_in_temp;
+        let details = Call { op, looked, may_be_slow: call.may_be_slow, first_in_temp };
+        if self.observe(&mut state, index, &details, call.program).is_err() {
+            return false;
         }
-        let _ = state.recorder.before(op, Caller { program, may_be_slow: true, looked: None });
-        self.tell(&mut state);
-        self.after_call(&mut state);
+        // Telling of a failure may wait for stderr.
+        let step = &state.jobs[index].step;
+        if call.may_be_slow {
+            self.tell(&mut state);
+        } else if !step.failures.is_empty() {
+            return false;
+        }
+        true
     }
 
-    pub fn keep_for_undo(self: &Arc<Self>, path: &Path, effect: Effect) -> Result<(), String> {
+    /// Keeps one path for an undo inside the fence, or says why it cannot.
+    pub fn keep_for_undo(
+        self: &Arc<Self>,
+        job: &Arc<Job>,
+        path: &Path,
+        effect: Effect,
+    ) -> Result<(), String> {
         let mut state = self.state();
-        let kept = state.recorder.keep(path, effect);
-        self.after_call(&mut state);
-        kept
+        let index = self.job_index(&mut state, job, true).ok_or(NOT_COVERED)?;
+        let op = FsOp::On(path.to_owned(), effect);
+        let call = Call { op: &op, looked: None, may_be_slow: true, first_in_temp: None };
+        let _ = self.observe(&mut state, index, &call, &|| crate::undo::store::BY_UNDO.into());
+        let step = &mut state.jobs[index].step;
+        if let Some(failure) = step.failures.drain(..).next() {
+            return Err(failure.why);
+        }
+        match disk::look(path) {
+            Ok(Some(file)) if !step.has_copy_of(&file) => Err(NOT_COVERED.to_owned()),
+            _ => Ok(()),
+        }
     }
 
-    /// Ends the current log, and returns its records. `alter` changes the head of the next.
-    pub fn start_log(&self, alter: impl FnOnce(&mut Head)) -> Vec<Record> {
+    pub fn sync(&self, job: &Job) -> Result<(), String> {
+        let state = self.state();
+        let own = state.jobs.iter().find(|own| own.job.number == job.number);
+        own.map_or(Ok(()), |own| own.step.sync()).map_err(|error| describe(&error))
+    }
+
+    /// Ends every job's record. `alter` changes the head of this job's next step.
+    pub fn start_record(&self, job: &Arc<Job>, alter: impl FnOnce(&mut Head)) {
         let mut state = self.state();
-        let mut next = Head { origin: Origin::Run, ..state.head.clone() };
+        let Some(own) = self.job_index(&mut state, job, true) else { return };
+        state.watch(files_being_written());
+        let mut next = state.head_for(job);
         alter(&mut next);
-        self.replace_log(&mut state, next, false, files_being_written())
+        state.head.label.clone_from(&next.label);
+        for index in 0..state.jobs.len() {
+            // Another job's undo goes on.
+            if index == own || !state.jobs[index].step.head.is_undo() {
+                self.end_step(&mut state, index, true);
+            }
+        }
+        if next.is_undo() {
+            state.jobs[own].step.set_origin(next.origin);
+        }
+        drop(state);
+        self.seal_all();
     }
 
-    /// Finalizes what there is. Leftovers that are kept go on into a new log.
+    /// Ends the step of an undo inside the fence, and returns its record.
+    pub fn end_undo(&self, job: &Arc<Job>) -> Option<Record> {
+        // Nobody else may seal it meanwhile.
+        let ledger = self.ledger();
+        let mut state = self.state();
+        let own = self.job_index(&mut state, job, true)?;
+        self.end_step(&mut state, own, true);
+        state.to_seal.last_mut()?.is_interrupted = false;
+        drop(state);
+        self.seal_with(ledger).pop()
+    }
+
+    /// Seals the steps of the jobs that have ended, and takes what there is to say about them.
+    pub fn take_ended(&self) -> Recorded {
+        let mut state = self.state();
+        self.end_jobs(&mut state, None);
+        let going: Vec<_> =
+            state.jobs.iter().filter(|at| !at.is_over).map(|at| at.job.number).collect();
+        drop(state);
+        self.seal_all();
+        self.ledger().take(|job| !going.contains(&job))
+    }
+
+    /// Seals what there is. Leftovers that are kept go on into new steps.
     pub fn finish(&self, has_leftovers: bool) -> Recorded {
         let mut state = self.state();
-        if !state.recorder.journal.is_empty() {
-            self.cut(&mut state, if has_leftovers { files_being_written() } else { Vec::new() });
+        let has_steps = state.jobs.iter().any(|job| !job.step.is_empty());
+        state.watch(if has_leftovers && has_steps { files_being_written() } else { Vec::new() });
+        for index in 0..state.jobs.len() {
+            self.end_step(&mut state, index, true);
         }
-        state.is_detached = true;
-        let untold = state.untold.take().map(|(first, count)| space::and_more(first, count));
-        state.recorded.warnings.extend(untold);
-        std::mem::take(&mut state.recorded)
+        let (was_detached, untold) = (state.is_detached, state.untold.take());
+        drop(state);
+        self.seal_all();
+        self.state().is_detached = true;
+        let mut recorded = self.ledger().take(|_| !was_detached);
+        recorded.warnings.extend(untold.map(|(first, count)| space::and_more(first, count)));
+        recorded
     }
 
-    /// Ends the current log if it has a call, and returns the losses that have not been taken yet.
-    pub fn take_losses(&self) -> Vec<Record> {
-        let mut state = self.state();
-        if state.last_call.is_some() {
-            self.cut(&mut state, files_being_written());
-        }
-        std::mem::take(&mut state.recorded.losses)
+    pub fn record_ids(&self, job: Option<u64>) -> Vec<String> {
+        self.ledger().ids(job)
     }
 
     pub fn has_told_of_space(&self) -> bool {
         self.state().has_told_of_space
     }
 
-    /// An undo inside the fence ends its own log, unless it is killed.
-    fn cut(&self, state: &mut State, open: Vec<OpenFile>) {
-        let next = Head { origin: Origin::Run, ..state.head.clone() };
-        self.replace_log(state, next, state.head.is_undo(), open);
+    /// `None` if other jobs' steps have to end first, and there is no time for that.
+    fn job_index(&self, state: &mut State, job: &Arc<Job>, may_be_slow: bool) -> Option<usize> {
+        if let Some(index) = state.jobs.iter().position(|own| own.job.number == job.number) {
+            return Some(index);
+        } else if !may_be_slow && state.jobs.iter().any(|other| !other.step.is_empty()) {
+            return None;
+        }
+        self.end_jobs(state, Some(job));
+        state.recorder.coverage.refresh();
+        let step = Step::new(self.store.clone(), state.head_for(job));
+        // A job that is met again after its end has only its background processes left.
+        let is_over = job.has_ended();
+        state.jobs.push(JobState {
+            job: job.clone(),
+            step,
+            last_call: None,
+            first_in_temp: None,
+            is_over,
+        });
+        Some(state.jobs.len() - 1)
     }
 
-    fn replace_log(
-        &self,
+    fn observe(
+        self: &Arc<Self>,
         state: &mut State,
-        next: Head,
-        is_interrupted: bool,
-        open: Vec<OpenFile>,
-    ) -> Vec<Record> {
+        index: usize,
+        call: &Call,
+        program: &dyn Fn() -> Arc<str>,
+    ) -> Result<(), Obstacle> {
+        let notes = match state.admitted_notes(index, call) {
+            Err(Obstacle::NeedsNewStep) if call.may_be_slow => {
+                state.watch(files_being_written());
+                self.end_step(state, index, false);
+                let State { recorder, jobs, .. } = state;
+                recorder.notes_for(call, &jobs[index].step)?
+            }
+            admitted => admitted?,
+        };
+        let moves_folder = call
+            .looked
+            .is_none_or(|found| found.is_ok_and(|at| at.is_some_and(|at| at.is_folder())));
+        for (other, JobState { step, .. }) in state.jobs.iter_mut().enumerate() {
+            if other == index {
+                step.observe(&notes, program);
+            } else {
+                step.hand_over(&notes);
+            }
+            step.forget_folders(call.op, moves_folder);
+        }
+        state.recorder.forget(call.op);
+        if !notes.is_empty() {
+            state.jobs[index].last_call = Some(Time::now());
+            self.start_timer(state);
+        }
+        Ok(())
+    }
+
+    /// Ends the records of the jobs that are over, and that of the whole run when `new` starts.
+    fn end_jobs(&self, state: &mut State, new: Option<&Job>) {
+        let ends = |own: &JobState| {
+            if own.job.is_whole_run() { new.is_some() } else { !own.is_over && own.job.has_ended() }
+        };
+        let ending: Vec<_> =
+            (0..state.jobs.len()).filter(|&index| ends(&state.jobs[index])).collect();
+        if ending.iter().any(|&index| state.jobs[index].step.has_pending()) {
+            state.watch(files_being_written());
+        }
+        for index in ending {
+            self.end_step(state, index, true);
+            state.jobs[index].is_over = !state.jobs[index].job.is_whole_run();
+        }
+        state.jobs.retain(|own| !own.is_over || !own.step.is_empty() || own.step.head.is_undo());
+    }
+
+    /// Closes a job's step, and starts its next.
+    fn end_step(&self, state: &mut State, index: usize, ends_record: bool) {
         self.tell(state);
-        state.watch(open);
-        let journal = Journal::new(self.store.clone(), next.clone());
-        let recorder = Recorder::new(self.policy.clone(), journal, next.run);
-        let mut ended = std::mem::replace(&mut state.recorder, recorder).journal;
-        (state.head, state.last_call) = (next, None);
+        let next = Step::new(self.store.clone(), state.head_for(&state.jobs[index].job));
+        let own = &mut state.jobs[index];
+        let mut ended = std::mem::replace(&mut own.step, next);
+        ended.head.command = Head::words_of(&own.job.command());
+        own.last_call = None;
+        let open = state.open.iter().map(|file| file.path.clone());
+        let still_open: Vec<PathBuf> = open.filter(|path| ended.note_open(path)).collect();
+        let (job, is_interrupted) = (own.job.number, ended.head.is_undo());
+        let step = ended.close(&self.policy.undo.left_out);
+        state.to_seal.push(Unsealed { job, step, is_interrupted, ends_record });
+        state.recorder.coverage.refresh();
         // No call announces a write through an open descriptor, so those files are kept anew.
-        for file in &state.open {
-            ended.share_blocks();
-            let caller = Caller { program: &Arc::default, may_be_slow: true, looked: None };
-            let _ = state.recorder.before(&FsOp::On(file.path.clone(), Effect::Write), caller);
+        for path in still_open {
+            let op = FsOp::On(path, Effect::Write);
+            let call = Call { op: &op, looked: None, may_be_slow: true, first_in_temp: None };
+            let notes = state.recorder.notes_for(&call, &own.step).unwrap_or_default();
+            own.step.observe(&notes, &Arc::default);
         }
-        state.recorder.journal.failures.clear();
-        let records = ended.finalize(is_interrupted);
-        expiry::after(&self.store, &records);
-        if state.is_detached {
-            let losses = records.iter().filter(|record| record.summary.loss.is_some());
-            losses.for_each(|record| self.store.leave_unheard(&record.head.root, &record.id));
-        } else {
-            state.recorded.add(records.clone());
+        own.step.failures.clear();
+    }
+
+    fn seal_all(&self) {
+        self.seal_with(self.ledger());
+    }
+
+    /// Returns the records of the last step.
+    fn seal_with(&self, mut ledger: MutexGuard<Ledger>) -> Vec<Record> {
+        let mut last = Vec::new();
+        let mut state = self.state();
+        let (to_seal, is_detached) = (std::mem::take(&mut state.to_seal), state.is_detached);
+        drop(state);
+        for Unsealed { job, step, is_interrupted, ends_record } in to_seal {
+            last.clear();
+            if let Some(step) = step {
+                let previous = if is_detached { Vec::new() } else { ledger.joinable(job) };
+                let sealed = seal::step(step, &self.store, &previous, is_interrupted);
+                last.clone_from(&sealed.records);
+                ledger.warnings.extend(expiry::after(&self.store, &sealed.records));
+                if is_detached {
+                    let losses =
+                        sealed.records.iter().filter(|record| record.summary.loss.is_some());
+                    losses
+                        .for_each(|record| self.store.leave_unheard(&record.head.root, &record.id));
+                } else {
+                    ledger.add(job, sealed);
+                }
+            }
+            if ends_record {
+                ledger.end_record(job);
+            }
         }
-        records
+        last
     }
 
     fn tell(&self, state: &mut State) {
-        for (path, why) in state.recorder.journal.failures.drain(..) {
-            let line = || space::cannot_keep(&path, &why, &self.policy);
-            if state.told < MOST_TOLD && can_print_now() {
-                crate::text::say(&line());
-                state.told += 1;
-            } else {
-                state.untold.get_or_insert_with(|| (line(), 0)).1 += 1;
+        let mut largest = 0;
+        for JobState { step, .. } in &mut state.jobs {
+            largest = largest.max(std::mem::take(&mut step.largest));
+            for Failure { path, why } in step.failures.drain(..) {
+                let line = || space::cannot_keep(&path, &why, &self.policy);
+                if state.told < MOST_TOLD && can_print_now() {
+                    crate::text::say(&line());
+                    state.told += 1;
+                } else {
+                    state.untold.get_or_insert_with(|| (line(), 0)).1 += 1;
+                }
             }
         }
         // The command may have deleted a file to make room for another as large.
-        let largest = std::mem::take(&mut state.recorder.journal.largest);
         if !state.has_told_of_space
             && let Some(line) = space::warning(&self.store, &state.head.root, largest)
             && can_print_now()
@@ -192,13 +381,9 @@ impl Live {
         }
     }
 
-    fn after_call(self: &Arc<Self>, state: &mut State) {
-        if state.recorder.journal.is_empty() {
-            return;
-        }
-        state.last_call = Some(Time::now());
+    fn start_timer(self: &Arc<Self>, state: &mut State) {
         self.timer.call_once(|| {
-            state.watched = (Instant::now(), Time::now());
+            state.watched = Instant::now();
             let live = self.clone();
             let _ = crate::sys::thread::spawn(move || {
                 loop {
@@ -210,48 +395,88 @@ impl Live {
     }
 
     fn tick(&self) {
-        let state = self.state();
+        let mut state = self.state();
         // Searching /proc is too slow to do every second for as long as a server runs.
-        let has_news = state.last_call.is_some_and(|last| state.watched.1.since(last) < TICK);
-        let known = state.open.clone();
+        let (has_news, known) = (std::mem::take(&mut state.has_new_call), state.open.clone());
         drop(state);
         let is_current = !has_news && known.iter().all(OpenFile::is_still_open);
         let open = if is_current { known } else { files_being_written() };
         let mut state = self.state();
         state.watch(open);
-        let (journal, idle) = (&state.recorder.journal, state.last_call.map(Time::age));
-        let is_long = idle.is_some_and(|idle| idle >= TICK)
-            && journal.age() > LONG_LOG
-            && !state.head.is_undo();
-        // One long write stays one record, unless something else comes after it.
-        let is_over = state.open.is_empty() && idle.is_none_or(|idle| idle >= IDLE_GAP);
-        if !journal.is_empty() && (is_long && idle < Some(IDLE_GAP) || is_over) {
-            let open = state.open.clone();
-            self.cut(&mut state, open);
+        for index in 0..state.jobs.len() {
+            let JobState { step, last_call, .. } = &mut state.jobs[index];
+            step.note_alive();
+            let is_quiet = last_call.is_none_or(|last| last.age() >= TICK);
+            let wait = if is_quiet { TICK } else { STOOD };
+            if step.has_pending() && step.head.started.age() >= wait {
+                step.look_again(|call| call.age() >= wait);
+            }
+            // One long write stays one record, unless something else comes after it.
+            let is_idle = !step.has_pending() && last_call.is_none_or(|last| last.age() >= IDLE);
+            let is_long = is_quiet
+                && last_call.is_some_and(|last| last.age() < IDLE)
+                && step.head.started.age() > LONG_STEP;
+            if !step.is_empty() && (is_idle || is_long && !step.head.is_undo()) {
+                self.end_step(&mut state, index, false);
+            }
+        }
+        let may_print = !state.is_detached && !self.policy.run.is_interactive;
+        drop(state);
+        if may_print && can_print_now() {
+            self.take_ended().say(&Announcer { store: &self.store });
+        } else {
+            self.end_jobs(&mut self.state(), None);
+            self.seal_all();
         }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl State {
-    fn is_cut_due(&self) -> bool {
-        let journal = &self.recorder.journal;
-        let is_old = |last: Time| last.age() >= IDLE_GAP || journal.age() > LONGEST_LOG;
-        self.last_call.is_some_and(is_old) || journal.is_mostly_waste()
+    fn head_for(&self, job: &Job) -> Head {
+        let (command, started) = (Head::words_of(&job.command()), job.started.into());
+        Head { command, job: started, origin: Origin::Run, ..self.head.clone() }
     }
 
-    /// Notes the files that may have been written through a descriptor since the last time.
-    fn watch(&mut self, mut open: Vec<OpenFile>) {
-        let journal = &mut self.recorder.journal;
-        let (instant, time) = std::mem::replace(&mut self.watched, (Instant::now(), Time::now()));
-        if instant.elapsed() > TICK * 3 / 2 {
-            journal.note_gap(time);
+    fn admitted_notes(&mut self, index: usize, call: &Call) -> Result<Vec<Note>, Obstacle> {
+        let JobState { step, last_call, .. } = &mut self.jobs[index];
+        let notes = self.recorder.notes_for(call, step)?;
+        let is_spent = last_call.is_some_and(|last| {
+            last.age() >= IDLE
+                || step.head.started.age() > 10 * LONG_STEP
+                || step.is_mostly_scratch()
+        });
+        match step.admit(&notes, call.may_be_slow) {
+            Err(Obstacle::TooSlow) => Err(Obstacle::TooSlow),
+            // An undo is taken back as a whole.
+            _ if step.head.is_undo() => Ok(notes),
+            Ok(()) if !is_spent || notes.is_empty() => Ok(notes),
+            _ => Err(Obstacle::NeedsNewStep),
         }
-        open.retain(|file| journal.has(&file.path));
-        self.open.iter().chain(&open).for_each(|file| journal.note_open(&file.path));
+    }
+
+    /// A file that is open may have been written through its descriptor since the last look.
+    fn watch(&mut self, mut open: Vec<OpenFile>) {
+        let was_late =
+            std::mem::replace(&mut self.watched, Instant::now()).elapsed() > TICK * 3 / 2;
+        let mut note_open = |file: &OpenFile| {
+            self.jobs
+                .iter_mut()
+                .filter(|own| own.step.has_pending())
+                .any(|own| own.step.note_open(&file.path))
+        };
+        self.open.iter().for_each(|file| _ = note_open(file));
+        open.retain(note_open);
         self.open = open;
+        if was_late {
+            self.jobs.iter_mut().for_each(|own| own.step.note_gap());
+        }
     }
 }

@@ -4,182 +4,238 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::snapshot::{Next, Snapshots};
-use super::{LONG_LOG, NOT_COVERED, Recorded, STOOD};
+use super::ledger::{Ledger, NOT_COVERED, Recorded};
+use super::snapshot::{first_baseline, open_scan};
 use crate::config::Policy;
 use crate::error::describe;
-use crate::undo::records::{self, Record};
-use crate::undo::space;
-use crate::undo::store::{self, Head, MIRROR, Origin, Store, TAKEN, Time};
+use crate::sys::state;
+use crate::text;
+use crate::undo::log::Entry;
+use crate::undo::observe::{Baseline, Failure, Listing, STOOD};
+use crate::undo::records::Record;
+use crate::undo::seal::Finished;
+use crate::undo::store::packs::PackWriter;
+use crate::undo::store::{self, Content, FileId, Head, LOG, MIRROR, Origin, Store, Time, encoding};
+use crate::undo::{expiry, pending, space};
 
 const PAUSE: Duration = Duration::from_secs(4);
 /// In a tree so large that a scan is slow, scans take at most this share of one core.
 const BUSIEST: u32 = 10;
 const POLL: Duration = Duration::from_millis(200);
+/// A scanned run is one job.
+const JOB: u64 = 0;
+
+/// How much the first scan may have to do.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub entries: usize,
+    pub bytes: u64,
+}
 
 pub struct Scanning {
     policy: Arc<Policy>,
     store: Store,
-    mirror: PathBuf,
-    /// A lock on the mirror that all runs share, so that the last to end knows that it is.
-    running: File,
+    /// The open step. It has the baseline, and each scan that finds changes seals those elsewhere.
+    folder: PathBuf,
     state: Mutex<State>,
 }
 
 struct State {
     head: Head,
+    baseline: Baseline,
+    /// `None` once the run is over.
+    lock: Option<File>,
     scanned: Time,
     pause: Duration,
-    is_over: bool,
-    /// Another run has finalized a snapshot of this one.
-    has_shared: bool,
-    recorded: Recorded,
-    failures: Vec<(PathBuf, String)>,
-    /// What the last scan before an undo inside the fence did not copy.
-    unkept: Vec<(PathBuf, String)>,
+    ledger: Ledger,
+    failures: Vec<Failure>,
+}
+
+impl Budget {
+    pub const UNLIMITED: Self = Self { entries: usize::MAX, bytes: u64::MAX };
+    /// For a scan that nobody has asked for. It takes about a second the first time.
+    pub const QUICK: Self = Self { entries: 20_000, bytes: 256 << 20 };
 }
 
 impl Scanning {
-    pub fn start(policy: Arc<Policy>, store: Store, head: Head) -> io::Result<Self> {
-        let head = Head { origin: Origin::Snapshot, ..head };
-        let snapshots = Snapshots::lock(&store, &policy, &head)?;
-        let mirror = store.shelf(&head.root, head.top_id).join(MIRROR);
-        let running = File::open(&mirror)?;
-        let _ = running.lock_shared();
-        let taken = snapshots.scan(Next::Open(head.clone().into()))?;
-        space::not_kept(&taken.failures, &policy).inspect(|line| crate::text::say(line));
-        let (is_over, has_shared, recorded, failures, unkept) = Default::default();
-        let state = State {
-            head,
-            scanned: Time::now(),
-            pause: PAUSE,
-            is_over,
-            has_shared,
-            recorded,
-            failures,
-            unkept,
+    /// `head` says what the scans leave out.
+    pub fn start(
+        policy: Arc<Policy>,
+        store: Store,
+        mut head: Head,
+        budget: Budget,
+    ) -> io::Result<Self> {
+        let too_slow = |what: String| {
+            io::Error::other(format!(
+                "scanning {what} would be slow; `--undo-method scan` does it anyway"
+            ))
         };
-        Ok(Self { policy, store, mirror, running, state: state.into() })
+        let listing = Listing::of(&head, budget.entries);
+        let listing =
+            listing.ok_or_else(|| too_slow(format!("more than {} files", budget.entries)))?;
+        head.started = listing.time;
+        let shelf = store.shelf(&head);
+        let _shelf_lock = store::lock_shelf(&shelf)?;
+        let earlier = first_baseline(&shelf, None);
+        let touched = earlier.compare(&listing);
+        let bytes = earlier.bytes_to_copy(&listing, &touched);
+        if bytes > budget.bytes {
+            store::remove_if_empty(&shelf);
+            return Err(too_slow(text::size(bytes)));
+        }
+        let (folder, lock, baseline, failures) = open_scan(&store, &head, earlier, &listing)?;
+        space::not_kept(&failures, &policy).inspect(|line| text::say(line));
+        let (lock, scanned, ledger) = (Some(lock), Time::now(), Ledger::default());
+        let state =
+            State { head, baseline, lock, scanned, pause: PAUSE, ledger, failures: Vec::new() };
+        Ok(Self { policy, store, folder, state: state.into() })
     }
 
     /// Returns when the run has finished.
     pub fn keep_scanning(&self) {
+        // The log's time tells a later reader until when its writer lived.
+        let log = || state::open(&self.folder.join(LOG), |how| how);
         loop {
             std::thread::sleep(POLL);
             let mut state = self.state();
-            if state.is_over {
+            if state.lock.is_none() {
                 return;
-            } else if state.scanned.age() >= state.pause {
+            }
+            let _ = log().and_then(|log| log.set_modified(SystemTime::now()));
+            // An undo is taken back as a whole.
+            if state.scanned.age() >= state.pause && !state.head.is_undo() {
                 let started = Instant::now();
-                self.scan(&mut state, |open, own| match open {
-                    Some(open) if open.started.age() <= LONG_LOG || open.run != own.run => {
-                        Next::GoOn
-                    }
-                    _ => Next::Open(Head { origin: Origin::Snapshot, ..own.clone() }.into()),
-                });
+                self.scan(&mut state, false, |_| {});
                 state.pause = PAUSE.max(started.elapsed() * BUSIEST);
             }
         }
     }
 
-    /// Ends the current log, and returns its records. `alter` changes the head of the next.
-    pub fn start_log(&self, alter: impl FnOnce(&mut Head)) -> Vec<Record> {
+    /// Ends the current record, and returns it. `alter` changes the head of the next.
+    pub fn start_record(&self, alter: impl FnOnce(&mut Head)) -> Option<Record> {
         let mut state = self.state();
-        state.head.origin = Origin::Snapshot;
-        alter(&mut state.head);
-        let records = self.scan(&mut state, |_, own| Next::Open(own.clone().into()));
-        if state.head.is_undo() {
-            let unkept =
-                Snapshots::lock(&self.store, &self.policy, &state.head).and_then(|at| at.unkept());
-            state.unkept = unkept.unwrap_or_else(|error| vec![("/".into(), describe(&error))]);
-        }
-        records
+        let mut records = self.scan(&mut state, false, |head| {
+            head.origin = Origin::Run;
+            alter(head);
+        });
+        state.ledger.end_record(JOB);
+        records.pop()
     }
 
-    /// The scan that started the undo's log has kept all that can be.
+    /// The scan that started the undo's step has kept all that can be.
     pub fn keep_for_undo(&self, path: &Path) -> Result<(), String> {
         let state = self.state();
-        if !state.head.places.iter().any(|place| path.starts_with(place)) {
-            return Err(NOT_COVERED.to_owned());
+        let below = path.parent().and_then(FileId::at).zip(path.file_name());
+        let entries = below.map(|(folder, name)| Entry::In(folder, name.to_owned()));
+        let mut entries =
+            entries.into_iter().chain([Entry::Top { path: path.to_owned(), is_temp: false }]);
+        match entries.find_map(|entry| state.baseline.item(&entry)).map(|item| &item.content) {
+            None | Some(Content::None) => Err(NOT_COVERED.to_owned()),
+            Some(Content::Missing(why)) => Err(why.clone()),
+            Some(_) => Ok(()),
         }
-        let unkept = state.unkept.iter().find(|(unkept, _)| path.starts_with(unkept));
-        unkept.map_or(Ok(()), |(_, why)| Err(why.clone()))
+    }
+
+    pub fn sync(&self) -> Result<(), String> {
+        store::sync_record(&self.folder).map_err(|error| describe(&error))
+    }
+
+    pub fn record_ids(&self) -> Vec<String> {
+        self.state().ledger.ids(None)
     }
 
     pub fn finish(&self) -> Recorded {
         let mut state = self.state();
-        state.is_over = true;
-        // A run that started later is still going, and needs a snapshot to go on with.
-        self.scan(&mut state, |open, own| match open.filter(|open| open.run > own.run) {
-            Some(other) => Next::Open(other.clone().into()),
-            None => self.after_run(own),
-        });
-        let State { head, recorded, .. } = &mut *state;
-        let (shelf, run, mut recorded) =
-            (self.store.shelf(&head.root, head.top_id), head.run, std::mem::take(recorded));
-        if state.has_shared {
-            let mut own = records::finalized_on(&shelf);
-            own.retain(|record| record.head.run == run && !recorded.ids.contains(&record.id));
-            let later = std::mem::take(&mut recorded.ids);
-            recorded.add(own);
-            recorded.ids.extend(later);
+        let is_interrupted = state.head.is_undo();
+        let warnings = state.ledger.warnings.len();
+        self.scan(&mut state, is_interrupted, |_| {});
+        // After a failure the step stays open, and is sealed when it is next read.
+        if !state.ledger.warnings[warnings..].iter().any(|line| line.starts_with(SCAN_FAILED)) {
+            let _ = self.leave_as_mirror();
         }
+        state.lock = None;
+        let mut recorded = state.ledger.take(|_| true);
+        recorded.warnings.dedup();
         recorded.warnings.extend(space::not_kept(&state.failures, &self.policy));
-        if state.pause > STOOD && !recorded.losses.is_empty() {
+        if state.pause > STOOD && recorded.records.iter().any(|(at, ..)| at.summary.loss.is_some())
+        {
             let seconds = state.pause.as_secs();
-            recorded.warnings.push(format!("this tree is so large that undo scanned it only every {seconds} s, and has no newer work"));
+            let line = format!(
+                "this tree is so large that undo scanned it only every {seconds} s, and has no newer work"
+            );
+            recorded.warnings.push(line);
         }
         recorded
     }
 
-    /// The run has taken the place of the user's snapshot, and the edits after it still need one.
-    fn after_run(&self, own: &Head) -> Next {
-        let _ = self.running.unlock();
-        let taken = self.mirror.join(TAKEN).metadata().and_then(|found| found.modified());
-        let is_wanted = taken.is_ok_and(|time| Time::from(time).age() < own.limits.max_age);
-        if !is_wanted || store::try_lock(&self.mirror).is_none() {
-            return Next::Close;
+    /// The next scanned run starts from this one's last baseline.
+    fn leave_as_mirror(&self) -> io::Result<()> {
+        let shelf = store::shelf_of(&self.folder);
+        let (_lock, mirror) = (store::lock_shelf(shelf)?, shelf.join(MIRROR));
+        if mirror.exists() {
+            store::remove_record(&mirror)?;
         }
-        let (origin, run) = (Origin::Snapshot, Time::now());
-        Next::Open(Head { origin, run, command: Vec::new(), label: None, ..own.clone() }.into())
+        state::rename(&self.folder, &mirror)?;
+        state::remove_file(&mirror.join(LOG))
     }
 
-    /// `choose` gets the head of the open snapshot, and this run's.
+    /// Seals what has changed since the last scan. `alter` changes the head of the next step.
     fn scan(
         &self,
         state: &mut State,
-        choose: impl FnOnce(Option<&Head>, &Head) -> Next,
+        is_interrupted: bool,
+        alter: impl FnOnce(&mut Head),
     ) -> Vec<Record> {
-        let taken =
-            Snapshots::lock(&self.store, &self.policy, &state.head).and_then(|mut snapshots| {
-                state.has_shared |=
-                    snapshots.open.as_ref().is_none_or(|(_, open)| open.run != state.head.run);
-                if snapshots.open.is_none() {
-                    snapshots.reopen(&state.head)?;
-                }
-                let next = choose(snapshots.open.as_ref().map(|(_, head)| head), &state.head);
-                snapshots.scan(next)
-            });
+        let scanned = self.try_scan(state, is_interrupted, alter);
         state.scanned = Time::now();
-        match taken {
-            Ok(taken) => {
-                state.failures.extend(taken.failures);
-                state.recorded.add(taken.finalized.clone());
-                taken.finalized
+        scanned.unwrap_or_else(|error| {
+            state.ledger.warnings.push(format!("{SCAN_FAILED}: {}", describe(&error)));
+            Vec::new()
+        })
+    }
+
+    fn try_scan(
+        &self,
+        state: &mut State,
+        is_interrupted: bool,
+        alter: impl FnOnce(&mut Head),
+    ) -> io::Result<Vec<Record>> {
+        let listing = Listing::of(&state.head, usize::MAX).ok_or(io::ErrorKind::OutOfMemory)?;
+        let shelf = store::shelf_of(&self.folder);
+        let observations = pending::scanned(&state.baseline, &listing, (&state.head, shelf), None);
+        let mut records = Vec::new();
+        if !observations.is_empty() {
+            let target = shelf.join(store::new_id());
+            let finished = Finished::new(&self.folder, state.head.clone(), observations);
+            let finished = Finished { target, was_interrupted: is_interrupted, ..finished };
+            let sealed = finished.seal(&self.store, &state.ledger.joinable(JOB));
+            // The baseline has to stay as it is until its contents are in a record.
+            if sealed.records.iter().any(Record::is_open) {
+                return Err(nix::Error::ENOSPC.into());
             }
-            Err(error) => {
-                let line = format!("warning: undo could not scan the tree: {}", describe(&error));
-                if !state.recorded.warnings.contains(&line) {
-                    state.recorded.warnings.push(line);
-                }
-                Vec::new()
-            }
+            records.clone_from(&sealed.records);
+            state.ledger.add(JOB, sealed);
         }
+        state.head.started = listing.time;
+        alter(&mut state.head);
+        if !state.baseline.compare(&listing).is_empty() {
+            let packs = PackWriter::new(&self.folder);
+            let (baseline, failures) =
+                state.baseline.update(&listing, (&self.folder, packs), &state.head.limits)?;
+            baseline.release_others();
+            state.baseline = baseline;
+            state.failures.extend(failures);
+        }
+        state::replace(&self.folder.join(LOG), encoding::json_frame(&state.head)?)?;
+        state.ledger.warnings.extend(expiry::after(&self.store, &records));
+        Ok(records)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+const SCAN_FAILED: &str = "warning: undo could not scan the tree";

@@ -1,267 +1,122 @@
-//! Records by scanning. A root has at most one open snapshot, which the next scan finalizes.
+//! A snapshot is a step with no writer. It stays open until the next one, which seals it.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::mirror::{self, Difference, Found, Mirror};
-use crate::config::{CACHE_TAG, Host, Policy, is_skipped};
-use crate::sys::paths::is_shared_folder;
 use crate::sys::state;
-use crate::undo::records::{Move, Record};
-use crate::undo::store::encoding::{self, Log};
-use crate::undo::store::{
-    self, Content, Entry, HEAD, Head, Kept, Kind, LOG, MIRROR, Stamp, Store, TAKEN, Time, packs,
-};
-use crate::undo::{expiry, finalize, versions};
+use crate::undo::observe::{Baseline, Failure, Listing};
+use crate::undo::records::{OpenLog, Record};
+use crate::undo::seal::Finished;
+use crate::undo::store::packs::PackWriter;
+use crate::undo::store::{self, BASELINE, Head, LOG, MIRROR, SNAPSHOT, Store, encoding};
+use crate::undo::{expiry, pending};
 
-const SYSTEM_FOLDERS: [&str; 16] = [
-    "/Applications",
-    "/Library",
-    "/System",
-    "/Users",
-    "/Volumes",
-    "/boot",
-    "/dev",
-    "/etc",
-    "/home",
-    "/media",
-    "/mnt",
-    "/proc",
-    "/run",
-    "/sys",
-    "/usr",
-    "/var",
-];
-
-/// One root's snapshots, locked against other scans.
-pub struct Snapshots<'a> {
-    store: &'a Store,
-    policy: &'a Policy,
-    mirror: PathBuf,
-    _lock: File,
-    /// Its folder and its head.
-    pub open: Option<(PathBuf, Head)>,
-}
-
-#[derive(Default)]
 pub struct Taken {
-    /// The records of the snapshot before, if anything changed after it.
-    pub finalized: Vec<Record>,
-    /// The id of the snapshot that is open now.
     pub id: String,
     pub files: usize,
-    pub failures: Vec<(PathBuf, String)>,
+    pub failures: Vec<Failure>,
+    pub warning: Option<String>,
 }
 
-/// What a scan does with the open snapshot.
-pub enum Next {
-    /// Adds to its log.
-    GoOn,
-    /// Finalizes it, and opens another.
-    Open(Box<Head>),
-    Close,
-}
-
-impl<'a> Snapshots<'a> {
-    /// `head` names the root.
-    pub fn lock(store: &'a Store, policy: &'a Policy, head: &Head) -> io::Result<Self> {
-        let shelf = store.shelf(&head.root, head.top_id);
-        let mirror = shelf.join(MIRROR);
-        state::create_dir(&mirror)?;
-        let _lock = File::open(&shelf)?;
-        let _ = _lock.lock();
-        // Without its note, the open snapshot is the folder that still has a head.
-        let noted = mirror::open_snapshot(&mirror).map(|(id, _)| vec![shelf.join(id)]);
-        let open =
-            noted.unwrap_or_else(|| store::record_folders(&shelf)).into_iter().find_map(|folder| {
-                let head =
-                    encoding::read::<Head>(&folder.join(HEAD)).ok().filter(|head| head.is_scan)?;
-                Some((folder, head))
-            });
-        Ok(Self { store, policy, mirror, _lock, open })
-    }
-
-    /// For a run that is still going when another has closed the snapshot: it covers what has changed
-    /// since that scan.
-    pub fn reopen(&mut self, head: &Head) -> io::Result<()> {
-        let scanned = self.mirror.metadata()?.modified()?.into();
-        let mut head = Head { started: scanned, is_scan: true, ..head.clone() };
-        head.places.retain(|place| refusal(place, &self.policy.host).is_none());
-        self.open = Some((self.store.create(&head)?.0, head));
-        Ok(())
-    }
-
-    /// Takes a snapshot that the user has asked for.
-    pub fn take(self, head: Head) -> io::Result<Taken> {
-        let note = self.mirror.join(TAKEN);
-        let taken = self.scan(Next::Open(head.into()))?;
-        state::replace(&note, taken.id.clone().into()).map(|()| taken)
-    }
-
-    pub fn scan(self, next: Next) -> io::Result<Taken> {
-        let undo = &self.policy.undo;
-        let mut places = undo.places.clone();
-        places.retain(|place| refusal(place, &self.policy.host).is_none());
-        let is_going_on = matches!(next, Next::GoOn);
-        let next = match next {
-            Next::Open(next) => Some(Head {
-                places: places.clone(),
-                skips: undo.skips.clone(),
-                is_scan: true,
-                ..*next
-            }),
-            _ => None,
+/// `head` says what the scan leaves out.
+pub fn take_snapshot(store: &Store, mut head: Head) -> io::Result<Taken> {
+    let shelf = store.shelf(&head);
+    let lock = store::lock_shelf(&shelf)?;
+    let open = open_snapshot(&shelf);
+    let folder = open.as_ref().map(|(folder, _)| folder.clone());
+    let reading = crate::sys::thread::spawn(move || Baseline::read(&folder?).ok());
+    let listing = Listing::of(&head, usize::MAX).ok_or(io::ErrorKind::OutOfMemory)?;
+    head.started = listing.time;
+    let baseline = reading?.join().ok().flatten();
+    let files = listing.folders.values().flat_map(|folder| &folder.entries);
+    let files = files.filter(|at| at.stamp.has_content() && !at.is_left_out).count();
+    let mut finished = None;
+    if let Some((folder, earlier)) = open {
+        let is_same_scope = (&earlier.places, &earlier.scan) == (&head.places, &head.scan);
+        let own_listing = if is_same_scope { None } else { Listing::of(&earlier, usize::MAX) };
+        let observe = |baseline| {
+            pending::scanned(
+                baseline,
+                own_listing.as_ref().unwrap_or(&listing),
+                (&earlier, &shelf),
+                None,
+            )
         };
-        // The open snapshot may be another run's, which covers other places.
-        let (places, skips) = match &self.open {
-            Some((_, head)) if is_going_on => (head.places.clone(), &head.skips),
-            _ => (places, &undo.skips),
+        let observations = baseline.as_ref().map(observe);
+        if is_same_scope
+            && earlier.label == head.label
+            && observations.as_deref().is_some_and(is_uneventful)
+        {
+            let id = store::name_of(&folder).to_owned();
+            return Ok(Taken { id, files, failures: Vec::new(), warning: None });
+        }
+        let is_incomplete = observations.is_none();
+        let step = Finished::new(&folder, earlier, observations.unwrap_or_default());
+        finished = Some(Finished { is_incomplete, is_marker: true, ..step });
+    }
+    let (folder, _, _, failures) =
+        open_scan(store, &head, first_baseline(&shelf, baseline), &listing)?;
+    let records = finished.map(|finished| finished.seal(store, &[]).records).unwrap_or_default();
+    if records.iter().any(Record::is_open) {
+        store::remove_record(&folder)?;
+        return Err(nix::Error::ENOSPC.into());
+    }
+    let id = store::name_of(&folder).to_owned();
+    state::replace(&shelf.join(SNAPSHOT), id.clone().into())?;
+    drop(lock);
+    Ok(Taken { id, files, failures, warning: expiry::after(store, &records) })
+}
+
+fn is_uneventful(observations: &[crate::undo::log::Observation]) -> bool {
+    crate::undo::log::Difference::of(observations.to_vec()).changes.is_empty()
+}
+
+/// Its folder and head.
+fn open_snapshot(shelf: &Path) -> Option<(PathBuf, Head)> {
+    let noted = std::fs::read_to_string(shelf.join(SNAPSHOT))
+        .ok()
+        .filter(|id| shelf.join(id).join(LOG).exists());
+    let candidates = noted.map_or_else(|| store::record_folders(shelf), |id| vec![shelf.join(id)]);
+    candidates.into_iter().find_map(|folder| {
+        let (log, _) =
+            OpenLog::read(folder.join(BASELINE).exists().then_some(&folder)?, None).ok()?;
+        log.head.is_snapshot().then_some((folder, log.head))
+    })
+}
+
+/// The baseline that a new one shares its contents with. For the holder of the shelf's lock.
+pub fn first_baseline(shelf: &Path, known: Option<Baseline>) -> Baseline {
+    let of_snapshot =
+        || Baseline::read(&shelf.join(std::fs::read_to_string(shelf.join(SNAPSHOT)).ok()?)).ok();
+    known
+        .or_else(|| Baseline::read(&shelf.join(MIRROR)).ok())
+        .or_else(of_snapshot)
+        .unwrap_or_default()
+}
+
+/// Starts a step that scans will close. Returns its folder, the lock on that, and its baseline.
+pub fn open_scan(
+    store: &Store,
+    head: &Head,
+    earlier: Baseline,
+    listing: &Listing,
+) -> io::Result<(PathBuf, File, Baseline, Vec<Failure>)> {
+    let draft = store::draft_for(&store.shelf(head).join(MIRROR));
+    let folder = draft.with_file_name(store::new_id());
+    let fill = || {
+        state::create_dir(&draft)?;
+        let lock = File::open(&draft)?;
+        let _ = lock.lock();
+        let (earlier, packs) = if earlier.is_wasteful() {
+            (Baseline::default(), PackWriter::unshared(&draft))
+        } else {
+            (earlier, PackWriter::new(&draft))
         };
-        let (mut mirror, mut difference) = compare(&self.mirror, &places, skips, &Move::default())?;
-        let mut taken = Taken::default();
-        if let Some((folder, head)) = &self.open {
-            let is_same = next.as_ref().is_some_and(|next| {
-                (&next.label, &next.command, &next.places, &next.origin)
-                    == (&head.label, &head.command, &head.places, &head.origin)
-            });
-            let events = mirror.events(&difference, head);
-            let is_unchanged = || {
-                let parts = vec![
-                    (finalize::read_log(folder).0, &**folder),
-                    (mirror.events(&difference, head), &self.mirror),
-                ];
-                !finalize::has_missed(&events) && versions::of_parts(parts, head).is_empty()
-            };
-            let stays = is_going_on || is_same && is_unchanged();
-            if is_going_on || !stays {
-                self.append(folder, events)?;
-            }
-            if stays {
-                taken.id = store::name_of(folder).to_owned();
-            } else {
-                taken.finalized = finalize::finalize(folder, head, Vec::new(), false);
-                // It stays the open one, so the mirror must stay as it is.
-                if taken.finalized.iter().any(Record::is_open) {
-                    return Err(nix::Error::ENOSPC.into());
-                }
-            }
-        }
-        if taken.id.is_empty() && mirror.is_wasteful() {
-            mirror.clear()?;
-            difference = mirror.compare(scan(&places, skips));
-        }
-        taken.failures = mirror.update(difference, &undo.limits)?;
-        taken.files = mirror.entries.values().filter(|(stamp, _)| stamp.has_content()).count();
-        if let Some(next) = next.filter(|_| taken.id.is_empty()) {
-            let (folder, _) = self.store.create(&Head { started: Time::now(), ..next })?;
-            taken.id = store::name_of(&folder).to_owned();
-        }
-        mirror.set_open(&taken.id)?;
-        drop(self._lock);
-        expiry::after(self.store, &taken.finalized);
-        Ok(taken)
-    }
-
-    /// What the last scan has no copy of, although it has seen it.
-    pub fn unkept(&self) -> io::Result<Vec<(PathBuf, String)>> {
-        let entries = Mirror::read(&self.mirror, &Move::default())?.entries.into_iter();
-        let why = |(path, (_, content)): (OsString, _)| match content {
-            Content::Missing(why) => Some((path.into(), why)),
-            Content::Unscanned => Some((path.into(), super::NOT_COVERED.to_owned())),
-            _ => None,
-        };
-        Ok(entries.filter_map(why).collect())
-    }
-
-    fn append(&self, folder: &Path, events: Vec<Entry>) -> io::Result<()> {
-        let home = Some(self.mirror.as_path().into());
-        let kept = events.iter().filter_map(|entry| match entry {
-            Entry::Event(event) => {
-                Some(Kept { content: event.content.clone(), home: home.clone() })
-            }
-            _ => None,
-        });
-        packs::bring_along(&kept.collect::<Vec<_>>(), folder)?;
-        let log = encoding::decode::<Entry>(&std::fs::read(folder.join(LOG)).unwrap_or_default());
-        let file = state::open(&folder.join(LOG), |how| how.create(true))?;
-        file.set_len(log.length as u64)?;
-        Log::after(file, log.length as u64)
-            .append(events.into_iter().chain(log.is_damaged.then_some(Entry::Missed)))
-    }
-}
-
-pub fn mirror_beside(record: &Path) -> PathBuf {
-    record.with_file_name(MIRROR)
-}
-
-/// What has changed since the last scan, for the open snapshot with this head.
-pub fn pending(mirror: &Path, head: &Head, moved: &Move) -> io::Result<Vec<Entry>> {
-    let (mirror, difference) = compare(mirror, &head.places, &head.skips, moved)?;
-    Ok(mirror.events(&difference, head))
-}
-
-/// Why a folder is too much to copy, as words that follow "it".
-pub fn refusal(folder: &Path, host: &Host) -> Option<&'static str> {
-    let plain = Path::new("/").join(folder.strip_prefix("/private").unwrap_or(folder));
-    if host.covers_home(folder) {
-        Some("holds all of home")
-    } else if SYSTEM_FOLDERS.iter().any(|name| plain == Path::new(name)) || is_shared_folder(folder)
-    {
-        Some("is one of the system's folders")
-    } else {
-        None
-    }
-}
-
-fn compare(
-    folder: &Path,
-    places: &[PathBuf],
-    skips: &[PathBuf],
-    moved: &Move,
-) -> io::Result<(Mirror, Difference)> {
-    let (own_folder, own_move) = (folder.to_owned(), moved.clone());
-    let reading = crate::sys::thread::spawn(move || Mirror::read(&own_folder, &own_move));
-    let scan = scan(places, skips);
-    let mirror = reading.ok().and_then(|thread| thread.join().ok());
-    let mirror = mirror.unwrap_or_else(|| Mirror::read(folder, moved))?;
-    let difference = mirror.compare(scan);
-    Ok((mirror, difference))
-}
-
-fn scan(places: &[PathBuf], skips: &[PathBuf]) -> Vec<Found> {
-    let top = |path: &PathBuf| {
-        let stamp = Stamp::of(&path.symlink_metadata().ok()?);
-        Some(Found { path: path.clone(), stamp, is_skipped: false })
+        let (baseline, failures) = earlier.update(listing, (&draft, packs), &head.limits)?;
+        state::replace(&draft.join(LOG), encoding::json_frame(head)?)?;
+        state::rename(&draft, &folder)?;
+        Ok((folder.clone(), lock, baseline.moved_to(&folder), failures))
     };
-    let mut all: Vec<_> = places.iter().filter_map(top).collect();
-    let mut next = 0;
-    while let Some(folder) = all.get(next) {
-        let (index, start) = (next, all.len());
-        next += 1;
-        if folder.stamp.kind != Kind::Folder || folder.is_skipped {
-            continue;
-        }
-        let is_place = places.contains(&folder.path);
-        let Ok(entries) = folder.path.read_dir() else {
-            all[index].is_skipped = true;
-            continue;
-        };
-        for entry in entries.flatten() {
-            let (path, Ok(found)) = (entry.path(), entry.metadata()) else { continue };
-            if !is_place && found.is_file() && entry.file_name() == CACHE_TAG {
-                all.truncate(start);
-                all[index].is_skipped = true;
-                break;
-            } else if places.iter().all(|place| place.as_os_str() != path.as_os_str()) {
-                all.push(Found {
-                    is_skipped: is_skipped(&path, skips),
-                    path,
-                    stamp: Stamp::of(&found),
-                });
-            }
-        }
-    }
-    all
+    fill().inspect_err(|_: &io::Error| drop(store::remove_record(&draft)))
 }

@@ -1,23 +1,33 @@
-//! Who keeps what an undo overwrites: the undo itself, or inside a fence that fence's monitor.
+//! Who records an undo and keeps what it overwrites: the undo itself, or inside a fence the monitor.
 
+use std::collections::HashSet;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::conclude;
-use crate::fence::events::Effect;
-use crate::undo::expiry;
-use crate::undo::record::Journal;
-use crate::undo::store::{self, BY_UNDO, FileId, Head, MIRROR, Origin, Store, Time, UNDOS};
+use crate::config::LeftOut;
+use crate::error::describe;
+use crate::fence::events::{Effect, FsOp};
+use crate::undo::log::Entry;
+use crate::undo::marks::Mark;
+use crate::undo::observe::{Note, Risk, Step};
+use crate::undo::records::Record;
+use crate::undo::store::{BY_UNDO, FileId, Head, Origin, Stamp, Store, Time};
+use crate::undo::summary::is_recovered;
 use crate::undo::view::View;
+use crate::undo::{expiry, seal};
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
 
 pub trait Keeper {
     /// An error says why what is at `path` has no copy.
     fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String>;
 
-    fn will_rename(&mut self, _from: &Path, _to: &Path) {}
+    /// Puts the copies on the disk.
+    fn sync(&mut self) -> Result<(), String>;
 
-    /// Called after each step.
-    fn is_busy(&mut self) {}
+    /// Called before each change. After an error, the change is not made.
+    fn before(&mut self, op: &FsOp) -> Result<(), String>;
 
     /// Returns the id of the undo's own record. `whole` are the records that are wholly undone.
     fn finish(&mut self, view: &View, whole: &[String]) -> Option<String>;
@@ -25,74 +35,130 @@ pub trait Keeper {
 
 pub struct OwnKeeper {
     store: Store,
-    journal: Option<Journal>,
-    started: Time,
-    noted: Time,
+    step: Option<Step>,
+    /// Outermost first, each with whether it is in temp.
+    tops: Vec<(Arc<Path>, bool)>,
+    /// The files that were as they had been kept when the undo first changed them.
+    verified: HashSet<FileId>,
+    program: Arc<str>,
+    last_heartbeat: Instant,
 }
 
 impl OwnKeeper {
     pub fn new(store: &Store, view: &View) -> Self {
         let (earlier, now) = (view.head(), Time::now());
         let ids: Vec<_> = view.records.iter().map(|record| record.id.clone()).collect();
-        let since = (ids.len() > 1).then(|| "--since".to_owned());
+        let since = (ids.len() > 1).then_some("--since");
+        let command = ["fenced", "undo"].into_iter().chain(since).chain([&*view.first().id]);
         let head = Head {
-            command: ["fenced", "undo"]
-                .map(String::from)
-                .into_iter()
-                .chain(since)
-                .chain([view.first().id.clone()])
-                .collect(),
+            command: command.map(str::to_owned).collect(),
             origin: Origin::Undo(ids),
-            top_id: FileId::at(&earlier.top).or(earlier.top_id),
+            top_id: earlier.top_id.or(FileId::at(&earlier.top)),
             run: now,
-            is_scan: false,
+            job: now,
+            scan: None,
             label: None,
             ..earlier.clone()
         };
+        let difference = &view.difference;
+        let entries =
+            difference.folders.values().filter_map(|folder| Some(&folder.position()?.entry));
+        let mut tops = Vec::new();
+        for entry in entries.chain(difference.all().map(|change| &change.entry)) {
+            if let Entry::Top { path, is_temp } = entry {
+                tops.push((Arc::<Path>::from(&**path), *is_temp));
+            }
+        }
+        // A project can lie in temp, and is then no part of that.
+        tops.sort_by_key(|(top, is_temp)| (*is_temp, top.as_os_str().len()));
         Self {
             store: store.clone(),
-            journal: Some(Journal::new(store.clone(), head)),
-            started: now,
-            noted: Time::default(),
+            step: Some(Step::new(store.clone(), head)),
+            tops,
+            verified: HashSet::new(),
+            program: BY_UNDO.into(),
+            last_heartbeat: Instant::now(),
         }
+    }
+
+    fn note(&self, path: &Path, effect: Effect) -> Option<Note> {
+        let holding = self.tops.iter().find(|(top, _)| path.starts_with(top));
+        let (top, is_in_temp) = holding.cloned().unwrap_or_else(|| (path.into(), false));
+        // The calls that make a file fail if its name is taken.
+        let found = if effect == Effect::Create { None } else { Stamp::at(path) };
+        Some(Note { is_in_temp, ..Note::new(path, top, found, Risk::of(effect, found.as_ref())?) })
+    }
+
+    fn observe(&mut self, notes: &[Note]) -> Result<(), String> {
+        let Some(step) = &mut self.step else { return Ok(()) };
+        step.observe(notes, &|| self.program.clone());
+        if self.last_heartbeat.elapsed() > HEARTBEAT {
+            step.note_alive();
+            self.last_heartbeat = Instant::now();
+        }
+        step.failures.drain(..).next().map_or(Ok(()), |failure| Err(failure.why))
     }
 }
 
 impl Keeper for OwnKeeper {
     fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
-        self.journal.as_mut().map_or(Ok(()), |journal| journal.note_safely(path, effect))
+        self.observe(self.note(path, effect).as_slice())
     }
 
-    fn will_rename(&mut self, from: &Path, to: &Path) {
-        if let (Some(journal), Ok(found)) = (&mut self.journal, from.symlink_metadata()) {
-            let carried =
-                journal.note_renamed(from, &found, to, found.is_dir(), &|| BY_UNDO.into());
-            journal.note_carried(from, carried);
-            // With no room for a copy it is renamed all the same, which destroys nothing.
-            journal.failures.clear();
-        }
+    fn sync(&mut self) -> Result<(), String> {
+        self.step.as_ref().map_or(Ok(()), Step::sync).map_err(|error| describe(&error))
     }
 
-    /// The paths were noted at the start, and what happens to them until now is the undo's doing.
-    fn is_busy(&mut self) {
-        if self.noted.age() > Duration::from_millis(500) {
-            self.journal.iter_mut().for_each(|journal| journal.note_gap(self.started));
-            self.noted = Time::now();
+    fn before(&mut self, op: &FsOp) -> Result<(), String> {
+        let notes: Vec<_> = match op {
+            FsOp::On(path, effect) => self.note(path, *effect).into_iter().collect(),
+            FsOp::Move { from, to, .. } | FsOp::Link { from, to } => self
+                .note(from, Effect::Metadata)
+                .into_iter()
+                .chain(self.note(to, Effect::Replace))
+                .collect(),
+        };
+        self.observe(&notes)?;
+        let Some(step) = &mut self.step else { return Ok(()) };
+        step.forget_folders(
+            op,
+            notes.iter().any(|note| note.found.is_some_and(|at| at.is_folder())),
+        );
+        for (note, file) in notes.iter().filter_map(|note| Some((note, note.found?))) {
+            let is_kept = step.has_copy_of(&file) || self.verified.contains(&file.id);
+            if note.endangered().is_some() && !is_kept {
+                return Err("it changed while undo was at work".to_owned());
+            } else if is_kept && file.links > 1 {
+                self.verified.insert(file.id);
+            }
         }
+        Ok(())
     }
 
     fn finish(&mut self, view: &View, whole: &[String]) -> Option<String> {
-        let mut journal = self.journal.take()?;
-        journal.note_gap(self.started);
-        let records = journal.finalize(false);
+        let closed = self.step.take()?.close(&LeftOut::default());
+        let records = closed.map(|closed| seal::step(closed, &self.store, &[], false).records);
+        let records = records.unwrap_or_default();
         expiry::after(&self.store, &records);
-        for record in &records {
-            let _ = store::append_line(&record.shelf().join(MIRROR).join(UNDOS), &record.id);
-        }
         let id = records.last().map(|record| record.id.clone());
-        view.records
-            .iter()
-            .for_each(|at| conclude(at, whole.contains(&at.id), true, id.as_deref()));
+        for record in &view.records {
+            conclude(record, whole.contains(&record.id), true, id.as_deref());
+        }
         id
+    }
+}
+
+/// Notes what an undo has done for a record. `is_trusted` is false for one from inside a fence.
+///
+/// A step that is still open gets no mark, since it may yet lose something else.
+pub fn conclude(record: &Record, is_whole: bool, is_trusted: bool, by: Option<&str>) {
+    let loss = record.summary.loss.as_ref().and_then(|_| View::of(record).ok());
+    let is_back = loss.as_ref().is_some_and(|loss| is_recovered(loss.changes()));
+    // Going back to before some content was made does not restore it, so this record has its only copy.
+    let is_passed = || loss.as_ref().is_some_and(View::lacks_lost_content);
+    let is_whole = is_whole && (loss.is_none() || is_back || is_trusted && !is_passed());
+    if (is_whole || is_back) && !record.is_open() {
+        let _ = Mark { record: record.id.clone(), is_whole, by: by.map(str::to_owned) }
+            .write(record.shelf());
     }
 }

@@ -1,15 +1,17 @@
 //! A git directory is rewound as a whole, or else only gets missing files back.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::plan::{Act, Options, Plan, Step, Verdict, is_as_left, is_draft};
+use super::step::{Act, Step, Verdict};
+use crate::text;
+use crate::undo::disk::files_below;
 use crate::undo::git::refs::{self, Ref};
 use crate::undo::git::restore_rules::{GitRestoreRules, Role};
 use crate::undo::git::worktrees::OtherWorktrees;
-use crate::undo::store::{Change, Kind, Time, change_at};
-use crate::undo::tree::files_below;
-use crate::undo::versions::SLACK;
+use crate::undo::log::Change;
+use crate::undo::observe::SLACK;
+use crate::undo::store::{Kind, Time};
 use crate::undo::view::View;
 
 /// A git directory that cannot be rewound.
@@ -25,7 +27,6 @@ pub struct GitNote {
 
 pub struct Planner<'a> {
     view: &'a View,
-    resumes: bool,
     repositories: Vec<Repository>,
 }
 
@@ -42,14 +43,17 @@ struct Repository {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(view: &'a View, options: &Options) -> Self {
-        let all = crate::undo::git::repositories(view.head(), &view.changes).0.into_iter();
-        let is_wanted = |path: &PathBuf| {
-            view.changes.iter().any(|at| at.path.starts_with(path) && options.covers(at, view))
-        };
-        let repositories =
-            all.filter(is_wanted).map(|path| Repository::new(path, view, options)).collect();
-        Self { view, resumes: options.resumes, repositories }
+    /// `steps` are those that the user has asked for.
+    pub fn new(view: &'a View, steps: &[Step]) -> Self {
+        let mut repositories = Vec::new();
+        for path in crate::undo::git::repositories(view.head(), view.changes()).0 {
+            let chosen: HashSet<_> =
+                steps.iter().map(Step::path).filter(|at| at.starts_with(&path)).collect();
+            if !chosen.is_empty() {
+                repositories.push(Repository::new(path, view, &chosen));
+            }
+        }
+        Self { view, repositories }
     }
 
     pub fn decide(&mut self, steps: &mut [Step<'a>]) {
@@ -62,11 +66,7 @@ impl<'a> Planner<'a> {
             let is_intact = |step: &Step| match step.verdict {
                 Verdict::Leave(_) => false,
                 // Not even `--force` rewinds what git has moved on from.
-                Verdict::Take => {
-                    self.resumes
-                        || is_as_left(step.change, step.now)
-                        || step.now.is_none() && step.change.is_deleted()
-                }
+                Verdict::Take => step.is_as_left || step.now.is_none() && step.change.is_deleted(),
                 Verdict::Nothing => true,
             };
             // Objects that are there are sound whatever their times, and new ones harm nobody.
@@ -75,19 +75,14 @@ impl<'a> Planner<'a> {
             if !inside.iter().filter(matters).all(|step| is_intact(step)) {
                 repository.obstacle.get_or_insert("it has changed since");
             }
-            let group = self
-                .view
-                .changes
-                .iter()
-                .find_map(|at| at.path.ancestors().find(|above| *above == repository.path));
+            let group = repository.path_in(self.view);
             for step in &mut inside {
                 let role = rules.role(step.change);
                 (step.group, step.is_pointer) = (
-                    group.filter(|_| repository.obstacle.is_none()),
+                    if repository.obstacle.is_none() { group } else { None },
                     role != Role::Object && step.change.kind() != Kind::Folder,
                 );
-                let is_missing =
-                    step.now.is_none_or(|now| self.resumes && is_draft(step.change, &now));
+                let is_missing = step.now.is_none();
                 let is_spare_object = role == Role::Object && !is_missing;
                 if step.verdict == Verdict::Nothing {
                 } else if is_spare_object
@@ -113,26 +108,27 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn conclude(self, steps: &[Step<'a>], plan: &mut Plan<'a>) {
+    /// Returns the repositories that cannot be rewound, and adds lines about the others to `notes`.
+    pub fn conclude(self, steps: &[Step<'a>], notes: &mut Vec<(&'a Path, String)>) -> Vec<GitNote> {
+        let mut unrewound = Vec::new();
+        if self.repositories.is_empty() {
+            return unrewound;
+        }
         let restored: HashSet<_> =
             steps.iter().filter(|step| step.is_taken()).map(Step::path).collect();
-        for Repository { path, others, obstacle, has_skipped, kept_objects, .. } in
-            self.repositories
-        {
-            let own = self
-                .view
-                .changes
-                .iter()
-                .find_map(|at| at.path.ancestors().find(|above| *above == path));
+        for repository in self.repositories {
+            let own = repository.path_in(self.view);
+            let Repository { path, others, obstacle, has_skipped, kept_objects, .. } = repository;
             let Some(why) = obstacle else {
-                let note = format!(
-                    "it keeps {}, which later work may need",
-                    crate::text::count(kept_objects as u64, "new object", "new objects")
-                );
-                plan.notes.extend(own.filter(|_| kept_objects > 0).map(|own| (own, note)));
+                if let Some(own) = own
+                    && kept_objects > 0
+                {
+                    let objects = text::count(kept_objects as u64, "new object", "new objects");
+                    notes.push((own, format!("it keeps {objects}, which later work may need")));
+                }
                 continue;
             };
-            let mut refs = refs::touched(&path, &self.view.changes);
+            let mut refs = refs::touched(&path, self.view.changes());
             refs.retain(|moved| !others.have_moved(moved));
             let is_covered = |at: &Ref| {
                 steps.iter().any(|step| {
@@ -147,23 +143,29 @@ impl<'a> Planner<'a> {
             let pending: Vec<_> =
                 (0..refs.len()).filter(|&index| is_pending(&refs[index])).collect();
             let is_incomplete = has_skipped || !pending.is_empty();
-            plan.git.push(GitNote { path, why, refs, pending, is_incomplete });
+            unrewound.push(GitNote { path, why, refs, pending, is_incomplete });
         }
+        unrewound
     }
 }
 
 impl Repository {
-    fn new(path: PathBuf, view: &View, options: &Options) -> Self {
-        let rules = GitRestoreRules::new(&path, &view.changes);
+    /// Its path, borrowed from the view.
+    fn path_in<'a>(&self, view: &'a View) -> Option<&'a Path> {
+        view.changes().iter().find_map(|at| at.path.ancestors().find(|above| *above == self.path))
+    }
+
+    fn new(path: PathBuf, view: &View, chosen: &HashSet<&Path>) -> Self {
+        let rules = GitRestoreRules::new(&path, view.changes());
         let inside =
-            || view.changes.iter().filter(|change| rules.role(change) != Role::Independent);
+            || view.changes().iter().filter(|change| rules.role(change) != Role::Independent);
         let started =
             inside().map(|at| at.started).min().unwrap_or_default().min(view.first().head.started);
         let (first, last) =
             (inside().map(|at| at.started).min(), inside().map(|at| at.ended).max());
-        let looked = view.records.iter().map(|record| record.summary.finalized).max();
+        let looked = view.records.iter().map(|record| record.summary.checked).max();
         let is_meanwhile = |time: Time| {
-            !view.head().is_scan
+            !view.head().is_scan()
                 && first <= Some(time)
                 && Some(time) <= looked
                 && last.is_some_and(|last| time.since(last) <= SLACK)
@@ -172,7 +174,7 @@ impl Repository {
         for (file, stamp) in
             files_below(&path, |_| true).filter(|(_, stamp)| stamp.modified >= started)
         {
-            if change_at(&view.changes, &file).is_some() {
+            if Change::at(view.changes(), &file).is_some() {
                 continue;
             }
             has_later_work = true;
@@ -193,13 +195,13 @@ impl Repository {
         let restores_objects = inside().any(|at: &Change| {
             rules.role(at) == Role::Object && at.is_deleted() && at.kind() == Kind::File
         });
-        let is_scanned = view.records.iter().any(|record| record.head.is_scan);
-        let refs = refs::touched(&path, &view.changes);
-        let find_others = || OtherWorktrees::find(&path, &refs, view.head(), &view.changes);
+        let is_scanned = view.records.iter().any(|record| record.head.is_scan());
+        let refs = refs::touched(&path, view.changes());
+        let find_others = || OtherWorktrees::find(&path, &refs, view.head(), view.changes());
         let others = is_scanned.then(find_others).unwrap_or_default();
         if !others.is_empty() {
             obstacle = Some("another worktree has used it too");
-        } else if !inside().all(|change| options.covers(change, view)) {
+        } else if !inside().all(|change| chosen.contains(&*change.path)) {
             obstacle = Some("--only names a part of it");
         } else if !restores_objects && refs.iter().any(Ref::has_lost_its_commit) {
             obstacle = Some("commits that it had are gone");
@@ -207,7 +209,7 @@ impl Repository {
             rules.role(at) == Role::Pointer
                 && at.is_deleted()
                 && rules.is_packed_since(at)
-                && change_at(&view.changes, &path.join("packed-refs")).is_none()
+                && Change::at(view.changes(), &path.join("packed-refs")).is_none()
         }) {
             obstacle = Some("it has changed since");
         }

@@ -19,17 +19,18 @@ use nix::unistd::{
     unlinkat,
 };
 
-use crate::sys::fs::{Dir, SEARCH, mode};
-use crate::sys::state;
+use crate::sys::fs::{Dir, SEARCH, mode, random_word};
+use crate::undo::disk::{rebased, split};
 use crate::undo::store::content::{BLOCK, Sink};
-use crate::undo::store::{FileId, Kept, Kind, Stamp, Time};
-use crate::undo::tree::split;
+use crate::undo::store::{Kept, Kind, Stamp, Time};
 
 const OWNERS: u32 = 0o700;
+/// The mode of a file until it is complete.
+const PRIVATE: u32 = 0o600;
 
 pub struct TreeWriter {
-    /// The same on every try, so that an interrupted one's draft is replaced.
-    draft: OsString,
+    /// The name under which a file is made before it replaces another.
+    pub draft: OsString,
     /// The folder in use, below each of its ancestors.
     open: Vec<(PathBuf, OwnedFd)>,
     /// Folders get their modes and times last, when nothing more is put in them.
@@ -43,10 +44,10 @@ pub struct TreeWriter {
 type Source<'a> = &'a dyn Fn(Sink) -> io::Result<()>;
 
 impl TreeWriter {
-    pub fn new(id: &str, only_copies: bool) -> Self {
+    pub fn new(only_copies: bool) -> Self {
         let user = (geteuid().as_raw(), getegid().as_raw());
         Self {
-            draft: format!(".fenced-undo-{id}").into(),
+            draft: format!(".fenced-undo-{}", random_word()).into(),
             open: Vec::new(),
             folders: BTreeMap::new(),
             user,
@@ -77,12 +78,10 @@ impl TreeWriter {
                 writer.make(folder, made, stamp, kept, original.as_deref())
             })
         })?;
-        if stamp.kind == Kind::Folder {
+        if stamp.kind() == Kind::Folder {
             self.folders.insert(path.to_owned(), (stamp.mode, Some(stamp.modified)));
         }
-        // It is back in the tree, where it must not have one link more than it had.
-        let is_moved = |blob: &&Path| FileId::at(blob) == FileId::at(path);
-        original.as_deref().filter(is_moved).map_or(Ok(()), state::remove_file)
+        Ok(())
     }
 
     pub fn put_file(&mut self, path: &Path, stamp: &Stamp, source: Source) -> io::Result<()> {
@@ -91,19 +90,18 @@ impl TreeWriter {
 
     pub fn overwrite(&mut self, path: &Path, stamp: &Stamp, kept: &Kept) -> io::Result<()> {
         self.unlocking(path, |writer, folder, name| {
-            let _ = set_mode(folder, name, 0o200);
+            let _ = set_mode(folder, name, PRIVATE);
             let flags = OFlag::O_WRONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
             let file = File::from(openat(folder, name, flags, Mode::empty())?);
-            let _ = fchmod(&file, Mode::empty());
             file.set_len(0)?;
             writer.fill(&file, stamp, &|sink| kept.stream(sink))
         })
     }
 
-    pub fn link(&mut self, first: &Path, path: &Path) -> io::Result<()> {
+    pub fn link(&mut self, first: &Path, path: &Path, replaces: bool) -> io::Result<()> {
         let (from, first) = Dir::holding(first)?;
         self.unlocking(path, |writer, folder, name| {
-            writer.drafting(folder, name, true, |made| {
+            writer.drafting(folder, name, replaces, |made| {
                 Ok(linkat(&from, first, folder, made, AtFlags::empty())?)
             })?;
             // Renaming one name of a file onto another leaves both.
@@ -113,18 +111,32 @@ impl TreeWriter {
     }
 
     /// Replaces a file at `to`.
-    pub fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+    pub fn rename(&mut self, from: &Path, to: &Path, is_folder: bool) -> io::Result<()> {
+        let make_writable = |_: &Self, folder: &OwnedFd, _: &OsStr| {
+            Ok(faccessat(folder, ".", AccessFlags::W_OK | AccessFlags::X_OK, AtFlags::empty())?)
+        };
+        self.unlocking(from, make_writable)?;
+        // A folder that moves to another one has its `..` rewritten.
+        if is_folder && from.parent() != to.parent() {
+            self.unlocking(&from.join("any"), make_writable)?;
+        }
         let (source, old) = Dir::holding(from)?;
-        // The folder that it leaves has to be writable too.
-        self.unlocking(from, |_, folder, _| {
-            Ok(faccessat(folder, ".", AccessFlags::W_OK, AtFlags::empty())?)
-        })?;
-        self.unlocking(to, |_, folder, name| Ok(renameat(&source, old, folder, name)?))
+        self.unlocking(to, |_, folder, name| Ok(renameat(&source, old, folder, name)?))?;
+        if is_folder {
+            self.open.retain(|(open, _)| !open.starts_with(from));
+            let below = self.folders.range(from.to_owned()..).map(|(path, _)| path);
+            let moved: Vec<_> = below.take_while(|path| path.starts_with(from)).cloned().collect();
+            for path in moved {
+                let pending = self.folders.remove(&path);
+                self.folders.extend(rebased(&path, from, to).zip(pending));
+            }
+        }
+        Ok(())
     }
 
     pub fn adjust(&mut self, path: &Path, stamp: &Stamp) -> io::Result<()> {
         self.unlocking(path, |writer, folder, name| writer.stamp(folder, name, stamp))?;
-        if stamp.kind == Kind::Folder {
+        if stamp.kind() == Kind::Folder {
             self.folders.entry(path.to_owned()).or_default().0 = stamp.mode;
         }
         Ok(())
@@ -165,7 +177,7 @@ impl TreeWriter {
         kept: &Kept,
         original: Option<&Path>,
     ) -> io::Result<()> {
-        match stamp.kind {
+        match stamp.kind() {
             Kind::Folder => mkdirat(folder, name, mode(OWNERS))?,
             Kind::Link => {
                 let target = kept.read(BLOCK as u64).ok_or(io::ErrorKind::InvalidData)?;
@@ -186,9 +198,8 @@ impl TreeWriter {
         stamp: &Stamp,
         source: Source,
     ) -> io::Result<()> {
-        // Having no mode marks it as half made.
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        let file = File::from(openat(folder, name, flags, Mode::empty())?);
+        let file = File::from(openat(folder, name, flags, mode(PRIVATE))?);
         self.fill(&file, stamp, source)
             .inspect_err(|_| _ = unlinkat(folder, name, UnlinkatFlags::NoRemoveDir))
     }
@@ -217,7 +228,7 @@ impl TreeWriter {
     fn stamp(&self, folder: &OwnedFd, name: &OsStr, stamp: &Stamp) -> io::Result<()> {
         let (user, group) = (Some(stamp.owner.0.into()), Some(stamp.owner.1.into()));
         let _ = fchownat(folder, name, user, group, AtFlags::AT_SYMLINK_NOFOLLOW);
-        match stamp.kind {
+        match stamp.kind() {
             Kind::Folder => set_mode(folder, name, stamp.mode | OWNERS)?,
             Kind::Link => set_time(folder, name, stamp.modified)?,
             _ => set_time(folder, name, stamp.modified).and(set_mode(folder, name, stamp.mode))?,
@@ -241,7 +252,7 @@ impl TreeWriter {
             {
                 let earlier = permissions(outer, own)?;
                 set_mode(outer, own, earlier | OWNERS).map_err(|_| error)?;
-                self.folders.entry(above.to_owned()).or_default().0 = earlier;
+                self.folders.entry(above.to_owned()).or_insert((earlier, None));
                 attempt(self)
             }
             (outcome, ..) => outcome,

@@ -1,14 +1,17 @@
-//! Reads kept contents, and checks them against their checksums.
+//! Where a file's earlier bytes are, and how they are read and checked against their checksums.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
-use super::{Content, Kept, Kind, Stamp, Sum};
+use super::stamp::{Kind, Stamp};
+use super::time::Time;
 use crate::error::describe;
 use crate::sys::fs::Dir;
 
@@ -16,6 +19,53 @@ use crate::sys::fs::Dir;
 pub const BLOCK: usize = 128 * 1024;
 /// How many blocks the checksum of a file that is kept whole covers.
 const SAMPLED_BLOCKS: u64 = 256;
+
+/// Packs of files from temp have this bit in their id, so that they can expire before their record.
+pub const TEMP_PACK: u64 = 1 << 63;
+
+/// A content, and the folder that has its files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Kept {
+    pub content: Content,
+    #[serde(skip)]
+    pub home: Option<Arc<Path>>,
+}
+
+/// A file's earlier bytes, or a link's target. Any change here is a new format version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// There was none, or no call could destroy it.
+    #[default]
+    None,
+    /// So short that it stands in the log itself, whose frames have checksums.
+    Inline(#[serde(with = "super::encoding::bytes")] Vec<u8>),
+    Packed {
+        pieces: Vec<Piece>,
+        sum: Sum,
+    },
+    /// A file too large to copy: a clone of it, or the file itself under another name.
+    Whole {
+        blob: u64,
+        size: u64,
+        modified: Time,
+        sample: Option<Sum>,
+        is_link: bool,
+    },
+    /// Too large to copy, and it lives on under another hard link.
+    OtherName,
+    /// Why it could not be kept.
+    Missing(String),
+}
+
+pub type Sum = [u8; 16];
+
+/// A range of a pack. All pieces of a content but the last are whole blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece {
+    pub pack: u64,
+    pub offset: u32,
+    pub length: u32,
+}
 
 pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<()>;
 
@@ -47,8 +97,12 @@ impl Content {
 impl Kept {
     /// Whether its bytes are in the store.
     pub fn is_stored(&self) -> bool {
-        use Content::{Packed, Unchecked, Whole};
-        matches!(self.content, Packed { .. } | Whole { .. } | Unchecked { .. })
+        matches!(self.content, Content::Inline(_) | Content::Packed { .. } | Content::Whole { .. })
+    }
+
+    /// Whether a call could have destroyed the content, whether or not it was then kept.
+    pub fn is_observed(&self) -> bool {
+        self.content != Content::None
     }
 
     /// The file itself, if it was given a name in the store.
@@ -63,7 +117,7 @@ impl Kept {
             Content::Packed { pieces, sum } => {
                 let mut summer = Summer::default();
                 for piece in pieces {
-                    let pack = self.open(&file_name(piece.pack))?;
+                    let pack = self.open(piece.pack)?;
                     blocks_of(&pack, piece.offset.into(), piece.length.into(), &mut |block| {
                         summer.add(block);
                         sink(block)
@@ -72,12 +126,11 @@ impl Kept {
                 if summer.0 == *sum { Ok(()) } else { Err(damaged_copy()) }
             }
             Content::Whole { blob, .. } => {
-                let file = self.open(&file_name(*blob))?;
+                let file = self.open(*blob)?;
                 blocks_of(&file, 0, file.metadata()?.len(), sink)
             }
-            Content::Unchecked { file, offset, length } => {
-                blocks_of(&self.open(file)?, *offset, *length, sink)
-            }
+            Content::Inline(bytes) if bytes.is_empty() => Ok(()),
+            Content::Inline(bytes) => sink(bytes),
             _ => Err(io::Error::other("its content was not kept")),
         }
     }
@@ -110,7 +163,7 @@ impl Kept {
     pub fn flaw(&self) -> Option<String> {
         let checked = match &self.content {
             Content::Missing(why) => return Some(why.clone()),
-            Content::Whole { blob, sample, is_link, .. } => match self.open(&file_name(*blob)) {
+            Content::Whole { blob, sample, is_link, .. } => match self.open(*blob) {
                 // Linking it back needs no right to read it.
                 Err(error)
                     if *is_link
@@ -155,7 +208,10 @@ impl Kept {
                 let is_same = |sum| open(path).and_then(|file| sample_of(&file)).ok() == Some(sum);
                 now.size == size && sample.is_none_or(is_same)
             }
-            &(Content::Whole { size, .. } | Content::Unchecked { length: size, .. }) => {
+            Content::Inline(bytes) => {
+                now.size == bytes.len() as u64 && sum_of(path, now).ok() == self.sum()
+            }
+            &Content::Whole { size, .. } => {
                 let mut summer = Summer::default();
                 now.size == size
                     && !self.was_written_since()
@@ -167,12 +223,26 @@ impl Kept {
     }
 
     pub fn sum(&self) -> Option<Sum> {
-        if let Content::Packed { sum, .. } = self.content { Some(sum) } else { None }
+        match &self.content {
+            Content::Packed { sum, .. } => Some(*sum),
+            Content::Inline(bytes) => {
+                let mut summer = Summer::default();
+                if !bytes.is_empty() {
+                    summer.add(bytes);
+                }
+                Some(summer.0)
+            }
+            _ => None,
+        }
     }
 
-    fn open(&self, name: &str) -> io::Result<File> {
-        match File::open(self.home.as_ref().ok_or(io::ErrorKind::NotFound)?.join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(damaged_copy()),
+    fn open(&self, id: u64) -> io::Result<File> {
+        match File::open(self.home.as_ref().ok_or(io::ErrorKind::NotFound)?.join(file_name(id))) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            Err(_) if id & TEMP_PACK != 0 => {
+                Err(io::Error::other("it lay in temp, and its copy has expired"))
+            }
+            Err(_) => Err(damaged_copy()),
             opened => opened,
         }
     }
@@ -189,19 +259,46 @@ pub fn open(path: &Path) -> io::Result<File> {
 
 /// Hands over a file's bytes, or a link's target. The stamp's size bounds a file that keeps growing.
 pub fn read_tree(path: &Path, stamp: &Stamp, sink: Sink) -> io::Result<()> {
-    if stamp.kind == Kind::Link {
+    if stamp.kind() == Kind::Link {
         let (folder, name) = Dir::holding(path)?;
         return sink(&nix::fcntl::readlinkat(folder, name)?.into_vec());
     } else if stamp.size == 0 {
         return Ok(());
     }
-    let mut source = open(path)?.take(stamp.size);
-    let mut block = Vec::with_capacity(stamp.size.min(BLOCK as u64) as usize);
-    while source.by_ref().take(BLOCK as u64).read_to_end(&mut block)? > 0 {
-        sink(&block)?;
-        block.clear();
+    let (mut source, mut left) = (open_stamped(path, stamp)?, stamp.size);
+    let mut block = vec![0; left.min(BLOCK as u64) as usize];
+    while left > 0 {
+        let wanted = left.min(BLOCK as u64) as usize;
+        let length = fill(&mut source, &mut block[..wanted])?;
+        if length > 0 {
+            sink(&block[..length])?;
+        }
+        left = if length < wanted { 0 } else { left - length as u64 };
     }
     Ok(())
+}
+
+/// Opens the file that `stamp` describes, and no other that has taken its name.
+fn open_stamped(path: &Path, stamp: &Stamp) -> io::Result<File> {
+    let (file, found) = crate::sys::fs::open_file_with_metadata(path)?;
+    if found.ino() != stamp.id.inode {
+        return Err(io::Error::other("another file took its name meanwhile"));
+    }
+    Ok(file)
+}
+
+/// Reads until the buffer is full or the file ends, and returns the length.
+fn fill(source: &mut File, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut length = 0;
+    while length < buffer.len() {
+        match source.read(&mut buffer[length..]) {
+            Ok(0) => break,
+            Ok(more) => length += more,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(length)
 }
 
 pub fn sum_of(path: &Path, stamp: &Stamp) -> io::Result<Sum> {
@@ -220,7 +317,7 @@ pub fn sample_of(file: &File) -> io::Result<Sum> {
     Ok(summer.0)
 }
 
-fn blocks_of(file: &File, offset: u64, length: u64, sink: Sink) -> io::Result<()> {
+pub fn blocks_of(file: &File, offset: u64, length: u64, sink: Sink) -> io::Result<()> {
     let mut buffer = vec![0; length.min(BLOCK as u64) as usize];
     for done in (0..length).step_by(BLOCK) {
         let block = &mut buffer[..(length - done).min(BLOCK as u64) as usize];

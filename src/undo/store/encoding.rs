@@ -4,7 +4,7 @@
 //! then a value in postcard's encoding.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -15,46 +15,64 @@ use twox_hash::XxHash3_128;
 const PREFIX: usize = 8;
 
 /// A file that grows at its end.
-pub struct Log {
-    file: File,
+pub struct Appender {
+    pub file: File,
     end: u64,
 }
 
 pub struct Decoded<T> {
     pub values: Vec<T>,
-    /// How many bytes they take.
-    pub length: usize,
     /// What follows is more than the half frame that a killed writer leaves.
     pub is_damaged: bool,
 }
 
-impl Log {
-    pub fn after(file: File, end: u64) -> Self {
-        Self { file, end }
+impl Appender {
+    /// For a file that is empty.
+    pub fn new(file: File) -> Self {
+        Self { file, end: 0 }
     }
 
-    /// Adds all of the values or none.
-    pub fn append<T: Serialize>(&mut self, values: impl IntoIterator<Item = T>) -> io::Result<()> {
-        let bytes = encode(values)?;
-        self.file.write_all_at(&bytes, self.end).inspect_err(|_| {
+    /// Adds all of the bytes or none.
+    pub fn append(&mut self, frames: &[u8]) -> io::Result<()> {
+        self.file.write_all_at(frames, self.end).inspect_err(|_| {
             let _ = self.file.set_len(self.end);
         })?;
-        self.end += bytes.len() as u64;
+        self.end += frames.len() as u64;
         Ok(())
     }
 }
 
-pub fn encode<T: Serialize>(values: impl IntoIterator<Item = T>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(256);
-    for value in values {
-        let start = bytes.len() + PREFIX;
-        bytes.extend([0; PREFIX]);
-        bytes = postcard::to_extend(&value, bytes).map_err(io::Error::other)?;
-        let length = u32::try_from(bytes.len() - start).map_err(io::Error::other)?;
-        let prefix = u64::from(length) | u64::from(checksum(&bytes[start..])) << 32;
-        bytes[start - PREFIX..start].copy_from_slice(&prefix.to_le_bytes());
+/// Adds the frame of one value to `frames`.
+pub fn push(frames: &mut Vec<u8>, value: &impl Serialize) {
+    let start = frames.len() + PREFIX;
+    frames.extend([0; PREFIX]);
+    // Writing to memory fails only for a type that postcard cannot encode, and none is stored.
+    *frames = postcard::to_extend(value, std::mem::take(frames)).unwrap_or_default();
+    if let Some(value) = frames.get(start..) {
+        let prefix = value.len() as u64 & u64::from(u32::MAX) | u64::from(checksum(value)) << 32;
+        frames[start - PREFIX..start].copy_from_slice(&prefix.to_le_bytes());
     }
-    Ok(bytes)
+}
+
+/// A frame that holds the value as JSON text.
+pub fn json_frame(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = Vec::new();
+    push(&mut frame, &serde_json::to_string(value)?);
+    Ok(frame)
+}
+
+/// Reads such a frame from the start of a file, and no more of that.
+pub fn read_json_frame<T: DeserializeOwned>(file: &mut impl Read) -> io::Result<T> {
+    let text: String = read_frame(file)?;
+    serde_json::from_str(&text).map_err(|_| damaged())
+}
+
+pub fn read_frame<T: DeserializeOwned>(file: &mut impl Read) -> io::Result<T> {
+    let mut frame = vec![0; PREFIX];
+    file.read_exact(&mut frame).map_err(|_| damaged())?;
+    let length = frame.first_chunk().map_or(0, |length| u32::from_le_bytes(*length));
+    file.take(length.into()).read_to_end(&mut frame)?;
+    decode(&frame).values.pop().ok_or_else(damaged)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
@@ -76,7 +94,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
         }
         rest = after;
     }
-    Decoded { values, length: bytes.len() - rest.len(), is_damaged }
+    Decoded { values, is_damaged }
 }
 
 /// Reads a file of one frame.
@@ -85,7 +103,9 @@ pub fn read<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
 }
 
 pub fn write(file: &Path, value: impl Serialize) -> io::Result<()> {
-    crate::sys::state::replace(file, encode([value])?)
+    let mut frame = Vec::new();
+    push(&mut frame, &value);
+    crate::sys::state::replace(file, frame)
 }
 
 pub fn damaged() -> io::Error {
@@ -94,6 +114,39 @@ pub fn damaged() -> io::Error {
 
 fn checksum(bytes: &[u8]) -> u32 {
     XxHash3_128::oneshot(bytes) as u32
+}
+
+pub fn is_hex(name: &str, digits: usize) -> bool {
+    name.len() == digits && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// Bytes in one piece, which is faster than a list of numbers.
+pub mod bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(bytes)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        Ok(<&[u8]>::deserialize(from)?.to_vec())
+    }
+}
+
+/// A file's name is its bytes.
+pub mod name {
+    use std::ffi::{OsStr, OsString};
+    use std::os::unix::ffi::OsStringExt;
+
+    use serde::{Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(name: &OsStr, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(name.as_encoded_bytes())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<OsString, D::Error> {
+        super::bytes::deserialize(from).map(OsString::from_vec)
+    }
 }
 
 /// A path is its bytes. JSON has it as a string where they are UTF-8.

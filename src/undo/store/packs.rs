@@ -11,8 +11,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::content::{self, BLOCK, Summer, file_name};
-use super::{Content, Kept, Kind, Piece, Stamp};
+use super::content::{self, BLOCK, Content, Kept, Piece, Sink, Summer, TEMP_PACK, file_name};
+use super::encoding::is_hex;
+use super::stamp::{Kind, Stamp};
 use crate::config::{LARGEST_COPY, Limits};
 use crate::error::describe;
 use crate::sys::fs::free_space;
@@ -25,7 +26,7 @@ const INDEX_ENTRY: usize = 24;
 /// One block that is still needed keeps its whole pack.
 const LARGEST_PACK: u32 = 4 << 20;
 /// Below this, an entry of the index would cost as much as the copy.
-const SMALLEST_SHARED: usize = 256;
+pub const SMALLEST_SHARED: usize = 256;
 /// A run that keeps less than this does not wait for the index to be read.
 const WORTH_THE_INDEX: u64 = 16 << 10;
 /// Once this much is copied, deleting large files must not wait for more.
@@ -33,11 +34,15 @@ const MOST_COPIED: u64 = 1 << 30;
 const LARGE: u64 = 8 << 20;
 /// Copies of large files leave this much of the disk to the command.
 const RESERVE: u64 = 16 << 20;
-const SQLITE: &[u8] = b"SQLite format 3\0";
+/// How a SQLite database starts.
+pub const SQLITE: &[u8] = b"SQLite format 3\0";
 
+#[derive(Default)]
 pub struct PackWriter {
     folder: PathBuf,
     shared: PathBuf,
+    /// Its packs are for files from temp, and no other record may come to need them.
+    is_for_temp: bool,
     /// Small contents share this one. A large file gets packs of its own.
     small: Option<Pack>,
     index: HashMap<u64, Piece>,
@@ -59,21 +64,16 @@ struct Pack {
 impl PackWriter {
     /// For a folder on a shelf.
     pub fn new(folder: &Path) -> Self {
-        let (small, index, has_read_index, unindexed, linked, last_read, seen, copied) =
-            Default::default();
-        let (folder, shared) = (folder.to_owned(), folder.with_file_name(PACKS));
-        Self {
-            folder,
-            shared,
-            small,
-            index,
-            has_read_index,
-            unindexed,
-            linked,
-            last_read,
-            seen,
-            copied,
-        }
+        Self { folder: folder.to_owned(), shared: folder.with_file_name(PACKS), ..Self::default() }
+    }
+
+    pub fn for_temp(folder: &Path) -> Self {
+        Self { is_for_temp: true, ..Self::unshared(folder) }
+    }
+
+    /// One that copies each block, even if an earlier writer has stored it.
+    pub fn unshared(folder: &Path) -> Self {
+        Self { has_read_index: true, ..Self::new(folder) }
     }
 
     /// Keeps a file or a link's target. `is_leaving` says that the file is about to lose this name.
@@ -92,7 +92,7 @@ impl PackWriter {
             return too_large(limit);
         }
         // A file that stays in the tree under another name must not gain a link.
-        let may_link = is_leaving && stamp.kind == Kind::File && stamp.links == 1;
+        let may_link = is_leaving && stamp.kind() == Kind::File && stamp.links == 1;
         let is_costly = || {
             stamp.size > LARGEST_COPY
                 || self.copied > MOST_COPIED
@@ -109,7 +109,7 @@ impl PackWriter {
         } else {
             self.copy(path, stamp).map_err(|error| Content::Missing(describe(&error)))
         };
-        copied.unwrap_or_else(|missing| match stamp.kind {
+        copied.unwrap_or_else(|missing| match stamp.kind() {
             _ if may_link => self.keep_whole(path, true).unwrap_or(missing),
             Kind::File if is_leaving => Content::OtherName,
             _ => missing,
@@ -130,7 +130,7 @@ impl PackWriter {
     }
 
     fn keep_whole(&mut self, path: &Path, may_link: bool) -> io::Result<Content> {
-        let blob = new_id();
+        let blob = self.new_id();
         let (to, source) = (self.folder.join(file_name(blob)), content::open(path));
         let is_link = !source.as_ref().is_ok_and(|source| os::clone_file(source, &to));
         if is_link {
@@ -142,17 +142,37 @@ impl PackWriter {
     }
 
     fn copy(&mut self, path: &Path, stamp: &Stamp) -> io::Result<Content> {
-        let is_large = stamp.size > BLOCK as u64;
-        self.seen += stamp.size;
+        let mut is_database = None;
+        self.store(stamp.size, &mut |sink| {
+            content::read_tree(path, stamp, &mut |block| {
+                is_database.get_or_insert(block.starts_with(SQLITE));
+                sink(block)
+            })?;
+            // Half of one state of a database and half of the next is no database.
+            if is_database == Some(true)
+                && !Stamp::at(path).is_some_and(|now| stamp.lives_on_in(&now))
+            {
+                return Err(io::Error::other("another process was writing to it"));
+            }
+            Ok(())
+        })
+    }
+
+    /// Stores the blocks that `source` hands over, which are about `size` bytes.
+    pub fn store(
+        &mut self,
+        size: u64,
+        source: &mut dyn FnMut(Sink) -> io::Result<()>,
+    ) -> io::Result<Content> {
+        let is_large = size > BLOCK as u64;
+        self.seen += size;
         if self.seen > WORTH_THE_INDEX && !std::mem::replace(&mut self.has_read_index, true) {
             self.index.extend(read_index(&self.shared));
         }
         let mut pack = if is_large { None } else { self.small.take() };
         let (mut pieces, mut summer, mut made) =
             (Vec::<Piece>::new(), Summer::default(), Vec::new());
-        let mut is_database = false;
-        let mut copied = content::read_tree(path, stamp, &mut |block| {
-            is_database |= pieces.is_empty() && block.starts_with(SQLITE);
+        let copied = source(&mut |block| {
             let hash = summer.add(block) as u64;
             let piece = match self.find(hash, block) {
                 Some(piece) => piece,
@@ -176,12 +196,6 @@ impl PackWriter {
             }
             Ok(())
         });
-        // Half of one state of a database and half of the next is no database.
-        if is_database
-            && !path.symlink_metadata().is_ok_and(|at| stamp.lives_on_in(&Stamp::of(&at)))
-        {
-            copied = Err(io::Error::other("another process was writing to it"));
-        }
         if !is_large {
             self.small = pack;
         } else if copied.is_err() {
@@ -198,7 +212,7 @@ impl PackWriter {
         if is_large && free_space(&self.folder).is_some_and(|free| free < RESERVE) {
             return Err(nix::Error::ENOSPC.into());
         }
-        let id = new_id();
+        let id = self.new_id();
         let file = state::open(&self.folder.join(file_name(id)), |how| how.create_new(true))?;
         Ok(Pack { id, file, end: 0 })
     }
@@ -209,7 +223,7 @@ impl PackWriter {
         written.inspect_err(|_| drop(pack.file.set_len(pack.end.into())))?;
         pack.end += piece.length;
         self.copied += block.len() as u64;
-        if block.len() >= SMALLEST_SHARED {
+        if block.len() >= SMALLEST_SHARED && !self.is_for_temp {
             if self.linked.insert(pack.id) {
                 let name = file_name(pack.id);
                 let _ = state::create_dir(&self.shared).and_then(|()| {
@@ -220,6 +234,11 @@ impl PackWriter {
             self.unindexed.push((hash, piece));
         }
         Ok(piece)
+    }
+
+    fn new_id(&self) -> u64 {
+        let id = RandomState::new().hash_one(0);
+        if self.is_for_temp { id | TEMP_PACK } else { id & !TEMP_PACK }
     }
 
     /// An identical block that is stored already, whose pack is now in this folder.
@@ -251,7 +270,11 @@ pub fn bring_along<'a>(
         for name in kept.content.files().filter(|&id| ids.insert(id)).map(file_name) {
             let (from, to) = (home.join(&name), folder.join(&name));
             // A file that is missing is reported when its content is wanted.
-            if !to.exists() && from.exists() && state::share(&from, &to).is_err() {
+            if **home != *folder
+                && !to.exists()
+                && from.exists()
+                && state::share(&from, &to).is_err()
+            {
                 io::copy(
                     &mut File::open(from)?,
                     &mut state::open(&to, |how| how.create_new(true))?,
@@ -266,7 +289,7 @@ pub fn bring_along<'a>(
 pub fn release_others(folder: &Path, needed: &HashSet<String>) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
-        if super::is_hex(&name, 16) && !needed.contains(&name) {
+        if is_hex(&name, 16) && !needed.contains(&name) {
             release(folder, &name);
         }
     }
@@ -312,8 +335,4 @@ fn read_index(shared: &Path) -> Vec<(u64, Piece)> {
         (hash, Piece { pack, offset: (range >> 32) as u32, length: range as u32 })
     };
     bytes.as_chunks().0.iter().map(entry).filter(|(_, at)| at.offset <= LARGEST_PACK).collect()
-}
-
-fn new_id() -> u64 {
-    RandomState::new().hash_one(0)
 }

@@ -27,6 +27,14 @@ impl Time {
         Self::now().since(self)
     }
 
+    pub fn after(self, duration: Duration) -> Self {
+        Self::from_nanos(self.as_nanos().unwrap_or(0).saturating_add(duration.as_nanos() as u64))
+    }
+
+    pub fn before(self, duration: Duration) -> Self {
+        Self::from_nanos(self.as_nanos().unwrap_or(0).saturating_sub(duration.as_nanos() as u64))
+    }
+
     /// A nanosecond later.
     pub fn next(self) -> Self {
         if self.1 < 999_999_999 {
@@ -36,8 +44,29 @@ impl Time {
         }
     }
 
+    /// `None` before 1970 and after 2262.
+    pub fn as_nanos(self) -> Option<u64> {
+        i64::try_from(self.nanos()).ok()?.try_into().ok()
+    }
+
+    pub fn from_nanos(nanos: u64) -> Self {
+        Self((nanos / NANOS as u64) as i64, (nanos % NANOS as u64) as u32)
+    }
+
+    pub fn of_file(path: &std::path::Path) -> Option<Self> {
+        Some(path.metadata().ok()?.modified().ok()?.into())
+    }
+
     fn nanos(self) -> i128 {
         i128::from(self.0) * NANOS + i128::from(self.1)
+    }
+}
+
+impl std::fmt::Display for Time {
+    /// As RFC 3339 spells it, in UTC.
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let since = Duration::from_nanos(self.as_nanos().unwrap_or(0));
+        humantime::format_rfc3339(SystemTime::UNIX_EPOCH + since).fmt(out)
     }
 }
 

@@ -65,18 +65,18 @@ impl Shell<'_> {
 
     /// Puts the clock forward, and lets a scanning recorder catch up.
     fn skip(&mut self, seconds: u64) {
+        // Each scan writes the head of its next step to a new file.
         let scanned = || {
             let shelves = self.world.store().read_dir().into_iter().flatten().flatten();
-            shelves
-                .filter_map(|shelf| {
-                    shelf.path().join("mirror/open").metadata().ok()?.modified().ok()
-                })
-                .max()
+            let folders = shelves.flat_map(|shelf| shelf.path().read_dir()).flatten().flatten();
+            folders
+                .filter_map(|folder| std::fs::read(folder.path().join("log")).ok())
+                .collect::<Vec<_>>()
         };
+        let before = scanned();
         self.world.skip(seconds);
-        let now = std::time::SystemTime::now() - Duration::from_millis(10);
         if self.world.is_scanning() && seconds >= 4 {
-            eventually("another scan", || scanned() > Some(now));
+            eventually("another scan", || scanned().iter().any(|log| !before.contains(log)));
         }
     }
 
@@ -136,9 +136,14 @@ impl World {
         pause();
     }
 
+    /// All of its lines are one job, as those of a script are.
     fn shell(&self) -> Shell<'_> {
+        self.shell_with(&["sh", "/dev/stdin"])
+    }
+
+    fn shell_with(&self, words: &[&str]) -> Shell<'_> {
         let mut command = self.supervised();
-        command.arg("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Victim(command.spawn().unwrap());
         let mut shell = Shell {
             world: self,

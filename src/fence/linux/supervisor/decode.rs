@@ -30,7 +30,9 @@ pub fn decode(caller: &Caller) -> Decoded {
         Call::Connect(at) => return address(caller, at, true).map_or(HARMLESS, Request::Connect),
         Call::Ioctl => match caller.int(1) as u32 {
             asked if request::TYPE.contains(&asked) => Other::Type,
-            asked if request::TAKE_TERMINAL.contains(&asked) => Other::TakeTerminal,
+            asked if request::TAKE_TERMINAL.contains(&asked) => {
+                Other::TakeTerminal { sets_modes: asked != request::SET_FOREGROUND }
+            }
             asked if request::HANG_UP.contains(&asked) => Other::Machine(MachineOp::HangUp),
             asked if request::SET_OWNER.contains(&asked) => {
                 let owner = caller.words(2).map(|[owner]| PidArg::Signed(owner));

@@ -1,10 +1,11 @@
 //! What the rules ask about the caller and its surroundings, answered from the disk and /proc.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use super::caller::Caller;
 use super::judge::Judge;
+use super::sockets::is_dead;
 use crate::rules::{Action, Entry, Facts, Invocation, Relative};
 use crate::sys::linux::proc::{self, Fields, Stat};
 
@@ -58,6 +59,12 @@ impl Facts for LiveFacts<'_> {
 
     fn is_foreign_socket(&self, socket: &Path) -> bool {
         self.judge.sockets.is_foreign(socket, self)
+    }
+
+    fn is_outside_server(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
+            && self.is_foreign_socket(path)
+            && !is_dead(path)
     }
 }
 

@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -23,8 +22,8 @@ use super::network::SocketOp;
 use super::reads::{HiddenFiles, identity};
 use super::reinstalls::{Reinstalls, is_by_installer};
 use super::request::{Detail, Other, PathOp, Request, Resolved, Unresolved};
-use super::sockets::OwnSockets;
-use crate::fence::events::{Effect, FsOp, Learner, Target};
+use super::sockets::{OwnSockets, is_dead};
+use crate::fence::events::{Effect, FsOp, Learner, OnTarget, Target};
 use crate::fence::linux::calls::MachineOp;
 use crate::fence::linux::landlock::LandlockFeatures;
 use crate::rules::{
@@ -84,7 +83,9 @@ pub enum Response {
     /// Succeeds, with an empty file in the place of a hidden one. Holds the flags of the open.
     EmptyFile(i32),
     /// Continues, once the observers know that the shell's prompt comes next.
-    Prompt,
+    Prompt {
+        sets_modes: bool,
+    },
     Control {
         question: u32,
         text: Vec<u8>,
@@ -443,13 +444,13 @@ impl Judge {
                 Response::Continue.denying(Action::Sandbox, target, Rule::Listener)
             }
             // The monitor's child is the shell itself, and not an editor that it has started.
-            Other::TakeTerminal
+            Other::TakeTerminal { sets_modes }
                 if proc::Stat::of(caller.thread)
                     .is_some_and(|at| at.parent == Pid::this().as_raw()) =>
             {
-                Response::Prompt.quietly()
+                Response::Prompt { sets_modes }.quietly()
             }
-            Other::TakeTerminal => Response::Continue.quietly(),
+            Other::TakeTerminal { .. } => Response::Continue.quietly(),
             // Nothing would keep a hidden file from a program whose calls cannot be read.
             Other::HideMemory => Response::Return(0).quietly(),
             Other::Chroot => {
@@ -495,8 +496,12 @@ fn as_change(ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Option<Response> {
         (Action::Link, Ok(from), Some(to)) => FsOp::Link { from, to: to.path.ok()? },
         (Action::Link, Err(_), Some(to)) => FsOp::On(to.path.ok()?, Effect::Create),
         (_, from, Some(to)) => {
-            let is_exchange = to.needs == Precondition::Movable;
-            FsOp::Move { from: from.ok()?, to: to.path.ok()?, is_exchange }
+            let target = match to.needs {
+                Precondition::Movable => OnTarget::Exchange,
+                Precondition::FreeName => OnTarget::Fail,
+                _ => OnTarget::Replace,
+            };
+            FsOp::Move { from: from.ok()?, to: to.path.ok()?, target }
         }
         (action, path, None) => {
             let effect = match action {
@@ -513,12 +518,6 @@ fn as_change(ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Option<Response> {
         }
     };
     Some(Response::Change { op, is_absent })
-}
-
-/// A datagram socket can ask without the server seeing anything.
-fn is_dead(socket: &Path) -> bool {
-    let asked = UnixDatagram::unbound().and_then(|probe| probe.connect(socket));
-    asked.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
 fn deliver(signal: i32, mut members: Vec<i32>, caller: &Caller) -> Response {

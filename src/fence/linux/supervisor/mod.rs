@@ -14,6 +14,7 @@ mod decode;
 mod facts;
 mod judge;
 mod network;
+mod ordering;
 mod pool;
 mod reads;
 mod reinstalls;
@@ -52,6 +53,7 @@ pub struct Supervisor {
     dispatch: Arc<Dispatch>,
     pool: pool::Pool,
     slow_work: respond::Worker,
+    recent_calls: ordering::RecentCalls,
 }
 
 pub fn start(
@@ -62,11 +64,18 @@ pub fn start(
 ) -> Result<Arc<Supervisor>> {
     let listener = Listener(listener);
     listener.set_sync_wakeup(true);
-    let (pool, slow_work) = Default::default();
     let network =
         Gate::new(&judge.rules, &dispatch).map(|gate| network::Network::new(gate, judge.features));
-    let supervisor =
-        Arc::new(Supervisor { listener, holds_calls, judge, network, dispatch, pool, slow_work });
+    let supervisor = Arc::new(Supervisor {
+        listener,
+        holds_calls,
+        judge,
+        network,
+        dispatch,
+        pool: Default::default(),
+        slow_work: Default::default(),
+        recent_calls: Default::default(),
+    });
     supervisor.add_thread().context("cannot start the supervisor").map(|()| supervisor)
 }
 
@@ -100,23 +109,27 @@ impl Supervisor {
                 self.listener.set_sync_wakeup(is_on);
             }
 
-            let of_network =
-                self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
-            let decision = of_network.unwrap_or_else(|| {
-                let request = match decode::decode(&caller) {
-                    // The filter cannot see the flags of `openat2`.
-                    Request::Read(..) if self.judge.rules.hidden.is_empty() => {
-                        Request::Other(Other::Harmless)
-                    }
-                    decoded => resolve::resolve(decoded, &caller, self.judge.has_seen_chroot()),
-                };
-                self.judge.decide(request, &caller)
-            });
-            self.respond(decision, caller);
-
+            self.handle(caller, self.slow_work.pace());
             if !self.end_call() {
                 return;
             }
         }
+    }
+
+    /// Takes one call through the four steps.
+    fn handle(self: &Arc<Self>, caller: Caller, pace: respond::Pace) {
+        let of_network =
+            self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
+        let decision = of_network.unwrap_or_else(|| {
+            let request = match decode::decode(&caller) {
+                // The filter cannot see the flags of `openat2`.
+                Request::Read(..) if self.judge.rules.hidden.is_empty() => {
+                    Request::Other(Other::Harmless)
+                }
+                decoded => resolve::resolve(decoded, &caller, self.judge.has_seen_chroot()),
+            };
+            self.judge.decide(request, &caller)
+        });
+        self.respond(decision, caller, pace);
     }
 }

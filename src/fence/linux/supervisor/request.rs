@@ -57,7 +57,9 @@ pub enum Other {
     /// Pushing input into a terminal.
     Type,
     /// Setting the terminal's modes or its foreground group.
-    TakeTerminal,
+    TakeTerminal {
+        sets_modes: bool,
+    },
     /// Asking for a seccomp listener.
     Listener,
     Chroot,

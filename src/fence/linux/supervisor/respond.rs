@@ -1,6 +1,8 @@
 //! Step 4: tells the observers, does what the decision asks for, and answers the kernel.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
 
@@ -14,21 +16,41 @@ use super::broker::NameOp;
 use super::caller::Caller;
 use super::facts::LiveFacts;
 use super::judge::{Decision, Response};
-use crate::fence::events::{Block, Change, FsOp, Progress, Reply};
+use crate::fence::events::{Block, FsOp, Job, PendingCall, Progress, Reply};
 use crate::fence::linux::calls::{self, Call, FileCall};
 use crate::sys::fs::Dir;
 use crate::sys::linux::{proc, proc_cache};
 use crate::sys::{signals, thread};
 
-type Job = Box<dyn FnOnce(&Supervisor) + Send>;
+type Work = Box<dyn FnOnce(&Arc<Supervisor>) + Send>;
 
 /// A thread for slow work. While a call waits to be received, a signal can interrupt it, so the
 /// receiving thread has to be back soon.
 #[derive(Default)]
-pub struct Worker(OnceLock<Option<Sender<Job>>>);
+pub struct Worker {
+    queue: OnceLock<Option<Sender<Work>>>,
+    /// How many changes it has yet to let through.
+    changes: AtomicUsize,
+}
+
+/// Whether the thread that handles a call may take its time over a change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Quick,
+    /// Earlier changes are waiting for the worker, and this one must not overtake them.
+    Queued,
+    Slow,
+}
+
+impl Worker {
+    /// For the receiving thread, before it looks up a call's paths.
+    pub fn pace(&self) -> Pace {
+        if self.changes.load(SeqCst) == 0 { Pace::Quick } else { Pace::Queued }
+    }
+}
 
 impl Supervisor {
-    pub(super) fn respond(self: &Arc<Self>, decision: Decision, caller: Caller) {
+    pub(super) fn respond(self: &Arc<Self>, decision: Decision, caller: Caller, pace: Pace) {
         let Decision { response, denial, is_blind } = decision;
         let (listener, id) = (&self.listener, caller.id);
         if is_blind {
@@ -71,15 +93,7 @@ impl Supervisor {
             Response::Continue => listener.respond_continue(id),
             Response::Fail(errno) => listener.respond(id, Err(errno)),
             Response::Return(value) => listener.respond(id, Ok(value)),
-            Response::Change { op, is_absent } => {
-                if self.announce(&op, is_absent, false, &caller) == Progress::Done {
-                    return listener.respond_continue(id);
-                }
-                self.later(Box::new(move |supervisor| {
-                    supervisor.announce(&op, false, true, &caller);
-                    supervisor.listener.respond_continue(id);
-                }));
-            }
+            Response::Change { op, is_absent } => self.let_through(op, is_absent, caller, pace),
             Response::Deliver(signal, members) => {
                 // A caller that can be interrupted would restart the call for ever.
                 if !self.holds_calls {
@@ -124,9 +138,9 @@ impl Supervisor {
                 let empty = memfd_create("hidden", MFdFlags::MFD_CLOEXEC);
                 self.hand_over(id, empty.map(Some), flags & libc::O_CLOEXEC != 0);
             }
-            Response::Prompt => self.later(Box::new(move |supervisor| {
+            Response::Prompt { sets_modes } => self.later(Box::new(move |supervisor| {
                 supervisor.report_late_blocks();
-                supervisor.dispatch.before_prompt();
+                supervisor.dispatch.before_prompt(sets_modes);
                 supervisor.listener.respond_continue(id);
             })),
             // The empty first question only asks whether there is a supervisor.
@@ -149,9 +163,40 @@ impl Supervisor {
         }
     }
 
-    fn announce(&self, op: &FsOp, is_absent: bool, may_be_slow: bool, caller: &Caller) -> Progress {
-        let program = &|| proc_cache::program(caller.thread, || self.name_of(caller));
-        self.dispatch.before_change(&Change { op, is_absent, may_be_slow, program })
+    /// Shows an allowed change to the observers, and lets the kernel make it.
+    fn let_through(self: &Arc<Self>, op: FsOp, is_absent: bool, caller: Caller, pace: Pace) {
+        if pace != Pace::Queued {
+            if self.recent_calls.await_others(caller.thread, &op) {
+                return self.handle_again(caller, pace);
+            }
+            let call = PendingCall {
+                op: &op,
+                job: &self.job_of(&caller),
+                is_absent,
+                may_be_slow: pace == Pace::Slow,
+                program: &|| proc_cache::program(caller.thread, || self.name_of(&caller)),
+            };
+            if self.dispatch.before_change(&call) == Progress::Done {
+                self.listener.respond_continue(caller.id);
+                return self.recent_calls.add(caller.thread, op);
+            }
+        }
+        self.slow_work.changes.fetch_add(1, SeqCst);
+        self.later(Box::new(move |supervisor| {
+            // The changes before it in the queue may have given its paths another meaning.
+            supervisor.handle_again(caller, Pace::Slow);
+            supervisor.slow_work.changes.fetch_sub(1, SeqCst);
+        }));
+    }
+
+    fn handle_again(self: &Arc<Self>, caller: Caller, pace: Pace) {
+        if self.listener.id_valid(caller.id) {
+            self.handle(caller, pace);
+        }
+    }
+
+    fn job_of(&self, caller: &Caller) -> Arc<Job> {
+        self.dispatch.jobs.of(caller.thread, || caller.process())
     }
 
     fn name_of(&self, caller: &Caller) -> Arc<str> {
@@ -164,7 +209,7 @@ impl Supervisor {
     }
 
     fn answer(&self, question: u32, text: &[u8], room: u64, caller: &Caller) -> nix::Result<i64> {
-        match (self.dispatch.control)(question, text).ok_or(Errno::ENOSYS)? {
+        match (self.dispatch.control)(question, text, &self.job_of(caller)).ok_or(Errno::ENOSYS)? {
             Reply::Number(number) => Ok(number.into()),
             Reply::Bytes(bytes)
                 if bytes.len() as u64 <= room && self.listener.id_valid(caller.id) =>
@@ -175,14 +220,15 @@ impl Supervisor {
         }
     }
 
-    fn later(self: &Arc<Self>, job: Job) {
+    fn later(self: &Arc<Self>, work: Work) {
         let start = || {
-            let ((sender, jobs), supervisor) = (channel::<Job>(), self.clone());
-            thread::spawn(move || jobs.iter().for_each(|job| job(&supervisor))).ok().map(|_| sender)
+            let ((sender, queue), supervisor) = (channel::<Work>(), self.clone());
+            let serve = move || queue.iter().for_each(|work| work(&supervisor));
+            thread::spawn(serve).ok().map(|_| sender)
         };
-        match self.slow_work.0.get_or_init(start) {
-            Some(worker) => _ = worker.send(job),
-            None => job(self),
+        match self.slow_work.queue.get_or_init(start) {
+            Some(worker) => _ = worker.send(work),
+            None => work(self),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -95,4 +96,10 @@ impl Remembered {
         }
         self.names.insert(name);
     }
+}
+
+/// Whether nothing listens on a socket file. A datagram socket can ask without the server seeing anything.
+pub fn is_dead(socket: &Path) -> bool {
+    let asked = UnixDatagram::unbound().and_then(|probe| probe.connect(socket));
+    asked.is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
 }

@@ -1,22 +1,22 @@
-//! Reads records of format 1, as format 2's types. They are never rewritten, because an older fenced
-//! on the same machine may still be using them.
+//! Reads a record of format 1, as format 2's types.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::content::file_name;
-use super::encoding::{damaged, path, paths};
-use super::{Counts, Entry, Event, FileId, Kept, Kind, Loss, Time};
+use super::format2::{self as next, Body, Event, FileId, OldRecord};
 use crate::config::git::objects;
 use crate::config::{Limits, fnv};
+use crate::undo::disk::files_below;
+use crate::undo::marks::Mark;
+use crate::undo::store::content::file_name;
+use crate::undo::store::encoding::{damaged, path, paths};
+use crate::undo::store::{self, Counts, Kind, Time};
 
 pub const HEAD: &str = "head.json";
-pub const JOURNAL: &str = "journal";
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -109,8 +109,8 @@ struct Stamp {
     is_fresh: bool,
 }
 
-/// The head, and whether it is that of an undo of a whole record.
-pub fn head(folder: &Path) -> io::Result<(super::Head, bool)> {
+/// This format notes in an undo's own record that it took all of its target. That goes into `marks`.
+pub fn read(folder: &Path, marks: &mut Vec<Mark>) -> io::Result<OldRecord> {
     let bytes = fs::read(folder.join(HEAD))?;
     if serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|head| head.version > 1) {
         return Err(io::Error::other("a newer fenced wrote it"));
@@ -130,105 +130,99 @@ pub fn head(folder: &Path) -> io::Result<(super::Head, bool)> {
         limits,
         ..
     } = old;
-    let (origin, is_whole) = match old.origin {
-        Origin::Run => (super::Origin::Run, false),
-        Origin::Snapshot => (super::Origin::Snapshot, false),
-        Origin::Undo { of, is_whole } => (super::Origin::Undo(vec![of]), is_whole),
+    let origin = match old.origin {
+        Origin::Run => store::Origin::Run,
+        Origin::Snapshot => store::Origin::Snapshot,
+        Origin::Undo { of, is_whole } => {
+            if is_whole && read_summary(folder).is_some_and(|summary| !summary.was_interrupted) {
+                marks.push(Mark {
+                    record: of.clone(),
+                    is_whole,
+                    by: Some(store::name_of(folder).to_owned()),
+                });
+            }
+            store::Origin::Undo(vec![of])
+        }
     };
-    let (top_id, run, is_scan) = (None, started, origin == super::Origin::Snapshot);
-    #[rustfmt::skip]
-    let head = super::Head {
-        root, places, skips, state, top, git, ignore_lists, top_id, run, started, origin, is_scan,
-        command, label, limits,
+    let is_scan = origin == store::Origin::Snapshot;
+    let body = if folder.join("changes").exists() {
+        changes(folder, started)?
+    } else if is_scan {
+        let mirror = folder.with_file_name("mirror");
+        let states = journal(&mirror)?.into_iter();
+        Body::Mirror(next::latest_of(
+            states.map(|at| (at.path, at.before.map(|stamp| (stamp, at.content)), &*mirror)),
+        ))
+    } else {
+        Body::Events(journal(folder)?, false, modified(&folder.join("journal")))
     };
-    Ok((head, is_whole))
+    let head = next::Head {
+        root,
+        places,
+        skips,
+        state,
+        top,
+        git,
+        ignore_lists,
+        top_id: None,
+        run: started,
+        started,
+        origin,
+        is_scan,
+        command,
+        label,
+        limits,
+    };
+    Ok(OldRecord { head, body })
 }
 
-/// Whether its writer got as far as comparing the journal with the tree.
-pub fn has_changes(folder: &Path) -> bool {
-    folder.join("changes").exists()
-}
-
-/// `None` if it is missing or damaged. The changes can give one again.
-pub fn summary(folder: &Path, head: &super::Head) -> Option<super::Summary> {
-    let Summary { counts, loss, was_interrupted, .. } = read_summary(folder)?;
-    let loss = loss.map(|words| Loss { words, ..Loss::default() });
-    let (ended, finalized) = (head.started, modified(&folder.join("changes")));
-    let of_interest = counts.created + counts.changed + counts.deleted;
-    Some(super::Summary {
-        counts,
-        loss,
-        was_interrupted,
-        ended,
-        finalized,
-        of_interest,
-        ..Default::default()
-    })
-}
-
-pub fn changes(folder: &Path, head: &super::Head) -> io::Result<Vec<super::Change>> {
-    let (bytes, home) = (fs::read(folder.join("changes"))?, Some(Arc::from(folder)));
+/// A summary that is missing or damaged costs only the words for the loss.
+fn changes(folder: &Path, started: Time) -> io::Result<Body> {
+    let bytes = fs::read(folder.join("changes"))?;
     let (old, length) = decode::<(Intent, After)>(&bytes);
     let summary = read_summary(folder);
     let counted = summary.as_ref().map(|summary| summary.counts.total());
     if length < bytes.len() || counted.is_some_and(|counted| counted != old.len() as u64) {
         return Err(damaged());
     }
-    let has_loss = summary.as_ref().is_some_and(|summary| summary.loss.is_some());
-    let repositories = summary.map(|summary| summary.repositories).unwrap_or_default();
-    let ended = modified(&folder.join("changes")).max(head.started);
+    let (loss, was_interrupted, repositories) =
+        summary.map(|at| (at.loss, at.was_interrupted, at.repositories)).unwrap_or_default();
+    let ended = modified(&folder.join("changes")).max(started);
     let change = |(intent, after): (Intent, After)| {
         let Event { path, before, content, program, .. } = intent.event(ended);
         let after = match after {
-            After::Seen(stamp) => super::After::Seen(stamp.map(Into::into)),
-            After::Later(stamp) => super::After::Later(Some(stamp.into())),
-            After::Hidden => super::After::Hidden,
+            After::Seen(stamp) => next::After::Seen(stamp.map(Into::into)),
+            After::Later(stamp) => next::After::Later(Some(stamp.into())),
+            After::Hidden => next::After::Hidden,
         };
-        let is_wiped =
-            matches!(after, super::After::Seen(None | Some(super::Stamp { size: 0, .. })));
+        let is_wiped = matches!(after, next::After::Seen(None | Some(next::Stamp { size: 0, .. })));
         let is_as_left = |git: &Repository| {
             path.starts_with(&git.path) && git.fingerprint == Some(fingerprint(&git.path))
         };
         let is_staged_as_left = path.ends_with("index") && repositories.iter().any(is_as_left);
-        super::Change {
-            is_lost: has_loss && is_wiped && before.is_some_and(|before| before.has_content()),
-            staged: is_staged_as_left.then(|| objects::index_digest(&objects::read(&path))),
-            kept: Kept { content, home: home.clone() },
-            started: head.started,
-            was_removed: true,
-            was_written: false,
-            successor: None,
-            path,
-            before,
-            after,
-            program,
-            ended,
-        }
+        let staged = is_staged_as_left.then(|| objects::index_digest(&objects::read(&path)));
+        let mut change =
+            next::Change::new(path, (before, content, after), program, (started, ended));
+        change.is_lost =
+            loss.is_some() && is_wiped && before.is_some_and(|before| before.kind != Kind::Folder);
+        change.staged = staged;
+        change
     };
-    Ok(old.into_iter().map(change).collect())
+    let changes = old.into_iter().map(change).collect();
+    let loss = loss.map(|words| next::Loss { words, ..next::Loss::default() });
+    Ok(Body::Changes(changes, next::Summary::new(ended, loss, was_interrupted)))
 }
 
 /// The journal of a record that was never finalized, or of the mirror.
-pub fn journal(folder: &Path) -> io::Result<Vec<Event>> {
-    let file = folder.join(JOURNAL);
+fn journal(folder: &Path) -> io::Result<Vec<Event>> {
+    let file = folder.join("journal");
     let (intents, time) = (decode::<Intent>(&fs::read(&file)?).0, modified(&file));
     Ok(intents.into_iter().map(|intent| intent.event(time)).collect())
 }
 
-pub fn log(folder: &Path) -> io::Result<Vec<Entry>> {
-    let events = journal(folder)?;
-    // Its writer would have finalized it after ten idle seconds.
-    let last = events.last().map(|event| event.time).unwrap_or_default();
-    Ok(events
-        .into_iter()
-        .map(Entry::Event)
-        .chain([Entry::Gap(last, Time(last.0 + 8, last.1))])
-        .collect())
-}
-
 impl Intent {
     fn event(self, time: Time) -> Event {
-        use super::Content as New;
+        use next::Content as New;
         let size = self.before.map_or(0, |before| before.size);
         let content = match self.content {
             Content::None => New::None,
@@ -245,21 +239,11 @@ impl Intent {
             Content::InTemp => New::InTemp,
             Content::Unscanned => New::Unscanned,
         };
-        let (path, before, program) = (self.path, self.before.map(Into::into), self.program);
-        Event {
-            path,
-            time,
-            is_new_version: false,
-            before,
-            content,
-            removes: true,
-            writes: false,
-            program,
-        }
+        Event::new(self.path, time, self.before.map(Into::into), content, self.program)
     }
 }
 
-impl From<Stamp> for super::Stamp {
+impl From<Stamp> for next::Stamp {
     fn from(Stamp { kind, mode, owner, size, inode, modified, changed, is_fresh }: Stamp) -> Self {
         let id = FileId { inode, born: None };
         Self { kind, mode, owner, size, id, links: 1, modified, changed, is_fresh }
@@ -271,7 +255,7 @@ fn read_summary(folder: &Path) -> Option<Summary> {
 }
 
 fn modified(file: &Path) -> Time {
-    file.metadata().and_then(|found| found.modified()).map(Time::from).unwrap_or_default()
+    Time::of_file(file).unwrap_or_default()
 }
 
 /// Each entry is a 32-bit length and then its postcard encoding.
@@ -289,7 +273,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> (Vec<T>, usize) {
 
 /// Format 1's digest of a git directory. It is all that tells whether the index is as it was left.
 fn fingerprint(top: &Path) -> u64 {
-    let entry = |(path, stamp): (PathBuf, super::Stamp)| {
+    let entry = |(path, stamp): (PathBuf, store::Stamp)| {
         let state = if path.ends_with("index") {
             objects::index_digest(&objects::read(&path)).to_string()
         } else if path.ancestors().nth(2).is_some_and(|above| above.ends_with("objects")) {
@@ -300,5 +284,5 @@ fn fingerprint(top: &Path) -> u64 {
         let name = path.strip_prefix(top).unwrap_or(&path).as_os_str().as_encoded_bytes();
         fnv(&[name, b"\0", state.as_bytes()].concat())
     };
-    crate::undo::tree::files_below(top, |_| true).map(entry).fold(0, u64::wrapping_add)
+    files_below(top, |_| true).map(entry).fold(0, u64::wrapping_add)
 }

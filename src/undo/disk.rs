@@ -2,93 +2,96 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::store::{After, Kind, Stamp};
+use super::store::packs::SQLITE;
+use super::store::{Stamp, content};
 
+/// Looks up resolved paths. It remembers which folders exist, so it is for one moment only.
 #[derive(Default)]
-pub struct Tree {
-    folders: HashMap<OsString, Entry>,
+pub struct Disk {
+    folders: HashMap<OsString, Result<bool, Closed>>,
     /// Paths that a case-insensitive volume may take for each other.
     lookalikes: HashSet<OsString>,
     listings: HashMap<OsString, HashSet<OsString>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Entry {
-    Possible,
-    Impossible,
-    Unknown,
-}
+/// A folder on the way cannot be searched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Closed;
 
-impl Tree {
-    /// One that tells these paths apart, however the volume compares names.
-    pub fn telling_apart<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
-        let (mut first, mut lookalikes) = (HashMap::new(), HashSet::new());
+impl Disk {
+    /// Makes it tell these paths apart, however the volume compares names.
+    pub fn tell_apart<'a>(&mut self, paths: impl IntoIterator<Item = &'a Path>) {
+        let mut first = HashMap::new();
         for path in paths.into_iter().map(Path::as_os_str) {
             let other = *first.entry(folded(path)).or_insert(path);
             if other != path {
-                lookalikes.extend([other, path].map(OsStr::to_owned));
+                self.lookalikes.extend([other, path].map(OsStr::to_owned));
             }
         }
-        Self { lookalikes, ..Self::default() }
-    }
-
-    pub fn has_lookalike(&self, path: &Path) -> bool {
-        !self.lookalikes.is_empty() && self.lookalikes.contains(path.as_os_str())
     }
 
     /// What is at `path`. Below a link or a file there is nothing.
-    pub fn look(&mut self, path: &Path) -> After {
-        match parent(path).map_or(Entry::Possible, |folder| self.entry_in(folder)) {
-            Entry::Impossible => After::Seen(None),
-            Entry::Unknown => After::Hidden,
-            Entry::Possible => match path.symlink_metadata() {
-                Ok(_) if self.has_lookalike(path) && !self.is_listed(path) => After::Seen(None),
-                Ok(found) => After::Seen(Some(Stamp::of(&found))),
-                Err(why)
-                    if matches!(why.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-                {
-                    After::Seen(None)
-                }
-                Err(_) => After::Hidden,
-            },
+    pub fn look(&mut self, path: &Path) -> Result<Option<Stamp>, Closed> {
+        if let Some(folder) = parent(path)
+            && !self.is_folder(folder)?
+        {
+            return Ok(None);
+        }
+        let is_lookalike =
+            !self.lookalikes.is_empty() && self.lookalikes.contains(path.as_os_str());
+        match look(path)? {
+            Some(_) if is_lookalike && !self.is_listed(path) => Ok(None),
+            found => Ok(found),
         }
     }
 
     pub fn stamp(&mut self, path: &Path) -> Option<Stamp> {
-        if let After::Seen(stamp) = self.look(path) { stamp } else { None }
+        self.look(path).ok().flatten()
     }
 
-    fn entry_in(&mut self, folder: &Path) -> Entry {
-        if let Some(&known) = self.folders.get(folder.as_os_str()) {
+    fn is_folder(&mut self, path: &Path) -> Result<bool, Closed> {
+        if let Some(&known) = self.folders.get(path.as_os_str()) {
             return known;
         }
-        let entry = match self.look(folder) {
-            After::Seen(Some(Stamp { kind: Kind::Folder, .. })) => Entry::Possible,
-            After::Hidden => Entry::Unknown,
-            _ => Entry::Impossible,
-        };
-        self.folders.insert(folder.into(), entry);
-        entry
+        let is_folder = self.look(path).map(|found| found.is_some_and(|found| found.is_folder()));
+        self.folders.insert(path.into(), is_folder);
+        is_folder
     }
 
     fn is_listed(&mut self, path: &Path) -> bool {
         let Some((folder, name)) = split(path) else { return true };
-        let list = || folder.read_dir().into_iter().flatten().flatten().map(|at| at.file_name());
-        let names = self.listings.entry(folder.into()).or_insert_with(|| list().collect());
+        let names =
+            self.listings.entry(folder.into()).or_insert_with(|| names_in(folder).collect());
         // A folder that cannot be listed says nothing about spelling.
         names.is_empty() || names.contains(name)
     }
+}
+
+/// One `lstat`, for a path whose folder is known to be a real one.
+pub fn look(path: &Path) -> Result<Option<Stamp>, Closed> {
+    match path.symlink_metadata() {
+        Ok(found) => Ok(Some(Stamp::of(&found))),
+        Err(why) if matches!(why.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(_) => Err(Closed),
+    }
+}
+
+pub fn names_in(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name())
 }
 
 /// Equal for two paths that may name one file. Volumes fold and normalise Unicode each in their own
 /// way, so all names that are not ASCII count as alike.
 pub fn folded(path: &OsStr) -> Vec<u8> {
     let mut bytes = path.as_bytes().to_ascii_lowercase();
-    if let Some((_, name)) = split(path.as_ref()).filter(|(_, name)| !name.is_ascii()) {
+    let name = split(path.as_ref()).map_or(path, |(_, name)| name);
+    if !name.is_ascii() {
         bytes.truncate(bytes.len() - name.len());
     }
     bytes
@@ -117,7 +120,10 @@ pub fn files_below(
 /// The folder and name of a resolved path, without the cost of parsing it.
 pub fn split(path: &Path) -> Option<(&Path, &OsStr)> {
     let bytes = path.as_os_str().as_bytes();
-    let slash = bytes.iter().rposition(|&byte| byte == b'/').filter(|_| bytes.len() > 1)?;
+    if bytes.len() < 2 {
+        return None;
+    }
+    let slash = bytes.iter().rposition(|&byte| byte == b'/')?;
     Some((
         OsStr::from_bytes(&bytes[..slash.max(1)]).as_ref(),
         OsStr::from_bytes(&bytes[slash + 1..]),
@@ -141,4 +147,24 @@ pub fn database_of(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();
     let stem = JOURNALS.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes()));
     OsStr::from_bytes(stem.unwrap_or(bytes)).as_ref()
+}
+
+/// A database and the journals that it may have.
+pub fn with_journals(database: &Path) -> [PathBuf; 4] {
+    let with = |ending: &str| {
+        let mut path = database.as_os_str().to_owned();
+        path.push(ending);
+        PathBuf::from(path)
+    };
+    let [rollback, wal, index] = JOURNALS.map(with);
+    [database.to_owned(), rollback, wal, index]
+}
+
+pub fn is_database(path: &Path, stamp: &Stamp) -> bool {
+    // A database is a whole number of pages, which spares most files the look inside.
+    let mut start = [0; SQLITE.len()];
+    stamp.size > 0
+        && stamp.size.is_multiple_of(512)
+        && content::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == SQLITE
 }

@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::recorder::TooSlow;
 use crate::undo::store::FileId;
 
 pub struct Spelling {
@@ -25,8 +24,9 @@ impl Spelling {
         is_same.then(|| Self { root: root.to_owned(), folders: HashMap::new() })
     }
 
-    pub fn of_path(&mut self, path: &Path, may_be_slow: bool) -> Result<PathBuf, TooSlow> {
-        let Ok(below) = path.strip_prefix(&self.root) else { return Ok(path.to_owned()) };
+    /// `None` if a folder has to be listed, and there is no time for that.
+    pub fn of_path(&mut self, path: &Path, may_be_slow: bool) -> Option<PathBuf> {
+        let Ok(below) = path.strip_prefix(&self.root) else { return Some(path.to_owned()) };
         let mut spelled = self.root.clone();
         for name in below {
             let names = self.folders.entry(spelled.clone()).or_default();
@@ -37,12 +37,12 @@ impl Spelling {
                     let entries = spelled.read_dir().into_iter().flatten().flatten();
                     *names = entries.map(|at| (lower(&at.file_name()), at.file_name())).collect();
                 } else {
-                    return Err(TooSlow);
+                    return None;
                 }
             }
             spelled.push(names.get(&lower(name)).map_or(name, OsString::as_os_str));
         }
-        Ok(spelled)
+        Some(spelled)
     }
 
     /// A rename can respell a name that stays.

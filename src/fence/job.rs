@@ -1,0 +1,82 @@
+//! A job is one command line: a tool call of a fenced agent, a line typed in a fenced shell, or else
+//! the whole run. Every event carries the job of the process that caused it.
+
+use std::ffi::OsString;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use crate::sys::os;
+use crate::text;
+
+/// A loop in a shell line can start any number of commands. Only the first ones name the job.
+const MOST_NAMED: usize = 8;
+
+pub struct Job {
+    /// 0 for the whole run. Other jobs count up from 1.
+    pub number: u64,
+    pub started: SystemTime,
+    /// The process whose exit ends the job. A shell's line and the whole run have none.
+    leader: Option<i32>,
+    commands: Mutex<Vec<Vec<OsString>>>,
+    has_ended: AtomicBool,
+}
+
+impl Job {
+    pub fn whole_run(command: Vec<OsString>) -> Self {
+        Self::new(0, SystemTime::now(), None, command)
+    }
+
+    pub(super) fn new(
+        number: u64,
+        started: SystemTime,
+        leader: Option<i32>,
+        command: Vec<OsString>,
+    ) -> Self {
+        let commands = Mutex::new(if command.is_empty() { Vec::new() } else { vec![command] });
+        Self { number, started, leader, commands, has_ended: AtomicBool::new(false) }
+    }
+
+    pub fn is_whole_run(&self) -> bool {
+        self.number == 0
+    }
+
+    /// The command as a person would know it. A shell does not show the line that was typed, so that
+    /// is put together from the commands in it that have caused an event.
+    pub fn command(&self) -> Vec<OsString> {
+        match &self.commands()[..] {
+            [] => Vec::new(),
+            [only] => only.clone(),
+            several => {
+                let quoted = |words: &Vec<OsString>| {
+                    words.iter().map(text::quote).collect::<Vec<_>>().join(" ")
+                };
+                let line = several.iter().map(quoted).collect::<Vec<_>>().join("; ");
+                vec!["/bin/sh".into(), "-c".into(), line.into()]
+            }
+        }
+    }
+
+    /// Processes that a job has put in the background can go on after this.
+    pub fn has_ended(&self) -> bool {
+        if self.leader.is_some_and(|pid| os::start_of(pid).is_none()) {
+            self.end();
+        }
+        self.has_ended.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn end(&self) {
+        self.has_ended.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn add_command(&self, words: Vec<OsString>) {
+        let mut commands = self.commands();
+        if commands.len() < MOST_NAMED && !commands.contains(&words) {
+            commands.push(words);
+        }
+    }
+
+    fn commands(&self) -> MutexGuard<'_, Vec<Vec<OsString>>> {
+        self.commands.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,148 @@
+//! What `lstat` says about a file, as it is stored. Any change here is a new format version.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::time::Time;
+use crate::sys::os;
+
+/// Set in `FileId::birth` where that holds a device number.
+const NO_BIRTH_TIME: u64 = 1 << 63;
+
+/// Tells one file from all others, under any name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileId {
+    pub inode: u64,
+    /// Filesystems reuse inode numbers at once, so this is the time of birth in nanoseconds. Where
+    /// there is none it is the device, and a new file can then pass for a deleted one. That loses
+    /// nothing, since all of a file is observed before it is deleted.
+    #[serde(with = "postcard::fixint::le")]
+    birth: u64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    File,
+    Folder,
+    Link,
+    /// A socket, FIFO or device.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub id: FileId,
+    pub mode: u32,
+    pub owner: (u32, u32),
+    pub links: u32,
+    pub size: u64,
+    pub modified: Time,
+    pub changed: Time,
+    /// The file had only just changed, so another change could leave its times as they are.
+    pub is_fresh: bool,
+}
+
+impl FileId {
+    pub fn new(kind: Kind, inode: u64, born: Option<Time>, device: u64) -> Self {
+        let birth = born.and_then(Time::as_nanos).unwrap_or(device | NO_BIRTH_TIME);
+        Self { inode, birth, kind }
+    }
+
+    pub fn of(found: &Metadata) -> Self {
+        let kind = match found.file_type() {
+            kind if kind.is_file() => Kind::File,
+            kind if kind.is_dir() => Kind::Folder,
+            kind if kind.is_symlink() => Kind::Link,
+            _ => Kind::Other,
+        };
+        let born = if is_on_overlay(found) { None } else { found.created().ok().map(Time::from) };
+        Self::new(kind, found.ino(), born, found.dev())
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
+    pub fn born(self) -> Option<Time> {
+        (self.birth & NO_BIRTH_TIME == 0).then(|| Time::from_nanos(self.birth))
+    }
+}
+
+/// overlayfs copies a file at its first change, which gives it a new time of birth.
+fn is_on_overlay(found: &Metadata) -> bool {
+    static DEVICES: LazyLock<Vec<u64>> = LazyLock::new(os::overlay_devices);
+    // Only a filesystem with no disk of its own has the major number 0.
+    const MAJOR_BITS: u64 = 0xffff_f000_000f_ff00;
+    found.dev() & MAJOR_BITS == 0 && DEVICES.contains(&found.dev())
+}
+
+impl Stamp {
+    pub fn of(found: &Metadata) -> Self {
+        let changed = Time(found.ctime(), found.ctime_nsec() as u32);
+        // Some filesystems count in whole seconds, or in twos.
+        let tick = Duration::from_millis(if changed.1 == 0 { 2000 } else { 20 });
+        Self {
+            id: FileId::of(found),
+            mode: found.mode() & 0o7777,
+            owner: (found.uid(), found.gid()),
+            links: found.nlink() as u32,
+            size: found.len(),
+            modified: Time(found.mtime(), found.mtime_nsec() as u32),
+            changed,
+            is_fresh: changed.age() < tick,
+        }
+    }
+
+    pub fn at(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.id.kind
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.kind() == Kind::Folder
+    }
+
+    pub fn has_content(&self) -> bool {
+        matches!(self.kind(), Kind::File | Kind::Link)
+    }
+
+    /// Whether nothing at all has happened to the file between `self` and `later`.
+    pub fn is_untouched_in(&self, later: &Self) -> bool {
+        !self.is_fresh
+            && self.id == later.id
+            && self.changed == later.changed
+            && self.resembles(later)
+    }
+
+    /// Equal in all that undo puts back, leaving the bytes aside.
+    pub fn resembles(&self, other: &Self) -> bool {
+        self.mode == other.mode && self.is_unwritten_in(other)
+    }
+
+    /// Of the same kind, size and time, which a rename or a restore leaves as they are.
+    pub fn is_unwritten_in(&self, other: &Self) -> bool {
+        let is_same_age = (self.size, self.modified) == (other.size, other.modified);
+        self.kind() == other.kind() && (is_same_age || self.is_folder())
+    }
+
+    /// Whether `other` is this very file with the same bytes, perhaps renamed.
+    pub fn lives_on_in(&self, other: &Self) -> bool {
+        self.id == other.id && self.is_unwritten_in(other)
+    }
+
+    /// Since when the file has had its bytes. A program can set the modification time back, but
+    /// not to before the file was made.
+    pub fn written(&self) -> Time {
+        self.modified.min(self.changed).max(self.id.born().unwrap_or_default())
+    }
+}
