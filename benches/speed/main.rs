@@ -29,6 +29,9 @@ const JOBS: &[(&str, Job)] = &[
     ("mass-delete", undo::mass_delete),
     ("snapshot", undo::snapshot),
     ("undo-storm", undo::storm),
+    ("rename", undo::rename),
+    ("growth", undo::growth),
+    ("undo-memory", undo::memory),
     ("history", undo::history),
     ("day", undo::day),
 ];

@@ -100,3 +100,49 @@ pub fn day(bench: &Bench) {
         .count();
     println!("  {} MiB in {records} records, and the morning's has been restored", size.trim());
 }
+
+/// Renames a folder of 50 files, and one of 50,000.
+pub fn rename(bench: &Bench) {
+    let entrant = |name, files: usize| {
+        bench.fill(&files.to_string(), files, 200);
+        let line = format!("mv {files} moved; mv moved {files}.old");
+        Entrant::new(name, bench.command("fenced", &["-c", &line]))
+            .after(&format!("[ -e {files} ] || mv {files}.old {files}"))
+    };
+    bench.race(101, vec![entrant("50 files", 50), entrant("50,000 files", 50_000)]);
+}
+
+/// Time and peak memory of a run that renames, rewrites and deletes files, and of ten times as much.
+pub fn growth(bench: &Bench) {
+    let script = "import glob, os
+for path in glob.glob('tree/*/*'):
+    os.rename(path, path + '~'); open(path, 'w').write('new'); os.unlink(path + '~')";
+    let entrant = |name, files: usize| {
+        bench.fill(&format!("../{files}"), files, 200);
+        let line = format!("rm -rf tree ~/.local/state; cp -a ../{files} tree");
+        bench.prepare(&line);
+        println!("  {files} files: {} MB", peak_megabytes(bench, &["python3", "-c", script]));
+        let run = bench.command("fenced", &["python3", "-c", script]);
+        Entrant::new(name, run).after(&line)
+    };
+    bench.race(5, vec![entrant("5,000 files", 5000), entrant("50,000 files", 50_000)]);
+}
+
+/// The peak memory of an undo of 50,000 files.
+pub fn memory(bench: &Bench) {
+    bench.fill("tree", 50_000, 200);
+    for line in ["rm -r tree", "find tree -type f | xargs sed -i s/0/1/"] {
+        bench.output("fenced", &["-c", line]);
+        println!("  {line}: {} MB", peak_megabytes(bench, &["undo", "--yes", "--since", "1h"]));
+        bench.prepare("rm -rf ~/.local/state");
+    }
+}
+
+/// Of the largest process that a command of fenced's has waited for.
+fn peak_megabytes(bench: &Bench, words: &[&str]) -> String {
+    let script = "import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)";
+    let all = [&["python3", "-c", script, &bench.fenced], words].concat();
+    bench.output("bare", &all).trim().to_owned()
+}

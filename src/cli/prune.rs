@@ -141,8 +141,13 @@ fn chosen(records: &Records, args: &PruneArgs) -> Result<Vec<Expired>> {
     }
     let mut due: Vec<Expired> = Vec::new();
     for prefix in &args.ids {
-        let (history, id) = records.holding(prefix)?;
-        if history.get(&id).is_ok_and(|record| is_in_use(record) || !record.folder.exists()) {
+        let (history, mut id) = records.holding(prefix)?;
+        if let Ok(record) = history.get(&id)
+            && let Some(holder) = history.stored_with(record).find(|at| at.folder.exists())
+        {
+            id.clone_from(&holder.id);
+        }
+        if history.get(&id).is_ok_and(is_in_use) {
             return Err(Error::new(format!("the record {id} is still being written"))
                 .hint("try again when its run is quiet"));
         }

@@ -91,7 +91,7 @@ pub fn after(store: &Store, sealed: &[Record]) -> Option<String> {
     // Projects that are no longer worked in would never be swept.
     if read_usage(&store.folder).is_none_or(|all| all.swept.age() > DAY) {
         write_usage(&store.folder, &Usage { swept: Time::now(), ..Usage::default() });
-        migrate::all(store);
+        migrate::unless_busy(store);
         store
             .shelves()
             .iter()
@@ -153,7 +153,7 @@ pub fn on_shelf(
     for record in &history.records {
         let mut files = files_in(&record.folder);
         files.retain(|file| !present.contains(&file.inode));
-        if latest_losses.contains(&record.id) {
+        if history.stored_with(record).any(|record| latest_losses.contains(&record.id)) {
             pinned.add(&files);
         } else if !is_in_use(record) {
             holders.push((record, files));
@@ -312,7 +312,8 @@ pub fn chosen(records: &[&Record], history: &History) -> Vec<Expired> {
     let mut charges = Charges::default();
     history.records.iter().for_each(|record| charges.add(&files_in(&record.folder)));
     let one = |record: &&Record| {
-        let loss = record.summary.loss.as_ref().filter(|_| history.is_standing_loss(record));
+        let standing = history.stored_with(record).find(|at| history.is_standing_loss(at));
+        let loss = standing.and_then(|record| record.summary.loss.as_ref());
         let why = loss.map_or("as asked".to_owned(), |loss| {
             format!("it has the only copy of {}", loss.words)
         });

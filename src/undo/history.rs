@@ -186,6 +186,15 @@ impl History {
         self.marks.standing(id).find(|mark| mark.is_whole).map(|mark| mark.by.as_deref())
     }
 
+    /// The record itself. Until a step is sealed, also the other record that shares its folder.
+    pub fn stored_with<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Record> {
+        let others = if record.is_open() { &self.records[..] } else { &[] };
+        let is_twin = move |other: &&Record| {
+            other.is_open() && other.id != record.id && other.head.started == record.head.started
+        };
+        std::iter::once(record).chain(others.iter().filter(is_twin))
+    }
+
     /// A loss that nobody has undone.
     pub fn is_standing_loss(&self, record: &Record) -> bool {
         record.summary.loss.is_some() && self.marks.standing(&record.id).next().is_none()

@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::disk::database_of;
 use super::git;
 use super::log::{Change, Difference, Observation, Part};
 use super::loss::{self, Background, Interest, output_folder_of};
@@ -115,11 +116,11 @@ impl Finished {
         let Some(first) = previous.first() else { return &[] };
         let (marks, head) = (Marks::of(first.shelf()), &self.head);
         let may_join = |record: &Record| {
-            let Summary { counts, checked, is_incomplete, .. } = &record.summary;
+            let Summary { counts, ended, is_incomplete, .. } = &record.summary;
             !record.is_open()
                 && !is_incomplete
                 && (&record.head.origin, &record.head.label) == (&head.origin, &head.label)
-                && head.started.since(*checked) < LONGEST_GAP
+                && head.started.since(*ended) < LONGEST_GAP
                 && head.started.since(record.head.started) < LONGEST_RECORD
                 && counts.total() < MOST_JOINED
                 && marks.standing(&record.id).next().is_none()
@@ -247,10 +248,23 @@ pub fn step(
 fn hides_anything(own: &Difference, joined: &Difference, head: &Head) -> bool {
     let shown: HashSet<_> =
         joined.all().filter_map(|at| Some((at.id_before()?, at.kept.sum()))).collect();
-    let is_hidden = |change: &Change| {
-        let Some(before) = change.before.filter(|_| change.kept.is_observed()) else {
+    let is_database = |change: &&Change| change.kept.start().starts_with(packs::SQLITE);
+    // SQLite deletes a journal once the database has all that is in it.
+    let is_spent_journal = |journal: &Change| {
+        let path = database_of(&journal.path);
+        if path == journal.path {
             return false;
-        };
+        }
+        let database = Change::at(&own.changes, path).or(Change::at(&own.others, path));
+        let database = database.filter(is_database);
+        let stamp = database.and_then(|at| if head.is_scan() { at.after } else { at.before });
+        stamp.zip(journal.before).is_some_and(|(database, own)| database.modified >= own.modified)
+    };
+    let is_hidden = |change: &Change| {
+        let Some(before) = change.before else { return false };
+        if !change.kept.is_observed() || is_spent_journal(change) {
+            return false;
+        }
         let is_cut = change.after.is_none_or(|after| after.size < before.size);
         let time = if head.is_scan() { change.ended } else { change.started };
         !shown.contains(&(before.id, change.kept.sum())) && has_stood(&before, time, is_cut, head)

@@ -171,7 +171,13 @@ impl History {
     }
 
     fn latest_change(&self) -> Result<Option<&Record>> {
-        for record in self.records.iter().rev().filter(|record| !is_blank(record)) {
+        let mut records: Vec<_> = self.records.iter().filter(|record| !is_blank(record)).collect();
+        // A scanned run's record starts with its last scan, which may be long before its changes.
+        records.sort_by_key(|Record { head, summary, .. }| {
+            let is_scanned_run = head.is_scan() && !head.is_snapshot() && !head.is_undo();
+            if is_scanned_run { summary.ended } else { head.started }
+        });
+        for record in records.into_iter().rev() {
             if record.head.is_undo() {
                 let undone: Vec<_> =
                     record.head.undoes().iter().filter_map(|id| self.get(id).ok()).collect();

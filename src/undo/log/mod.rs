@@ -14,3 +14,6 @@ mod trees;
 pub use difference::{Change, Difference};
 pub use observation::{Digest, Entry, Moment, Observation};
 pub use part::Part;
+
+#[cfg(test)]
+mod tests;

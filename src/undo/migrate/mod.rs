@@ -8,4 +8,4 @@ mod format1;
 mod format2;
 mod shelf;
 
-pub use shelf::all;
+pub use shelf::{all, unless_busy};

@@ -16,9 +16,21 @@ use crate::undo::store::{self, Store, packs};
 
 /// Returns the old records that are left, each with the reason.
 pub fn all(store: &Store) -> Vec<Damaged> {
-    let shelves =
-        store::subfolders(&store.folder, |name| name.starts_with("v2-") || is_hex(name, 16));
-    shelves.iter().flat_map(|shelf| migrate(shelf, store)).collect()
+    old_shelves(store).iter().flat_map(|shelf| migrate(shelf, store)).collect()
+}
+
+/// For the end of a run, which must not wait for an older fenced.
+pub fn unless_busy(store: &Store) {
+    for shelf in old_shelves(store) {
+        let is_free = store::try_lock(&shelf).is_some();
+        if is_free {
+            migrate(&shelf, store);
+        }
+    }
+}
+
+fn old_shelves(store: &Store) -> Vec<PathBuf> {
+    store::subfolders(&store.folder, |name| name.starts_with("v2-") || is_hex(name, 16))
 }
 
 fn migrate(shelf: &Path, store: &Store) -> Vec<Damaged> {

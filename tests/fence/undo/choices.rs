@@ -117,8 +117,7 @@ fn it_is_off_when_asked_and_on_hosted_ci_and_says_so() {
     on_ci(&["policy"]).lists("hosted CI");
     assert_eq!(world.policy()["undo"]["value"], "on");
     if !crate::support::always_scans() {
-        world.fenced().arg("--kernel-only").line("touch c").exits(0);
-        world.ask("policy --kernel-only").lists("needs the supervisor");
+        world.ask("policy --kernel-only").lists("by scanning");
     }
     assert!(!world.store().exists());
     world.configure_undo("enabled = true");

@@ -70,11 +70,11 @@ fn a_new_record_does_not_share_a_damaged_block() {
 }
 
 #[test]
-fn a_damaged_mirror_makes_no_file_look_new() {
+fn a_damaged_baseline_makes_no_file_look_new() {
     let world = World::new();
     (0..20).for_each(|file| world.write(file.to_string(), "x"));
-    world.ask("snapshot").exits(0);
-    let entries = world.folder_of("mirror").join("entries");
+    let first = world.json("snapshot")["id"].as_str().unwrap().to_owned();
+    let entries = world.folder_of(&first).join("baseline");
     let bytes = std::fs::read(&entries).unwrap();
     std::fs::write(entries, &bytes[..bytes.len() / 2]).unwrap();
     let before = tree(&world.root);

@@ -258,3 +258,26 @@ fn a_branch_is_not_taken_for_another_worktrees_because_that_has_the_same_commit(
     world.prepare(&format!("git reset -q --soft HEAD~; cd ../side; {COMMIT}"));
     world.undo("").exits(1).lists(&format!("git reset -q {lost}"));
 }
+
+#[test]
+fn staged_work_that_a_reset_discards_is_announced_in_each_ref_format() {
+    for format in ref_formats() {
+        let world = with_commits(World::new(), format);
+        world.prepare("echo work > staged; git add staged");
+        let ran = world.fenced().line("git reset -q --hard").says("uncommitted work in 1 file");
+        world.follow(&ran.stderr).exits(0);
+        world.sh().line("git status -s").prints("A  staged\n");
+    }
+}
+
+#[test]
+fn the_printed_commands_leave_nothing_staged_beside_a_worktree() {
+    let world = World::new().with_git();
+    world.prepare("git worktree add -q ../other -b other");
+    let id = world.record("echo bad > sub/file; git commit -qam bad");
+    world.prepare("git commit -q --allow-empty -m later");
+    let ran = world.undo(&id).exits(1);
+    let commands = ran.stdout.lines().filter(|line| line.starts_with("  git "));
+    commands.for_each(|command| world.prepare(command));
+    world.sh().line("git status -s; git log --format=%s").prints("first\n");
+}

@@ -100,7 +100,7 @@ fn a_fenced_shell_repairs_its_own_accident_within_its_fence() {
         let outside = world.ids().remove(0);
         let before = tree(&world.root);
         let mut shell = world.shell();
-        shell.run("git clean -fdxq; echo junk > sub/file");
+        shell.run("git clean -fdxq");
         assert!(shell.run("fenced history").0.contains("lost "));
         let (output, status) = shell.run("fenced undo --yes");
         assert!(status == 0 && output.contains("To take this back"), "{output}");
@@ -114,7 +114,7 @@ fn a_fenced_shell_repairs_its_own_accident_within_its_fence() {
             (&false.into(), &records[2]["id"])
         );
         world.undo(records[2]["id"].as_str().unwrap()).exits(0);
-        assert_eq!(world.read("sub/file"), "junk\n");
+        assert!(!world.has(".env"));
     });
 }
 

@@ -157,5 +157,42 @@ fn what_a_later_part_of_the_run_puts_back_is_no_loss() {
     shell.run("cp .env $TMPDIR/saved; rm .env hooks/guard");
     shell.skip(11);
     shell.run("cp $TMPDIR/saved .env; echo another thing altogether > hooks/guard");
-    shell.finish().says("1 ignored file (hooks/guard)").says("--force");
+    world.follow(&shell.finish().says("1 ignored file (hooks/guard)").stderr).exits(0);
+    assert_eq!(world.read("hooks/guard"), "exit\n");
+}
+
+#[test]
+fn dropped_stashes_and_tracked_files_among_regenerated_ones_are_losses() {
+    with_each_recorder(|world| {
+        world.write("node_modules/patched/index.js", "as published\n");
+        let world = world.with_git();
+        world.prepare(
+            "echo mine > sub/file; git stash -q; echo patch >> node_modules/patched/index.js",
+        );
+        world.write("node_modules/other/index.js", "as published\n");
+        world.follow(&world.fenced().line("git stash clear").says("stashed work").stderr).exits(0);
+        world.sh().line("git show stash:sub/file").prints("mine\n");
+        let ran = world.fenced().line("rm -r node_modules").says("uncommitted work in 1 file");
+        world.follow(&ran.stderr).exits(0).lists("node_modules/. Install or build it again");
+        assert_eq!(world.read("node_modules/patched/index.js"), "as published\npatch\n");
+    });
+}
+
+#[test]
+fn a_plan_starts_with_sources_and_folds_the_rest_and_its_counts_add_up() {
+    let world = World::new();
+    world.write(".gitignore", ".env\n.venv\nnode_modules\n");
+    let world = world.with_git();
+    (0..100).for_each(|file| world.write(format!(".venv/lib/{file}.py"), "x"));
+    world.prepare(
+        "mkdir -p node_modules/a; touch node_modules/a/b; echo 1 > .env; echo 2 > work.py",
+    );
+    let ran = world.follow(&world.fenced().line("git clean -fdxq").stderr).exits(0);
+    let plan: Vec<_> = ran.stdout.lines().skip(1).map(str::trim).collect();
+    assert_eq!(
+        plan[..3],
+        ["restore  .env", "restore  work.py", "restore  .venv/ (102 files and folders)"]
+    );
+    assert!(plan[3].starts_with("Restored 104, removed 0."), "{plan:?}");
+    assert_eq!(plan[4], "Undo does not keep node_modules/. Install or build it again.");
 }

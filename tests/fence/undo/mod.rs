@@ -5,8 +5,11 @@ mod choices;
 mod damage;
 mod git;
 mod going_back;
+mod interruptions;
 mod losses;
+mod migration;
 mod model;
+mod real_tools;
 mod renames;
 mod round_trip;
 mod snapshots;
@@ -15,7 +18,11 @@ mod together;
 mod versions;
 
 #[cfg(target_os = "linux")]
+mod jobs;
+#[cfg(target_os = "linux")]
 mod recording;
+#[cfg(target_os = "linux")]
+mod temp;
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -203,7 +210,7 @@ impl World {
         self.records().iter().map(|record| record["id"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Runs a line fenced, and returns its record's id.
+    /// Runs a line fenced, and returns the id of its first record.
     #[track_caller]
     fn record(&self, line: &str) -> String {
         self.supervised().line(line).exits(0);
@@ -227,6 +234,13 @@ impl World {
 
     fn undo(&self, words: &str) -> Ran {
         self.ask(format!("undo --yes {words}").trim())
+    }
+
+    /// Runs the first `fenced undo` that a message advises.
+    #[track_caller]
+    fn follow(&self, message: &str) -> Ran {
+        let (_, rest) = message.split_once("`fenced undo ").expect(message);
+        self.undo(rest.split('`').next().unwrap())
     }
 
     #[track_caller]

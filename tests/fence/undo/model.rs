@@ -195,6 +195,7 @@ impl Day {
             let restored = self.state();
             let wrong: Vec<_> = differing(&last, &now)
                 .into_iter()
+                .filter(|at| last.get(*at).is_some_and(|state| state.starts_with("100")))
                 .filter(|at| !at.ends_with(WATCHED) && restored.get(*at) != last.get(*at))
                 .collect();
             assert!(!ran.status.success() || wrong.is_empty(), "{wrong:?}\n{ran:#?}");

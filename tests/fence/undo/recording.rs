@@ -18,8 +18,8 @@ fn changes_name_the_program_and_cover_writable_paths_and_older_files_in_temp() {
     let changes = world.json("changes")["changes"].as_array().unwrap().clone();
     let programs: Vec<_> = changes.iter().map(|change| change["program"].clone()).collect();
     assert_eq!(programs, ["unlink", "git clean", "rm"]);
-    world.ask("changes").lists("tmp/older").lists("it was in temp");
     world.undo("").exits(0);
+    assert!(world.has("../../../tmp/older") && !world.has("../../../tmp/own"));
     assert_eq!(world.read("../api/file"), "intact");
 }
 
@@ -152,14 +152,14 @@ fn a_command_that_runs_out_of_room_is_told_why_and_prune_frees_it() {
 }
 
 #[test]
-fn what_is_moved_in_from_another_filesystem_stays() {
+fn what_is_moved_in_from_temp_on_another_filesystem_goes_back() {
     let world = World::new();
     let line = "mkdir $TMPDIR/dl; echo a > $TMPDIR/dl/a; echo b > $TMPDIR/dl/b; seq 999 > $TMPDIR/c; sleep 0.05
         fenced -c 'mv $TMPDIR/dl/a got; mv $TMPDIR/dl .; touch made' && fenced undo --yes || exit 1
-        fenced -c 'cp $TMPDIR/c copied; rm $TMPDIR/c'; fenced undo --yes";
+        fenced -c 'cp $TMPDIR/c copied; rm $TMPDIR/c'; fenced undo --yes >&2 || exit 1
+        echo ==; ls; cd $TMPDIR; cat dl/a dl/b; tail -1 c";
     if let Some(ran) = after_mounting(&world, "mount -t tmpfs none $TMPDIR", line) {
-        ran.exits(1).lists("copied: it may be the only copy");
-        world.sh().line("cat got dl/b; ls").prints("a\nb\ncopied\ndl\ngot\n");
+        ran.exits(0).lists("==\na\nb\n999\n");
     }
 }
 
@@ -190,12 +190,13 @@ fn scanning_needs_no_supervisor() {
 }
 
 #[test]
-fn what_was_only_moved_in_stays_and_a_late_cache_tag_hides_nothing() {
+fn what_was_moved_in_goes_back_and_a_late_cache_tag_hides_nothing() {
     let world = World::new();
     world.prepare("mkdir old; touch old/file mine $TMPDIR/report; sleep 0.05");
     world.record("mv $TMPDIR/report .; mv mine $TMPDIR/x; mv $TMPDIR/x other; touch old/CACHEDIR.TAG; rm -r old");
     world.undo("").exits(0);
-    world.sh().line("ls -d * old/*").prints("mine\nold\nold/file\nreport\n");
+    world.sh().line("ls -d * old/*").prints("mine\nold\nold/file\n");
+    assert!(world.has("../../../tmp/report"));
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_renamed_file_that_is_changed_later_comes_back_whole() {
                 };
                 match way {
                     "since" => drop(world.undo(&format!("--since {}", ids[0])).exits(0)),
-                    _ => ids.iter().rev().for_each(|id| drop(world.undo(id).exits(0))),
+                    _ => world.ids().iter().rev().for_each(|id| drop(world.undo(id).exits(0))),
                 }
                 assert_eq!(tree(&world.root), before, "{later}, {way}");
             });
@@ -106,7 +106,7 @@ fn keeping_adds_no_link_to_a_file_in_the_tree() {
     let links = |name: &str| world.root.join(name).metadata().unwrap().nlink();
     assert_eq!([links("moved"), links("twin")], [1, 1]);
     if !crate::support::always_scans() {
-        world.undo("").exits(0);
+        world.undo("--since 1h").exits(0);
         assert_eq!([links("huge"), links("twinned")], [1, 2]);
     }
 }

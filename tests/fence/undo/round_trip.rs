@@ -46,8 +46,10 @@ fn check(record: impl Fn(&World, &str)) {
         let (first, line) = (tree(&world.root), script(&mut random, 25, false) + "; touch new");
         record(&world, &line);
         let second = tree(&world.root);
+        let mut range = format!("--since {}", world.ids()[0]);
         for expected in [&first, &second, &first] {
-            let ran = world.undo(&world.ids().pop().unwrap());
+            let ran = world.undo(&range);
+            range = world.ids().into_iter().rfind(|id| ran.stdout.contains(id)).unwrap();
             assert!(ran.status.success(), "seed {seed}:\n{line}\n{ran:#?}");
             assert_eq!(tree(&world.root), *expected, "seed {seed}:\n{line}\n{}", ran.stdout);
         }

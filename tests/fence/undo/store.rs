@@ -93,12 +93,14 @@ fn a_large_record_never_pushes_out_a_small_one_and_undo_expires_nothing() {
 }
 
 #[test]
-fn identical_blocks_are_stored_once_and_opening_costs_none() {
+fn identical_blocks_are_stored_once_and_opening_or_renaming_costs_none() {
     with_each_recorder(|world| {
         let first = world.write_random("app.db", 8 << 20);
         (0..100).for_each(|file| drop(world.write_random(&format!("../api/dist/{file}"), 20_000)));
         world.prepare("cp -R ../api/dist .");
         world.fenced().line(": >> app.db").succeeds_silently();
+        world.fenced().line("mv app.db old.db").succeeds_silently();
+        world.fenced().line("mv old.db app.db").succeeds_silently();
         let mirror = if world.is_scanning() { 11 << 20 } else { 0 };
         assert!(world.stored_bytes() < mirror + 100_000, "{}", world.stored_bytes());
         let insert = |row| {
@@ -153,56 +155,28 @@ fn a_file_over_the_limit_is_said_at_the_time_and_by_undo() {
     assert!(world.has("small") && !world.has("large"));
 }
 
-/// The fixtures were recorded in a project at this path, which does not exist.
-const GOLDEN_ROOT: &str = "/no/such/project";
-
-fn with_golden_store(format: u32) -> World {
+#[test]
+fn only_the_latest_loss_of_a_path_may_take_the_store_over_its_limit() {
     let world = World::new();
-    let golden = format!("{}/tests/fence/golden/undo-{format}", env!("CARGO_MANIFEST_DIR"));
-    std::fs::create_dir_all(world.store()).unwrap();
-    world
-        .command("cp")
-        .args(["-R", &format!("{golden}/store/.")])
-        .arg(world.store())
-        .run()
-        .exits(0);
-    world.write("changes.json", world.read(format!("{golden}/changes.json")));
-    world
-}
-
-fn golden_ids(world: &World) -> Vec<String> {
-    let history = world.json(&format!("history --root {GOLDEN_ROOT}"));
-    history["records"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|at| at["id"].as_str().unwrap().to_owned())
-        .collect()
+    world.configure_undo("max_size = '4MiB'");
+    world.write(".gitignore", "*.pt");
+    world.write_random("model.pt", 1 << 20);
+    let line = |seed| format!("head -c {} /dev/urandom > model.pt", (1 << 20) + seed);
+    (0..12).for_each(|seed| {
+        drop(world.fenced().line(&line(seed)).exits(0).never_says("over max_size"))
+    });
+    assert!(world.stored_bytes() < 5 << 20, "{}", world.stored_bytes());
+    world.write_random("large.pt", 6 << 20);
+    world.follow(&world.fenced().line("rm large.pt").says("over max_size").stderr).exits(0);
 }
 
 #[test]
-fn records_of_every_format_list_diff_and_restore() {
-    for format in [1, 2] {
-        let world = with_golden_store(format);
-        let ids = golden_ids(&world);
-        let changes =
-            ids.iter().map(|id| world.json(&format!("changes {id} --diff"))["changes"].clone());
-        let expected: serde_json::Value =
-            serde_json::from_str(&world.read("changes.json")).unwrap();
-        assert_eq!(changes.collect::<serde_json::Value>(), expected);
-        world.undo(&format!("{} --to out --only {GOLDEN_ROOT}/folder --only {GOLDEN_ROOT}/.env --only {GOLDEN_ROOT}/large", ids[0])).exits(0);
-        assert_eq!([world.read("out/.env"), world.read("out/folder/file")], ["KEY=1\n", "one\n"]);
-        assert!(world.bytes("out/large").len() > 131_072);
-    }
-}
-
-#[test]
-fn a_damaged_or_newer_record_of_format_1_is_left_alone() {
-    let world = with_golden_store(1);
-    let ids = golden_ids(&world);
-    world.prepare("for file in ~/.local/state/fenced/undo/*/*/summary.json; do : > $file; done");
-    assert_eq!(golden_ids(&world), ids);
-    world.prepare("for head in ~/.local/state/fenced/undo/*/*/head.json; do echo '{\"version\": 2}' > $head; done");
-    world.ask("prune --apply").exits(0);
-    ids.iter().for_each(|id| drop(world.undo(id).exits(125).says("a newer fenced")));
+fn room_that_a_delete_has_not_freed_is_said_with_the_command_that_frees_it() {
+    let world = World::new();
+    world.write_random("dev.log", 65 << 20);
+    let ran = world.fenced().line("rm dev.log").exits(0).says("not free yet");
+    world.ask("prune").exits(0).lists("rm dev.log").lists("65");
+    let (_, command) = ran.stderr.split_once("`fenced prune").unwrap();
+    world.ask(&format!("prune{}", command.split('`').next().unwrap())).exits(0);
+    assert!(world.stored_bytes() < 1 << 20);
 }

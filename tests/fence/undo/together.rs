@@ -93,8 +93,11 @@ fn a_journal_does_not_come_back_beside_a_newer_database() {
         drop(server(&world, "insert into t values (4)"));
         let id = world.record("rm app.db-wal app.db-shm");
         world.prepare("sleep 0.02; python3 sql.py 'create table other(n)'");
-        world.undo(&format!("{id} --force")).exits(1).lists("no longer fits app.db");
-        assert_eq!(rows(&world), "ok\n3\n");
+        let before = tree(&world.root);
+        world.undo(&id).exits(1).lists("app.db-wal: it belongs with app.db");
+        assert_eq!(tree(&world.root), before);
+        world.undo(&format!("{id} --force")).exits(0);
+        assert_eq!(rows(&world), "ok\n4\n");
     });
 }
 
@@ -138,4 +141,48 @@ fn a_session_that_lasts_is_taken_back_with_its_journal_or_not_at_all() {
             assert!(rows(&world) == expected && world.has(".env"), "{ran:#?}");
         });
     }
+}
+
+#[test]
+fn a_row_that_was_deleted_under_a_server_comes_back_once_that_has_stopped() {
+    if lacks_program("python3") {
+        return;
+    }
+    with_each_recorder(|world| {
+        with_database(&world);
+        let mut server = server(&world, "insert into t values (4)");
+        let id = world.record("python3 sql.py 'delete from t'");
+        world.undo(&id).exits(1).lists("has it open");
+        drop(server.0.stdin.take());
+        server.0.wait().unwrap();
+        world.undo(&id).exits(1).lists(&format!("fenced undo {id} --force"));
+        world.undo(&format!("{id} --force")).exits(0);
+        assert_eq!(rows(&world), "ok\n4\n");
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_process_that_writes_to_a_deleted_file_is_named() {
+    with_each_recorder(|world| {
+        world.write("data/app.db", "rows");
+        let open = std::fs::File::options().append(true).open(world.root.join("data/app.db"));
+        let id = world.record("rm data/*");
+        world.undo(&id).exits(1).lists(&format!("(pid {}) has it open", std::process::id()));
+        drop(open);
+        world.undo(&id).exits(0);
+    });
+}
+
+#[test]
+fn a_file_that_is_only_named_like_a_journal_is_kept_like_any_other() {
+    with_each_recorder(|world| {
+        let mut shell = world.shell();
+        shell.run("echo dear diary > travel-journal; echo x > travel");
+        shell.skip(6);
+        shell.run("rm travel-journal");
+        shell.finish();
+        world.undo("--only travel-journal").exits(0);
+        assert_eq!(world.read("travel-journal"), "dear diary\n");
+    });
 }

@@ -71,7 +71,7 @@ fn an_edit_made_outside_during_a_run_is_not_taken_for_the_runs() {
     world.prepare("echo mine > edited; rm deleted");
     shell.finish().succeeds_silently();
     let ran = world.undo(&format!("--since {}", world.ids()[0])).exits(1);
-    ran.lists("edited: it was also changed outside the run");
+    ran.lists("leave    edited: it");
     assert!(world.read("edited") == "mine\n" && !world.has("deleted") && !world.has("other.log"));
 }
 
