@@ -134,10 +134,10 @@ impl Model {
             names.collect::<Vec<_>>().join("/")
         });
         let succeeds = random.usize(..100) >= 15;
-        match random.usize(..8) {
+        match random.usize(..10) {
             0 | 1 => self.create(&one, Kind::Folder, succeeds),
             2 => self.create(&one, Kind::File, succeeds),
-            3 => self.remove(&one, succeeds),
+            3 | 5 | 6 => self.remove(&one, succeeds),
             4 => self.write(&one, succeeds),
             _ => self.rename(&one, &other, succeeds),
         }
@@ -224,6 +224,7 @@ fn the_tree_at_every_step_follows_from_the_log() {
             model.end_step();
         }
         let last = model.tree_before(&[]);
+        let starts: Vec<_> = steps.iter().map(|step| step.0).chain([model.log.len()]).collect();
         for (start, tree) in steps {
             let log = &model.log[start..];
             assert_eq!(model.tree_before(log), tree, "seed {seed}");
@@ -233,6 +234,20 @@ fn the_tree_at_every_step_follows_from_the_log() {
                 let has_it = |change: &super::Change| change.kept.content == *content;
                 assert!(difference.all().any(has_it), "seed {seed}: {path:?}");
             }
+            // Each record holds only the shortest log of its step.
+            let starts: Vec<_> = starts.iter().copied().filter(|other| *other >= start).collect();
+            let of_records = starts.windows(2).flat_map(|range| {
+                let own = Difference::of(model.log[range[0]..range[1]].to_vec());
+                own.log_of(&own.part(|_| true)).collect::<Vec<_>>()
+            });
+            let files = |difference: &Difference| {
+                let lost = difference.changes.iter().filter(|change| change.destroys());
+                let mut all: Vec<_> = lost.map(|change| change.earlier_path().to_owned()).collect();
+                all.sort();
+                all
+            };
+            let of_records = Difference::of(of_records.collect());
+            assert_eq!(files(&of_records), files(&difference), "seed {seed}");
             let shortest = difference.log_of(&difference.part(|_| true)).collect();
             assert_eq!(lines(&Difference::of(shortest)), lines(&difference), "seed {seed}");
         }

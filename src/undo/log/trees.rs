@@ -3,7 +3,7 @@
 //! Each fact is observed before a call can change it, so its value at any step is its earliest
 //! observation since that step. What was never observed is the same in both trees and on the disk.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::observation::{Entry, Moment, Observation};
@@ -211,34 +211,53 @@ impl<'a> FileHistory<'a> {
     }
 }
 
-/// Gives a folder that somebody else has made anew the id of the one that it replaced.
+/// Gives a folder that has been made anew between two observations the id of the one that it replaced.
 ///
-/// That happens between two records when git or an undo removes a folder and brings it back.
+/// That happens between two records when git or an undo removes a folder and brings it back. A record
+/// in which a folder was replaced also knows it by its last id only.
 pub fn join_replaced_folders(log: &mut [Observation]) {
+    // A replaced folder inside another shows only once that one has been joined.
+    loop {
+        let replaced = replaced_folders(log);
+        if replaced.is_empty() {
+            return;
+        }
+        for seen in log.iter_mut() {
+            let above = match &mut seen.entry {
+                Entry::In(folder, _) => Some(folder),
+                Entry::Top { .. } => None,
+            };
+            for id in above.into_iter().chain(seen.file.as_mut().map(|file| &mut file.id)) {
+                *id = replaced.get(id).copied().unwrap_or(*id);
+            }
+        }
+    }
+}
+
+/// For each folder that took another's entry with no call to explain it: the first folder at that entry.
+fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
+    let folder_in = |seen: &Observation| seen.file.filter(Stamp::is_folder).map(|folder| folder.id);
     let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::new();
     for (index, seen) in log.iter().enumerate() {
-        let own = seen.file.filter(Stamp::is_folder).map(|folder| folder.id);
-        for id in own.into_iter().chain(seen.entry.folder()) {
+        for id in folder_in(seen).into_iter().chain(seen.entry.folder()) {
             seen_at.entry(id).or_insert((index, index)).1 = index;
         }
     }
-    let (mut occupants, mut successors) = (HashMap::new(), HashMap::new());
-    for (index, seen) in log.iter_mut().enumerate() {
-        if let Entry::In(folder, _) = &mut seen.entry {
-            *folder = successors.get(folder).copied().unwrap_or(*folder);
-        }
-        let Some(folder) = seen.file.as_mut().filter(|file| file.is_folder()) else {
+    let (mut occupants, mut placed, mut replaced) =
+        (HashMap::new(), HashSet::new(), HashMap::new());
+    for seen in log {
+        let Some(own) = folder_in(seen) else {
             occupants.remove(&seen.entry);
             continue;
         };
-        let own_id = folder.id;
-        if let Some(earlier) = occupants.insert(seen.entry.clone(), own_id)
+        let is_first_place = placed.insert(own);
+        if let Some(earlier) = occupants.insert(&seen.entry, own)
+            && is_first_place
             && seen.moment.last_call().is_none()
-            && seen_at[&own_id].0 == index
-            && seen_at[&earlier].1 < index
+            && seen_at[&earlier].1 < seen_at[&own].0
         {
-            successors.insert(own_id, successors.get(&earlier).copied().unwrap_or(earlier));
+            replaced.insert(own, replaced.get(&earlier).copied().unwrap_or(earlier));
         }
-        folder.id = successors.get(&own_id).copied().unwrap_or(own_id);
     }
+    replaced
 }
