@@ -53,8 +53,12 @@ pub fn touched(top: &Path, changes: &[Change]) -> Vec<Ref> {
         let was_repacked = ["packed-refs", "reftable/tables.list"]
             .iter()
             .any(|name| changes.iter().any(|at| at.path == git.join(name)));
-        let all = packed_before.keys().chain(packed_now.keys()).filter(|_| was_repacked);
-        names.extend(all.filter(|name| packed_before.get(*name) != packed_now.get(*name)).cloned());
+        if was_repacked {
+            let all = packed_before.keys().chain(packed_now.keys());
+            names.extend(
+                all.filter(|name| packed_before.get(*name) != packed_now.get(*name)).cloned(),
+            );
+        }
         names.sort();
         names.dedup();
         let value = |name: &str, read: &dyn Fn(&Path) -> Vec<u8>, packed: &BTreeMap<_, String>| {

@@ -111,7 +111,7 @@ fn logged(log: &Path, changes: &[Change]) -> Vec<String> {
     let commit = |line: &str| {
         let (ids, message) = line.split_once('\t')?;
         let is_work = IN_A_CHECKOUT.iter().any(|task| message.starts_with(task));
-        Some(ids.split(' ').nth(1).filter(|_| is_work)?.to_owned())
+        if is_work { ids.split(' ').nth(1).map(str::to_owned) } else { None }
     };
     now.lines().filter(|line| !known.contains(line)).filter_map(commit).collect()
 }

@@ -126,10 +126,8 @@ impl<'a> Checkouts<'a> {
         }
         let index = match self.git_directory_of(folder) {
             Some(git) => {
-                let common = git
-                    .ancestors()
-                    .nth(2)
-                    .filter(|_| git.parent().is_some_and(|at| at.ends_with("worktrees")));
+                let worktrees = git.parent().filter(|above| above.ends_with("worktrees"));
+                let common = worktrees.and_then(Path::parent);
                 self.all.push(Checkout {
                     top: folder.to_owned(),
                     objects: common.unwrap_or(&git).join("objects"),

@@ -208,7 +208,9 @@ impl Survey<'_> {
                 None,
                 Risk::Name,
             );
-            replaced.take_if(|_| from == to);
+            if from == to {
+                replaced = None;
+            }
         }
         if on_target == OnTarget::Fail && replaced.is_some() {
             return Ok(());

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -463,7 +463,7 @@ impl Step {
         let limits = self.head.limits;
         if file.size < SMALLEST_SHARED as u64 && file.size <= limits.largest_copy() {
             let mut bytes = Vec::new();
-            let read = content::read_tree(&note.path, file, &mut |block| Ok(bytes.extend(block)));
+            let read = content::read_tree(&note.path, file, &mut |block| bytes.write_all(block));
             // A file that cannot be read can still be linked.
             if read.is_ok() || file.kind() == Kind::Link {
                 return read.map(|()| Content::Inline(bytes));

@@ -147,7 +147,8 @@ impl<'a> Step<'a> {
         let kept = &self.change.kept;
         if !self.is_taken() {
             return;
-        } else if !options.unkept.is_empty()
+        }
+        if !options.unkept.is_empty()
             && let Some(why) = options.unkept.get(&layout.path(&self.change.entry))
         {
             self.leave(format!(

@@ -72,7 +72,7 @@ impl TreeWriter {
         kept: &Kept,
         replaces: bool,
     ) -> io::Result<()> {
-        let original = kept.original().filter(|_| !self.only_copies);
+        let original = if self.only_copies { None } else { kept.original() };
         self.unlocking(path, |writer, folder, name| {
             writer.drafting(folder, name, replaces, |made| {
                 writer.make(folder, made, stamp, kept, original.as_deref())

@@ -177,10 +177,10 @@ impl<'a, 'b> Work<'a, 'b> {
     fn put_back(&mut self, index: usize) -> io::Result<()> {
         let step = &self.steps[index];
         let (entry, kept) = (&step.change.entry, &step.change.kept);
-        let Some(before) = step.change.before.filter(|_| step.how != How::ByAnother) else {
+        let Some(before) = step.change.before else { return Ok(()) };
+        if step.how == How::ByAnother {
             return Ok(());
-        };
-        if step.awaits_objects && !restore_rules::has_objects_for(step.change) {
+        } else if step.awaits_objects && !restore_rules::has_objects_for(step.change) {
             return Err(io::Error::other("it names git objects that are no longer there"));
         }
         entry.folder().map_or(Ok(()), |folder| self.make_missing(folder))?;

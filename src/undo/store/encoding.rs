@@ -84,10 +84,9 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
             is_damaged = postcard::take_from_bytes::<T>(after).is_ok();
             break;
         };
-        match postcard::from_bytes(frame).ok().filter(|_| checksum(frame) == (prefix >> 32) as u32)
-        {
-            Some(value) => values.push(value),
-            None => {
+        match postcard::from_bytes(frame) {
+            Ok(value) if checksum(frame) == (prefix >> 32) as u32 => values.push(value),
+            _ => {
                 is_damaged = true;
                 break;
             }

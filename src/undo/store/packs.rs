@@ -309,7 +309,11 @@ pub fn collect_garbage(shelf: &Path) {
     let (shared, mut alive) = (shelf.join(PACKS), HashSet::new());
     for entry in shared.read_dir().into_iter().flatten().flatten() {
         let id = u64::from_str_radix(&entry.file_name().to_string_lossy(), 16).ok();
-        alive.extend(id.filter(|_| !remove_if_unused(&entry.path())));
+        if let Some(id) = id
+            && !remove_if_unused(&entry.path())
+        {
+            alive.insert(id);
+        }
     }
     if alive.is_empty() {
         let _ = state::remove_file(&shared.join(INDEX));

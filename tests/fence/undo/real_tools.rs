@@ -59,7 +59,7 @@ impl Trial {
         let lines: Vec<_> = (0..24).map(|_| trial.addition()).collect();
         trial.story += &format!("# first\n{}\n", lines.join("\n"));
         trial.world.sh().line(&format!("{}\ntrue", lines.join("\n"))).exits(0);
-        if seed % 3 == 0 {
+        if seed.is_multiple_of(3) {
             trial
                 .world
                 .prepare("git init -q --template=; git add -A; git commit -qm 1 --allow-empty");
