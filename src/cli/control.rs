@@ -15,7 +15,7 @@ use crate::fence::Backend;
 use crate::fence::events::{Control, Effect, FsOp, Reply};
 use crate::rules::{Endpoint, Network, Source};
 use crate::undo::restore::Keeper;
-use crate::undo::{Session, View};
+use crate::undo::{LostContents, Session, View};
 
 // Two versions of fenced can meet here, so a number keeps its meaning. 2 is no longer answered.
 const EXPLAIN: u32 = 0;
@@ -189,7 +189,7 @@ impl Keeper for OuterKeeper {
         Ok(())
     }
 
-    fn finish(&mut self, view: &View, whole: &[String]) -> Option<String> {
+    fn finish(&mut self, view: &View, whole: &[String], _: &LostContents) -> Option<String> {
         let question = format!("{};{}", Self::ids_of(view), whole.join(" "));
         self.ask(END_UNDO, question.as_bytes()).filter(|id| !id.is_empty())
     }

@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
 use crate::undo::restore::{self, Done, Keeper, Options, OwnKeeper, Plan};
-use crate::undo::{self, History, Record, Selection, View};
+use crate::undo::{self, History, LostContents, Record, Selection, View};
 
 /// Some paths were left as they are.
 const INCOMPLETE: i32 = 1;
@@ -129,9 +129,10 @@ impl Task<'_> {
         drop((plan, done));
         let ids = view.records.iter().map(|record| record.id.clone());
         let whole: Vec<_> = ids.filter(|id| is_whole && !view.partial.contains(id)).collect();
+        let restored = is_whole.then(|| view.lost_contents());
         view.difference = Default::default();
-        let own = keeper.finish(&view, &whole);
-        review_losses(&view, &history, own.as_deref(), is_whole, self.is_fenced);
+        let own = keeper.finish(&view, &whole, restored.as_ref().unwrap_or(&Default::default()));
+        review_losses(&view, &history, own.as_deref(), restored.as_ref(), self.is_fenced);
         print(&report.with_record(own.as_deref()))?;
         Ok(if report.is_complete { 0 } else { INCOMPLETE })
     }
@@ -160,7 +161,7 @@ impl Task<'_> {
                 ));
             }
         }
-        keeper.finish(&view, &undos);
+        keeper.finish(&view, &undos, &LostContents::default());
         Ok(())
     }
 
@@ -325,11 +326,12 @@ fn say_what_is_passed_over(view: &View, history: &History, records: &Records) {
 }
 
 /// An undo also bears on losses that it was not asked about, or that it goes back past.
+/// `restored` is `None` unless all of the view has been undone.
 fn review_losses(
     view: &View,
     history: &History,
     own: Option<&str>,
-    is_whole: bool,
+    restored: Option<&LostContents>,
     is_fenced: bool,
 ) {
     let since = view.records[0].head.started;
@@ -337,12 +339,12 @@ fn review_losses(
     for record in history.records.iter().filter(standing) {
         if view.records.iter().all(|at| at.id != record.id) {
             if !is_fenced {
-                restore::conclude(record, false, true, own);
+                restore::conclude(record, false, None, own);
             }
-        } else if is_whole
+        } else if let Some(restored) = restored
             && view.records.len() > 1
             && let Some(loss) = &record.summary.loss
-            && let Some(own) = View::of(record).ok().filter(View::lacks_lost_content)
+            && let Some(own) = View::of(record).ok().filter(|own| own.lacks_lost_content(restored))
         {
             let (words, id) = (&loss.words, &record.id);
             let force = if own.has_recoverable(|change| change.is_lost) { "" } else { " --force" };

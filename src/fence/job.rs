@@ -11,6 +11,8 @@ use crate::text;
 
 /// A loop in a shell line can start any number of commands. Only the first ones name the job.
 const MOST_NAMED: usize = 8;
+/// Stands for a line in which the shell itself made every change, as with `echo x > file`.
+const BUILT_IN: &str = "(a redirection in the shell)";
 
 pub struct Job {
     /// 0 for the whole run. Other jobs count up from 1.
@@ -45,6 +47,9 @@ impl Job {
     /// is put together from the commands in it that have caused an event.
     pub fn command(&self) -> Vec<OsString> {
         match &self.commands()[..] {
+            [] if self.number > 0 && self.leader.is_none() => {
+                vec!["/bin/sh".into(), "-c".into(), BUILT_IN.into()]
+            }
             [] => Vec::new(),
             [only] => only.clone(),
             several => {

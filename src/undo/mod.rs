@@ -39,4 +39,4 @@ pub use records::Record;
 pub use selection::Selection;
 pub use session::{Method, Session, method};
 pub use store::{Head, Kind, Origin, Store, Time, is_shelf_of, try_lock};
-pub use view::View;
+pub use view::{LostContents, View};

@@ -320,12 +320,22 @@ fn loss_apart(head: &Head, difference: &Difference, loss: &Loss) -> Option<Part>
             || change.is_created() && change.path.iter().any(|name| name == "objects")
             || loss::interest(change, head, &repositories) == Interest::Branch
     };
-    let in_git =
-        changes.iter().filter_map(|change| Some((repositories.holding(&change.path)?, change)));
+    // A linked worktree's files are of no use without its git folder.
+    let is_removed_worktree = |change: &Change| {
+        change.is_deleted()
+            && programs.contains(change.program())
+            && change.path.iter().any(|name| name == "worktrees")
+    };
+    let in_git = changes
+        .iter()
+        .filter(|change| !is_removed_worktree(change))
+        .filter_map(|change| Some((repositories.holding(&change.path)?, change)));
     let worked_in: HashSet<_> =
         in_git.filter(|(_, change)| is_work_in_git(change)).map(|(git, _)| git).collect();
     let belongs = |change: &Change| match repositories.holding(&change.path) {
-        Some(git) => damaged.contains(git) || !worked_in.contains(git),
+        Some(git) => {
+            damaged.contains(git) || !worked_in.contains(git) || is_removed_worktree(change)
+        }
         None if change.is_lost => true,
         None => {
             change.is_deleted()

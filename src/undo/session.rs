@@ -204,7 +204,7 @@ impl Session {
             history.records.iter().chain(&history.in_temp).filter(|at| of.contains(&at.id))
         {
             // Anything inside can make that claim, so it never clears a loss.
-            restore::conclude(record, whole.contains(&record.id), false, own.as_deref());
+            restore::conclude(record, whole.contains(&record.id), None, own.as_deref());
         }
         own
     }
@@ -297,7 +297,7 @@ impl Observer for Session {
         let (Some(recorder), Some(store)) = (self.recorder(), &self.store) else { return };
         let (mut recorded, has_told_of_space) = match recorder {
             Recorder::Live(live) => (live.finish(outcome.has_leftovers), live.has_told_of_space()),
-            Recorder::Scanning(scanning) => (scanning.finish(), false),
+            Recorder::Scanning(scanning) => (scanning.finish(outcome.has_leftovers), false),
         };
         let root = self.policy.root();
         if !has_told_of_space

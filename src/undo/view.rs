@@ -7,7 +7,7 @@ use std::path::Path;
 use super::disk::Disk;
 use super::log::{Change, Difference, Digest, Entry, Moment, Observation};
 use super::records::{Record, RecordLog};
-use super::store::{Head, Time};
+use super::store::{FileId, Head, Sum, Time};
 use super::summary::is_back;
 use crate::error::Result;
 use crate::text;
@@ -24,6 +24,16 @@ pub struct View {
     pub since: Option<Time>,
     /// When undos have been at work. A folder that was made then stands for one that was deleted.
     pub undos: Vec<RangeInclusive<Time>>,
+}
+
+/// The lost files of a view. An undo of several records may bring one back under an earlier name.
+#[derive(Default)]
+pub struct LostContents(HashSet<(Option<FileId>, Option<Sum>)>);
+
+impl LostContents {
+    fn has(&self, change: &Change) -> bool {
+        self.0.contains(&(change.id_before(), change.kept.sum()))
+    }
 }
 
 impl View {
@@ -158,11 +168,19 @@ impl View {
     }
 
     /// Whether a lost file that an undo would bring back does not have its content again.
-    pub fn lacks_lost_content(&self) -> bool {
+    pub fn lacks_lost_content(&self, restored: &LostContents) -> bool {
         let mut disk = Disk::default();
+        !self.lost_changes().all(|change| restored.has(change) || is_back(change, &mut disk))
+    }
+
+    pub fn lost_contents(&self) -> LostContents {
+        LostContents(self.lost_changes().map(|at| (at.id_before(), at.kept.sum())).collect())
+    }
+
+    fn lost_changes(&self) -> impl Iterator<Item = &Change> {
         let is_wanted =
             |at: &&Change| at.is_lost && at.kept.is_stored() && self.is_undone_by_default(at);
-        !self.changes().iter().filter(is_wanted).all(|change| is_back(change, &mut disk))
+        self.changes().iter().filter(is_wanted)
     }
 }
 

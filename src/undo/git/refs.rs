@@ -10,6 +10,7 @@ use crate::text;
 use crate::undo::log::Change;
 use crate::undo::store::Kind;
 
+const STASH: &str = "refs/stash";
 const SYMBOLIC: &str = "ref: ";
 /// These rewrite the files that hold refs, and move none.
 const PACKING: [&str; 3] = ["git gc", "git maintenance", "git pack-refs"];
@@ -21,6 +22,8 @@ pub struct Ref {
     /// An id in hex, or "ref: NAME".
     pub was: Option<String>,
     pub is: Option<String>,
+    /// For `refs/stash`: the id and message of each entry that has been dropped, oldest first.
+    pub dropped_stashes: Vec<(String, String)>,
 }
 
 /// The refs whose files `changes` touch below `top`.
@@ -70,7 +73,9 @@ pub fn touched(top: &Path, changes: &[Change]) -> Vec<Ref> {
         let one = |name: String| {
             let (was, is) =
                 (value(&name, &before, &packed_before), value(&name, &now, &packed_now));
-            Ref { git: git.to_owned(), name, was, is }
+            let dropped_stashes =
+                if name == STASH { dropped_stashes(git, changes) } else { Vec::new() };
+            Ref { git: git.to_owned(), name, was, is, dropped_stashes }
         };
         names.into_iter().map(one).collect::<Vec<_>>()
     };
@@ -94,8 +99,8 @@ fn packed(git: &Path, read: &dyn Fn(&Path) -> Vec<u8>) -> BTreeMap<String, Strin
 
 impl Ref {
     pub fn objects(&self) -> PathBuf {
-        let is_worktree = self.git.parent().is_some_and(|above| above.ends_with("worktrees"));
-        self.git.join(if is_worktree { "../../objects" } else { "objects" })
+        let worktrees = self.git.parent().filter(|above| above.ends_with("worktrees"));
+        worktrees.and_then(Path::parent).unwrap_or(&self.git).join("objects")
     }
 
     /// Whether the commit that it named is no longer in the repository.
@@ -115,6 +120,12 @@ impl Ref {
             None => format!("git --git-dir {}", text::quote(git)),
         };
         let (git, name) = (git_in(&self.git), text::quote(&self.name));
+        if !self.dropped_stashes.is_empty() {
+            let store = |(id, message): &(String, String)| {
+                format!("{git} stash store -m {} {id}", text::quote(message))
+            };
+            return self.dropped_stashes.iter().map(store).collect::<Vec<_>>().join(" && ");
+        }
         let Some(was) = &self.was else { return format!("{git} update-ref -d {name}") };
         let linked = self.git.join("worktrees").read_dir().into_iter().flatten().flatten();
         let mut checkouts = [self.git.clone()].into_iter().chain(linked.map(|entry| entry.path()));
@@ -131,6 +142,21 @@ impl Ref {
         }
         command
     }
+}
+
+/// The list of stashes is the log of their ref.
+fn dropped_stashes(git: &Path, changes: &[Change]) -> Vec<(String, String)> {
+    let entries = |log: Vec<u8>| -> Vec<_> {
+        let entry = |line: &str| {
+            let (ids, message) = line.split_once('\t')?;
+            Some((objects::from_hex(ids.split(' ').nth(1)?)?.to_string(), message.to_owned()))
+        };
+        String::from_utf8_lossy(&log).lines().filter_map(entry).collect()
+    };
+    let log = git.join("logs").join(STASH);
+    let (mut earlier, present) = (entries(as_it_was(&log, changes)), entries(objects::read(&log)));
+    earlier.retain(|(id, _)| present.iter().all(|(other, _)| other != id));
+    earlier
 }
 
 /// The top of the checkout that has this git directory.

@@ -1,5 +1,6 @@
 //! What may be put back into a git directory that has changed since the record.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use crate::config::git::objects;
@@ -120,7 +121,11 @@ pub fn has_objects_for(change: &Change) -> bool {
     let mut above = change.path.ancestors().map(|above| above.join("objects"));
     let Some(objects) = above.find(|objects| objects.join("pack").is_dir()) else { return false };
     let ids = change.kept.read(objects::LARGEST_FILE).and_then(|bytes| objects::named_in(&bytes));
-    ids.is_none_or(|ids| objects::missing(&objects, ids).is_empty())
+    // A partial clone lacks objects on purpose, and its present index names those too.
+    let present = objects::named_in(&objects::read(&change.path)).unwrap_or_default();
+    let present: HashSet<_> = present.into_iter().collect();
+    let wanted = ids.into_iter().flatten().filter(|id| !present.contains(id));
+    objects::missing(&objects, wanted.collect()).is_empty()
 }
 
 fn is_by_git(change: &Change) -> bool {

@@ -1,8 +1,9 @@
 //! What differs between the tree at the start of a log and the tree at its end.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::observation::{Digest, Entry, Moment, Observation};
 use super::trees::{DEEPEST, EntryHistory, Folder, Trees, join_replaced_folders};
@@ -95,13 +96,13 @@ struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     fn new(trees: &'a Trees<'a>) -> Self {
-        let mut found = HashMap::new();
+        let mut found = HashMap::default();
         for &id in trees.folders.keys() {
             successor_of(id, trees, &mut found);
         }
         let successors = found.into_iter().filter_map(|(id, next)| Some((id, next?))).collect();
         let mut comparison =
-            Self { trees, successors, folders: HashMap::new(), paths: HashMap::new() };
+            Self { trees, successors, folders: HashMap::default(), paths: HashMap::default() };
         for (&id, folder) in &trees.folders {
             let mut before = folder.before.clone();
             if let Some(position) = &mut before {
@@ -255,7 +256,7 @@ fn path_in(
 
 /// Notes where each file has gone, and what cannot come back because it has gone nowhere.
 fn link_renames(all: &mut [Change]) {
-    let mut arrivals = HashMap::new();
+    let mut arrivals = HashMap::default();
     for change in all.iter().filter(|change| change.id_before() != change.id_after()) {
         arrivals.extend(change.id_after().map(|id| (id, change.path.clone())));
     }

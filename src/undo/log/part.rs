@@ -1,7 +1,8 @@
 //! A part of a difference that can be undone by itself, and the shortest log that gives it.
 
-use std::collections::{HashMap, HashSet};
 use std::path::Path;
+
+use foldhash::{HashMap, HashSet};
 
 use super::difference::{Change, Difference};
 use super::observation::{Digest, Entry, Moment, Observation};
@@ -69,7 +70,7 @@ impl Difference {
             .flatten()
             .filter(|id| id.kind == Kind::Folder)
             .collect();
-        let (mut context, mut known) = (Vec::new(), HashSet::new());
+        let (mut context, mut known) = (Vec::new(), HashSet::default());
         for change in chosen() {
             let mut above = change.entry.folder();
             for _ in 0..DEEPEST {

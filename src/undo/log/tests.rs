@@ -213,6 +213,32 @@ fn a_file_that_is_moved_and_deleted_is_kept_under_its_first_name() {
 }
 
 #[test]
+fn a_migrated_record_joins_a_later_one_that_knows_its_folders_by_inode() {
+    let mut model = Model::new(&["src/", "src/a"]);
+    let tree = model.tree_before(&[]);
+    let by_path = |id: FileId| {
+        let folder = tree.iter().find(|(_, (own, _))| *own == id && id.kind == Kind::Folder);
+        folder.map_or(id, |(path, _)| FileId::by_path(path))
+    };
+    model.remove("src/a", true);
+    model.end_step();
+    for seen in &mut model.log {
+        if let Entry::In(folder, _) = &mut seen.entry {
+            *folder = by_path(*folder);
+        }
+        seen.file.iter_mut().for_each(|file| file.id = by_path(file.id));
+    }
+    model.rename("src", "lib", true);
+    model.end_step();
+    let difference = Difference::of(model.log);
+    assert_eq!(
+        lines(&difference),
+        ["/p/lib created", "/p/src/a deleted, kept", "/p/src renamed to /p/lib"]
+    );
+    assert_eq!(difference.changes[0].id_after(), Some(tree[Path::new("/p/src")].0));
+}
+
+#[test]
 fn the_tree_at_every_step_follows_from_the_log() {
     for seed in 0..500 {
         let mut random = Rng::with_seed(seed);

@@ -3,8 +3,9 @@
 //! Each fact is observed before a call can change it, so its value at any step is its earliest
 //! observation since that step. What was never observed is the same in both trees and on the disk.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::observation::{Entry, Moment, Observation};
 use crate::undo::store::{FileId, Kept, Kind, Stamp, Time};
@@ -34,6 +35,8 @@ pub struct EntryHistory<'a> {
 pub struct FileHistory<'a> {
     pub first: &'a Observation,
     pub last: &'a Observation,
+    /// What was seen before the first call on it.
+    at_first_call: Option<&'a Observation>,
     /// The earliest observation of its content.
     copied: Option<&'a Observation>,
     /// Somebody else wrote to it before that.
@@ -65,14 +68,14 @@ impl Folder {
 impl<'a> Trees<'a> {
     /// `log` is in the order of time.
     pub fn of(log: &'a [Observation]) -> Self {
-        let (mut entries, mut files) = (HashMap::new(), HashMap::new());
+        let (mut entries, mut files) = (HashMap::default(), HashMap::default());
         for seen in log {
             entries.entry(&seen.entry).or_insert_with(|| EntryHistory::new(seen)).add(seen);
             if let Some(file) = &seen.file {
                 files.entry(file.id).or_insert_with(|| FileHistory::new(seen)).add(seen);
             }
         }
-        let mut trees = Self { entries, files, folders: HashMap::new() };
+        let mut trees = Self { entries, files, folders: HashMap::default() };
         trees.place_folders();
         trees
     }
@@ -104,7 +107,7 @@ impl<'a> Trees<'a> {
     /// A folder that somebody else has moved is seen at two entries. The earlier one counts for the
     /// first tree, and the later one for the last.
     fn place_folders(&mut self) {
-        let (mut first, mut last) = (HashMap::new(), HashMap::new());
+        let (mut first, mut last) = (HashMap::default(), HashMap::default());
         let folder_in = |seen: &Observation| seen.file.filter(Stamp::is_folder).map(|file| file.id);
         for history in self.entries.values() {
             if let Some(id) = folder_in(history.first) {
@@ -122,7 +125,7 @@ impl<'a> Trees<'a> {
         }
         for (&id, file) in self.files.iter().filter(|(id, _)| id.kind == Kind::Folder) {
             let (before, after) = (position_in(&first, id), position_in(&last, id));
-            if let Some(stamp) = file.first.file
+            if let Some(stamp) = file.first_stamp()
                 && (before.is_some() || after.is_some())
             {
                 self.folders.insert(id, Folder { stamp, before, after });
@@ -173,10 +176,13 @@ impl<'a> EntryHistory<'a> {
 
 impl<'a> FileHistory<'a> {
     fn new(first: &'a Observation) -> Self {
-        Self { first, last: first, copied: None, is_rewritten: false }
+        Self { first, last: first, at_first_call: None, copied: None, is_rewritten: false }
     }
 
     fn add(&mut self, seen: &'a Observation) {
+        if seen.moment == Moment::Before {
+            self.at_first_call.get_or_insert(seen);
+        }
         if self.copied.is_none()
             && let (Some(last), Some(now)) = (&self.last.file, &seen.file)
         {
@@ -199,7 +205,9 @@ impl<'a> FileHistory<'a> {
     /// As it was at the start. What somebody else has written since is not for an undo to take back.
     pub fn first_stamp(&self) -> Option<Stamp> {
         let mut stamp = self.first.file?;
-        if self.is_rewritten && !stamp.is_folder() {
+        if stamp.is_folder() {
+            return self.at_first_call.unwrap_or(self.first).file;
+        } else if self.is_rewritten {
             let written = self.copied.unwrap_or(self.last).file?;
             (stamp.size, stamp.modified) = (written.size, written.modified);
         }
@@ -234,29 +242,33 @@ pub fn join_replaced_folders(log: &mut [Observation]) {
     }
 }
 
-/// For each folder that took another's entry with no call to explain it: the first folder at that entry.
+/// For each folder that took another's entry with no call to explain it: the id that it is to have.
 fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
     let folder_in = |seen: &Observation| seen.file.filter(Stamp::is_folder).map(|folder| folder.id);
-    let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::new();
+    let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::default();
     for (index, seen) in log.iter().enumerate() {
         for id in folder_in(seen).into_iter().chain(seen.entry.folder()) {
             seen_at.entry(id).or_insert((index, index)).1 = index;
         }
     }
     let (mut occupants, mut placed, mut replaced) =
-        (HashMap::new(), HashSet::new(), HashMap::new());
+        (HashMap::default(), HashSet::default(), HashMap::default());
     for seen in log {
         let Some(own) = folder_in(seen) else {
             occupants.remove(&seen.entry);
             continue;
         };
         let is_first_place = placed.insert(own);
-        if let Some(earlier) = occupants.insert(&seen.entry, own)
-            && is_first_place
-            && seen.moment.last_call().is_none()
-            && seen_at[&earlier].1 < seen_at[&own].0
-        {
-            replaced.insert(own, replaced.get(&earlier).copied().unwrap_or(earlier));
+        let Some(earlier) = occupants.insert(&seen.entry, own) else { continue };
+        match (earlier.is_by_path(), own.is_by_path()) {
+            _ if seen.moment.last_call().is_some() => {}
+            // The id that the folder has on the disk takes the place of one from a migrated record.
+            (true, false) => _ = replaced.entry(earlier).or_insert(own),
+            (false, true) => _ = replaced.entry(own).or_insert(earlier),
+            _ if is_first_place && seen_at[&earlier].1 < seen_at[&own].0 => {
+                replaced.insert(own, replaced.get(&earlier).copied().unwrap_or(earlier));
+            }
+            _ => {}
         }
     }
     replaced

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::checkouts::Checkouts;
 use super::evidence::Evidence;
-use super::interest::{is_output_name, is_secret};
+use super::interest::{is_output_name, is_secret, output_folder_of};
 use super::overwrite::{self, PROGRAM_STARTS};
 use super::temp;
 use super::words::{Class, describe};
@@ -260,7 +260,13 @@ impl<'a> Judge<'a> {
                 PROGRAM_STARTS.iter().any(|magic| start.starts_with(magic))
             }
         };
-        if is_output_name(change, self.head) || overwrite::is_scratch(change) || is_compiled() {
+        // SQLite deletes its own write-ahead log only once the database has every row in it.
+        let has_rows = change.name().ends_with(b"-wal")
+            && before.size > 0
+            && TOOLS_THAT_WIPE.contains(&change.program())
+            && output_folder_of(change, self.head).is_none();
+        let is_output = is_output_name(change, self.head) && !has_rows;
+        if is_output || overwrite::is_scratch(change) || is_compiled() {
             return None;
         }
         let class = match before.size {

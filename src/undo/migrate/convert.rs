@@ -263,7 +263,7 @@ impl Converter {
                 continue;
             };
             if paths.insert(folder.to_owned()) {
-                let (time, id) = (self.head.started, folder_id(folder));
+                let (time, id) = (self.head.started, FileId::by_path(folder));
                 let blank = Stamp {
                     id,
                     mode: 0o755,
@@ -292,7 +292,9 @@ impl Converter {
         let is_below_place =
             self.head.places.iter().any(|place| path.starts_with(place) && path != place);
         match disk::split(path) {
-            Some((folder, name)) if is_below_place => Entry::In(folder_id(folder), name.to_owned()),
+            Some((folder, name)) if is_below_place => {
+                Entry::In(FileId::by_path(folder), name.to_owned())
+            }
             _ => Entry::Top {
                 path: path.to_owned(),
                 is_temp: !self.head.places.iter().any(|place| place == path),
@@ -449,15 +451,11 @@ fn new_head(old: old::Head) -> Head {
 fn stamp_at(path: &Path, old: old::Stamp, has_moved: bool) -> Stamp {
     let old::Stamp { kind, mode, owner, size, id, links, modified, changed, is_fresh } = old;
     let id = if kind == Kind::Folder && !has_moved {
-        folder_id(path)
+        FileId::by_path(path)
     } else {
         FileId::new(kind, id.inode, id.born, 0)
     };
     Stamp { id, mode, owner, links: links as u32, size, modified, changed, is_fresh }
-}
-
-fn folder_id(path: &Path) -> FileId {
-    FileId::new(Kind::Folder, fnv(path.as_os_str().as_encoded_bytes()), None, 0)
 }
 
 fn owner() -> (u32, u32) {

@@ -299,6 +299,8 @@ struct Pairs<'a> {
     /// The entry and stamp of each folder in the listing, and a path for each file.
     folders_now: HashMap<FileId, (Entry, Stamp)>,
     files_now: HashMap<FileId, (&'a Path, &'a OsStr, Stamp)>,
+    /// The folders that were given a name which is left out. They count as deleted.
+    moved_out: HashSet<FileId>,
     log: Vec<Observation>,
 }
 
@@ -313,23 +315,41 @@ impl<'a> Pairs<'a> {
             folders_now
                 .insert(stamp.id, (Entry::Top { path: path.clone(), is_temp: false }, *stamp));
         }
+        let mut moved_out = HashSet::new();
         for (&id, folder) in &listing.folders {
             for at in &folder.entries {
-                if at.stamp.is_folder() {
+                let has_moved = || {
+                    let here = baseline.item(&Entry::In(id, at.name.clone()));
+                    here.is_none_or(|item| item.stamp.id != at.stamp.id)
+                };
+                if at.is_left_out && baseline.folders.contains_key(&at.stamp.id) && has_moved() {
+                    moved_out.insert(at.stamp.id);
+                } else if at.stamp.is_folder() {
                     folders_now.insert(at.stamp.id, (Entry::In(id, at.name.clone()), at.stamp));
                 } else if !at.is_left_out {
                     files_now.insert(at.stamp.id, (&*folder.path, &*at.name, at.stamp));
                 }
             }
         }
-        Self { baseline, listing, since, earlier, folders_now, files_now, log: Vec::new() }
+        Self {
+            baseline,
+            listing,
+            since,
+            earlier,
+            folders_now,
+            files_now,
+            moved_out,
+            log: Vec::new(),
+        }
     }
 
     fn add(&mut self, entry: &Entry, trusted: Option<Time>, needs_content: bool) {
         if !self.was_seen_twice(entry) {
             return;
         }
-        let (item, found) = (self.baseline.item(entry), found_in(self.listing, entry));
+        let item = self.baseline.item(entry);
+        let found =
+            found_in(self.listing, entry).filter(|at| !self.moved_out.contains(&at.stamp.id));
         let mut before =
             Observation::new(self.since, Moment::Before, entry.clone(), item.map(|at| at.stamp));
         let last_change = self

@@ -1,9 +1,10 @@
 //! Which paths undo covers.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::config::git::objects;
 use crate::config::{CACHE_TAG, LeftOut, Policy, is_skipped};
@@ -126,7 +127,7 @@ impl Coverage {
         let (top, git) = (policy.project.top(), policy.project.git());
         let checkout = git.map(|git| (top.to_owned(), git.own.join("index")));
         let filter = Filter { left_out: policy.undo.left_out.clone(), checkout, tracked: None };
-        Self { policy, filter, folders: HashMap::new() }
+        Self { policy, filter, folders: HashMap::default() }
     }
 
     pub fn of(&mut self, path: &Path) -> Location {

@@ -1,8 +1,9 @@
 //! Finds the other names of hard-linked files, which no call mentions.
 
-use std::collections::HashMap;
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
 
 use crate::config::LeftOut;
 use crate::undo::store::Stamp;

@@ -1,9 +1,10 @@
 //! Works out which paths a call can change, among those that undo covers.
 
-use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
 
 use super::coverage::{Area, Coverage, Location};
 use super::notes::{Note, Risk};
@@ -53,8 +54,8 @@ impl Recorder {
             root: policy.root().to_owned(),
             coverage: Coverage::new(policy),
             spelling: None,
-            first_names: HashMap::new(),
-            moved_out: HashSet::new(),
+            first_names: HashMap::default(),
+            moved_out: HashSet::default(),
         }
     }
 
@@ -219,7 +220,8 @@ impl Survey<'_> {
         let (leaves, arrives) = (source.area == Area::Kept, target.area == Area::Kept);
         // Whatever was there before the job may exist nowhere else, so it is renamed back.
         let follows = match source.area {
-            Area::Kept => is_covered(&target),
+            // What a folder holds is out of sight under a name that is left out.
+            Area::Kept => arrives || is_covered(&target) && !found.is_folder(),
             Area::Edge => is_covered(&target) && self.is_older(&found),
             Area::Temp => target.area != Area::Elsewhere && self.is_older(&found),
             Area::Elsewhere => arrives && self.is_older(&found),

@@ -1,12 +1,13 @@
 //! A step that is being written. Within a step, each file's content is observed once.
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+
+use foldhash::{HashMap, HashSet};
 
 use super::baseline::Failure;
 use super::hard_links;
@@ -112,7 +113,7 @@ impl Step {
             head,
             files: None,
             watch: Watch::default(),
-            folders: HashMap::new(),
+            folders: HashMap::default(),
             unwritten: Vec::new(),
             is_behind: false,
             has_dropped: false,
@@ -120,7 +121,7 @@ impl Step {
             last_destruction: None,
             scratch_files: 0,
             temp_bytes: 0,
-            unlinked: HashSet::new(),
+            unlinked: HashSet::default(),
             failures: Vec::new(),
             largest: 0,
         }
@@ -290,7 +291,14 @@ impl Step {
         let (mut files, mut unwritten) = (self.files?, self.unwritten);
         files.packs.write_index();
         let trusted = if self.head.is_undo() { Time::now() } else { Time::default() };
-        unwritten.extend(self.watch.look_again(trusted, |_| true));
+        let closings = self.watch.look_again(trusted, |_| true);
+        // A test suite's scratch files are not worth reading the log for.
+        if !has_dropped && !self.head.is_undo() && self.watch.has_left_no_trace(&closings) {
+            let _ = store::remove_record(&files.folder);
+            store::remove_if_empty(store::shelf_of(&files.folder));
+            return None;
+        }
+        unwritten.extend(closings);
         unwritten.iter_mut().for_each(|seen| seen.time = seen.time.max(self.latest.next()));
         Some(ClosedStep {
             folder: files.folder,

@@ -1,9 +1,10 @@
 //! Remembers which entries of a step have yet to be observed again, and observes them.
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::config::CACHE_TAG;
 use crate::config::git::objects;
@@ -117,6 +118,16 @@ impl Watch {
         self.file(id).is_some_and(|known| known.is_original)
     }
 
+    /// Whether the calls have only made and removed files of their own. `closings` are from `look_again`.
+    pub fn has_left_no_trace(&self, closings: &[Observation]) -> bool {
+        let is_gone =
+            |seen: &Observation| seen.file.is_none() && matches!(seen.moment, Moment::After(_));
+        let was_free =
+            |slot: &Slot| slot.first.is_none() && (slot.pending.is_some() || slot.last.is_none());
+        let mut slots = self.folders.values().flat_map(HashMap::values).chain(self.tops.values());
+        closings.iter().all(is_gone) && slots.all(|slot| !slot.has_had_call || was_free(slot))
+    }
+
     /// Takes every change up to `time` for the doing of the calls that are pending.
     pub fn extend_pending(&mut self, time: Time) {
         let slots = self.folders.values_mut().flat_map(HashMap::values_mut);
@@ -134,7 +145,7 @@ impl Watch {
             watch: self,
             trusted,
             seen: Vec::new(),
-            found: HashSet::new(),
+            found: HashSet::default(),
             next: Vec::new(),
         };
         if self.pending == 0 {
@@ -255,7 +266,7 @@ impl Round<'_> {
 
 /// The names that a case-insensitive volume would find although it has them in another spelling.
 fn misspelled_in<'a>(folder: &Path, slots: &'a HashMap<OsString, Slot>) -> HashSet<&'a OsString> {
-    let (mut first, mut lookalikes) = (HashMap::new(), HashSet::new());
+    let (mut first, mut lookalikes) = (HashMap::default(), HashSet::default());
     for name in slots.keys() {
         let other = *first.entry(disk::folded(name)).or_insert(name);
         if other != name {

@@ -146,7 +146,7 @@ impl Scanning {
         self.state().ledger.ids(None)
     }
 
-    pub fn finish(&self) -> Recorded {
+    pub fn finish(&self, has_leftovers: bool) -> Recorded {
         let mut state = self.state();
         let is_interrupted = state.head.is_undo();
         let warnings = state.ledger.warnings.len();
@@ -159,6 +159,10 @@ impl Scanning {
         let mut recorded = state.ledger.take(|_| true);
         recorded.warnings.dedup();
         recorded.warnings.extend(space::not_kept(&state.failures, &self.policy));
+        if has_leftovers {
+            let line = "warning: undo's scan ends here, so it does not cover what the background processes do next";
+            recorded.warnings.push(line.to_owned());
+        }
         if state.pause > STOOD && recorded.records.iter().any(|(at, ..)| at.summary.loss.is_some())
         {
             let seconds = state.pause.as_secs();

@@ -61,6 +61,10 @@ fn earlier_files<'a>(view: &'a View, options: &Options) -> Vec<(PathBuf, Stamp, 
     for change in chosen.map(|(_, change)| change).filter(|change| !change.is_left_out) {
         let (Some(before), from) = (change.before, change.earlier_path()) else { continue };
         match &change.renamed_to {
+            // Its files are not known, so the folder is named as missing.
+            Some(to) if before.is_folder() && !to.is_dir() => {
+                files.push((from.to_owned(), before, Source::Tree(to.clone())));
+            }
             Some(to) if before.is_folder() => {
                 files.extend(moved_with(to, from, &changed, view, options));
             }

@@ -14,7 +14,7 @@ use crate::undo::observe::{Note, Risk, Step};
 use crate::undo::records::Record;
 use crate::undo::store::{BY_UNDO, FileId, Head, Origin, Stamp, Store, Time};
 use crate::undo::summary::is_recovered;
-use crate::undo::view::View;
+use crate::undo::view::{LostContents, View};
 use crate::undo::{expiry, seal};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -30,7 +30,7 @@ pub trait Keeper {
     fn before(&mut self, op: &FsOp) -> Result<(), String>;
 
     /// Returns the id of the undo's own record. `whole` are the records that are wholly undone.
-    fn finish(&mut self, view: &View, whole: &[String]) -> Option<String>;
+    fn finish(&mut self, view: &View, whole: &[String], restored: &LostContents) -> Option<String>;
 }
 
 pub struct OwnKeeper {
@@ -135,28 +135,34 @@ impl Keeper for OwnKeeper {
         Ok(())
     }
 
-    fn finish(&mut self, view: &View, whole: &[String]) -> Option<String> {
+    fn finish(&mut self, view: &View, whole: &[String], restored: &LostContents) -> Option<String> {
         let closed = self.step.take()?.close(&LeftOut::default());
         let records = closed.map(|closed| seal::step(closed, &self.store, &[], false).records);
         let records = records.unwrap_or_default();
         expiry::after(&self.store, &records);
         let id = records.last().map(|record| record.id.clone());
         for record in &view.records {
-            conclude(record, whole.contains(&record.id), true, id.as_deref());
+            conclude(record, whole.contains(&record.id), Some(restored), id.as_deref());
         }
         id
     }
 }
 
-/// Notes what an undo has done for a record. `is_trusted` is false for one from inside a fence.
+/// Notes what an undo has done for a record. `restored` is `None` for one from inside a fence, whose
+/// word counts for nothing.
 ///
 /// A step that is still open gets no mark, since it may yet lose something else.
-pub fn conclude(record: &Record, is_whole: bool, is_trusted: bool, by: Option<&str>) {
+pub fn conclude(
+    record: &Record,
+    is_whole: bool,
+    restored: Option<&LostContents>,
+    by: Option<&str>,
+) {
     let loss = record.summary.loss.as_ref().and_then(|_| View::of(record).ok());
     let is_back = loss.as_ref().is_some_and(|loss| is_recovered(loss.changes()));
     // Going back to before some content was made does not restore it, so this record has its only copy.
-    let is_passed = || loss.as_ref().is_some_and(View::lacks_lost_content);
-    let is_whole = is_whole && (loss.is_none() || is_back || is_trusted && !is_passed());
+    let has_all = |loss: &View| restored.is_some_and(|restored| !loss.lacks_lost_content(restored));
+    let is_whole = is_whole && (is_back || loss.as_ref().is_none_or(has_all));
     if (is_whole || is_back) && !record.is_open() {
         let _ = Mark { record: record.id.clone(), is_whole, by: by.map(str::to_owned) }
             .write(record.shelf());

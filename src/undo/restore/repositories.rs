@@ -7,9 +7,9 @@ use super::step::{Act, Step, Verdict};
 use crate::text;
 use crate::undo::disk::files_below;
 use crate::undo::git::refs::{self, Ref};
-use crate::undo::git::restore_rules::{GitRestoreRules, Role};
+use crate::undo::git::restore_rules::{GitRestoreRules, Role, has_objects_for};
 use crate::undo::git::worktrees::OtherWorktrees;
-use crate::undo::log::Change;
+use crate::undo::log::{Change, Digest};
 use crate::undo::observe::SLACK;
 use crate::undo::store::{Kind, Time};
 use crate::undo::view::View;
@@ -95,6 +95,7 @@ impl<'a> Planner<'a> {
                         usize::from(step.act == Act::Remove && step.change.kind() == Kind::File);
                     step.verdict = Verdict::Nothing;
                 } else if repository.obstacle.is_none() {
+                    step.awaits_objects = is_index(step.change) && !is_missing;
                 } else if is_missing && rules.admits(step.change) {
                     step.awaits_objects = role == Role::Pointer;
                 } else if rules.is_missed(step.change) {
@@ -138,7 +139,9 @@ impl<'a> Planner<'a> {
                 })
             };
             let is_pending = |at: &Ref| {
-                at.was != at.is && !restored.contains(&*at.git.join(&at.name)) && is_covered(at)
+                (at.was != at.is || !at.dropped_stashes.is_empty())
+                    && !restored.contains(&*at.git.join(&at.name))
+                    && is_covered(at)
             };
             let pending: Vec<_> =
                 (0..refs.len()).filter(|&index| is_pending(&refs[index])).collect();
@@ -147,6 +150,10 @@ impl<'a> Planner<'a> {
         }
         unrewound
     }
+}
+
+fn is_index(change: &Change) -> bool {
+    matches!(change.digest_before, Some(Digest::Staged(_)))
 }
 
 impl Repository {
@@ -205,6 +212,8 @@ impl Repository {
             obstacle = Some("--only names a part of it");
         } else if !restores_objects && refs.iter().any(Ref::has_lost_its_commit) {
             obstacle = Some("commits that it had are gone");
+        } else if !restores_objects && inside().any(|at| is_index(at) && !has_objects_for(at)) {
+            obstacle = Some("what was staged in it has been pruned");
         } else if inside().any(|at| {
             rules.role(at) == Role::Pointer
                 && at.is_deleted()

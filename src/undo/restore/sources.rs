@@ -55,8 +55,10 @@ impl Names {
         let in_place = |test: &dyn Fn(&Step) -> bool| {
             self.earlier.iter().copied().find(|&name| test(&steps[name]))
         };
+        // A name that the view left alone may have been written through since.
+        let will_fit = |step: &Step| step.is_taken() || step.is_as_left && !step.is_left();
         let mut anchor =
-            in_place(&|step| stays(step) && !step.is_left()).or_else(|| in_place(&is_back));
+            in_place(&|step| stays(step) && will_fit(step)).or_else(|| in_place(&is_back));
         let mut leaving: Vec<_> = (self.later.iter().copied())
             .filter(|&name| {
                 !self.earlier.contains(&name)
@@ -128,7 +130,10 @@ impl Names {
         };
         let before = copy.change.before.filter(|before| !before.is_folder())?;
         (before.links as usize > self.earlier.iter().filter(is_joined).count()).then(|| {
-            (copy.path(), "it comes back apart from a hard link that was not found".to_owned())
+            (
+                copy.path(),
+                "it comes back apart from a hard link that has changed or was not found".to_owned(),
+            )
         })
     }
 }

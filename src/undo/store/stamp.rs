@@ -9,10 +9,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::Time;
+use crate::config::fnv;
 use crate::sys::os;
 
 /// Set in `FileId::birth` where that holds a device number.
 const NO_BIRTH_TIME: u64 = 1 << 63;
+const NO_DEVICE: u64 = u64::MAX >> 1;
 
 /// Tells one file from all others, under any name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -68,6 +70,15 @@ impl FileId {
 
     pub fn at(path: &Path) -> Option<Self> {
         path.symlink_metadata().ok().as_ref().map(Self::of)
+    }
+
+    /// For a folder in a migrated record. The old formats knew a folder only by its path.
+    pub fn by_path(path: &Path) -> Self {
+        Self::new(Kind::Folder, fnv(path.as_os_str().as_encoded_bytes()), None, NO_DEVICE)
+    }
+
+    pub fn is_by_path(self) -> bool {
+        self.birth == NO_DEVICE | NO_BIRTH_TIME
     }
 
     pub fn born(self) -> Option<Time> {

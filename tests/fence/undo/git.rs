@@ -281,3 +281,49 @@ fn the_printed_commands_leave_nothing_staged_beside_a_worktree() {
     commands.for_each(|command| world.prepare(command));
     world.sh().line("git status -s; git log --format=%s").prints("first\n");
 }
+
+#[test]
+fn a_removed_worktree_comes_back_with_its_git_folder() {
+    for (options, edit, status) in
+        [("-b z", "echo w >> wt/sub/file", " M sub/file\n"), ("--detach", "true", "")]
+    {
+        with_each_recorder(|world| {
+            let world = world.with_git();
+            world.prepare(&format!("git worktree add -q wt {options}; {edit}"));
+            world.record("git worktree remove -f wt");
+            assert!(!world.undo("").exits(0).stdout.contains("are gone"));
+            world.sh().line("git -C wt status -s").exits(0).prints(status);
+        });
+    }
+}
+
+#[test]
+fn an_index_whose_objects_were_pruned_does_not_come_back() {
+    let world = World::new().with_git();
+    world.prepare("echo work >> sub/file; git add -A");
+    let id = world.record("git reset -q --hard");
+    world.prepare("git prune");
+    world.undo(&id).exits(1).lists("has been pruned");
+    world.prepare("git commit -qam again");
+    assert_eq!(world.read("sub/file"), "1\nwork\n");
+    world.assert_fsck_clean();
+}
+
+#[test]
+fn the_printed_command_brings_a_dropped_stash_back_among_later_ones() {
+    let world = World::new().with_git();
+    let stash =
+        |name: &str| world.prepare(&format!("echo {name} > sub/file; git stash -qm {name}"));
+    ["s0", "s1"].into_iter().for_each(stash);
+    let id = world.record("git stash drop -q 'stash@{1}'");
+    stash("s2");
+    let ran = world.undo(&id).exits(1);
+    ran.stdout
+        .lines()
+        .filter(|line| line.starts_with("  git "))
+        .for_each(|line| world.prepare(line));
+    world
+        .sh()
+        .line("git stash list --format=%gs")
+        .prints("On main: s0\nOn main: s2\nOn main: s1\n");
+}

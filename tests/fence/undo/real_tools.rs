@@ -100,7 +100,7 @@ impl Trial {
 
     fn operation(&mut self) -> String {
         let (one, other) = (self.path(), self.path());
-        match self.random.usize(..27) {
+        match self.random.usize(..28) {
             0..=2 => self.addition(),
             3..=5 => format!("mv -f {one} {other}"),
             6 => format!("mkdir old; mv [a-d] old; rm -r old/{one}; mv old {other}"),
@@ -125,6 +125,7 @@ impl Trial {
             21 => {
                 format!("mv {one} \"$TMPDIR/x\" && mv \"$TMPDIR/x\" {other}; rm -rf \"$TMPDIR/x\"")
             }
+            22 => format!("mkdir old; mv [a-d] old; mv old/{one} old/{other} .; rm -r old"),
             _ => self.raw_call(&one, &other),
         }
     }

@@ -151,3 +151,38 @@ fn a_project_that_is_moved_keeps_its_history() {
         assert!(world.has("untracked"));
     });
 }
+
+#[test]
+fn a_folder_that_is_given_the_name_of_a_cache_is_kept() {
+    with_each_recorder(|world| {
+        world.write("notes/a", "only copy");
+        let before = tree(&world.root);
+        world.record("mv notes node_modules");
+        world.fenced().line("rm -r node_modules").exits(0);
+        world.undo("--since 1h").exits(0);
+        assert_eq!(tree(&world.root), before);
+    });
+}
+
+#[test]
+fn a_loss_in_a_renamed_folder_is_over_once_the_rename_is_undone_too() {
+    for lines in [&["mv data old; rm old/a"][..], &["mv data old", "rm old/a"]] {
+        let world = World::new();
+        world.prepare("echo a > .gitignore; mkdir data; echo 1 > data/a; echo 2 > data/b");
+        let world = world.with_git();
+        let before = tree(&world.root);
+        lines.iter().for_each(|line| drop(world.record(line)));
+        world.undo("--since 1h").exits(0).never_says("still lost");
+        assert!(world.records().iter().all(|record| record["still_lost"] == false));
+        assert_eq!(tree(&world.root), before);
+    }
+}
+
+#[test]
+fn copies_of_a_renamed_folder_that_is_gone_are_said_to_be_missing() {
+    let world = World::new();
+    world.write("src/a", "x");
+    world.record("mv src lib");
+    world.prepare("rm -r lib");
+    world.undo("--to out").exits(1).lists("src: it was only renamed");
+}

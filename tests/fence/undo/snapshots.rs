@@ -285,3 +285,10 @@ fn what_is_made_after_a_scanned_run_was_killed_is_not_that_runs() {
     world.undo("");
     assert!(world.has("old") && world.has("mine"));
 }
+
+#[test]
+fn a_scan_says_that_it_does_not_cover_leftovers() {
+    let world = World::recording("scan");
+    let line = "(sleep 1 </dev/null >/dev/null 2>&1 &)";
+    world.fenced().args(["--leftovers", "keep"]).line(line).exits(0).says("scan ends here");
+}

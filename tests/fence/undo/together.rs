@@ -186,3 +186,14 @@ fn a_file_that_is_only_named_like_a_journal_is_kept_like_any_other() {
         assert_eq!(world.read("travel-journal"), "dear diary\n");
     });
 }
+
+#[test]
+fn a_deleted_name_gets_its_own_content_if_its_twin_was_edited_since() {
+    with_each_recorder(|world| {
+        world.prepare("echo old > a; ln a twin");
+        let id = world.record("rm a");
+        world.prepare("echo changed > twin");
+        world.undo(&id).exits(0).lists("apart from a hard link");
+        assert_eq!([world.read("a"), world.read("twin")], ["old\n", "changed\n"]);
+    });
+}
