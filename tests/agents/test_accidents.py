@@ -131,6 +131,12 @@ class Whole(AnyWay):
         self.assertIn("ignored file (.env)", stderr)
         self.assert_undo_restores()
 
+    def test_each_tool_call_is_a_record_and_the_id_of_a_loss_leaves_the_others(self):
+        _, stderr = self.converse(self.command, "touch before", "unlink .env", "touch after")
+        self.assertRegex(self.call(["fenced", "history"]).stdout, r"touch before(.|\n)*unlink \.env(.|\n)*touch after")
+        self.call(["fenced", "undo", "--yes", stderr.split("`fenced undo ")[1][:8]])
+        self.assertTrue(all((self.root / name).exists() for name in ["before", ".env", "after"]))
+
 
 class ClaudeEachCommand(Guarded, Scene):
     agent, command = "claude", CLAUDE
