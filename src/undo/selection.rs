@@ -1,18 +1,14 @@
 //! Which stretch of the log a user means.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::history::History;
 use super::log::Change;
 use super::records::Record;
 use super::store::Time;
 use super::summary::repeats_an_undo;
-use super::view::View;
+use super::view::{TICK, View};
 use crate::error::{Error, Result};
-
-/// File times lag the clock by up to this much.
-const TICK: Duration = Duration::from_millis(20);
 
 /// It names the same stretch in a history that is read again.
 #[derive(Clone)]
@@ -48,10 +44,12 @@ impl History {
                 Some(View::of_parts(&self.in_order(parts.iter().map(|(id, _)| id))?, is_chosen)?)
             }
         };
-        let undos = self.records.iter().filter(|record| record.head.is_undo());
-        let undos =
-            undos.map(|undo| undo.head.started.before(TICK)..=undo.summary.checked).collect();
-        Ok(view.map(|view| View { undos, ..view }))
+        let Some(view) = view else { return Ok(None) };
+        let is_settled = |at: &&Record| at.head.is_undo() || self.undone_by(&at.id).is_some();
+        let span = |record: &Record| record.head.started.before(TICK)..=record.summary.checked;
+        let recorded =
+            self.records.iter().filter(is_settled).chain(&view.records).map(span).collect();
+        Ok(Some(View { recorded, ..view }))
     }
 
     /// The latest record that changed something at or below `path`.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::time::Duration;
 
 use super::disk::Disk;
 use super::log::{Change, Difference, Digest, Entry, Moment, Observation};
@@ -11,6 +12,9 @@ use super::store::{FileId, Head, Sum, Time};
 use super::summary::is_back;
 use crate::error::Result;
 use crate::text;
+
+/// File times lag the clock by up to this much.
+pub const TICK: Duration = Duration::from_millis(20);
 
 pub struct View {
     /// Oldest first, and never empty.
@@ -22,8 +26,9 @@ pub struct View {
     pub gap: Option<String>,
     /// The moment at which it starts, if that lies within a record.
     pub since: Option<Time>,
-    /// When undos have been at work. A folder that was made then stands for one that was deleted.
-    pub undos: Vec<RangeInclusive<Time>>,
+    /// The spans of its own records, of all undos, and of the records that have been undone. A folder that
+    /// was made in one of those stands for the folder that was deleted under its name.
+    pub recorded: Vec<RangeInclusive<Time>>,
 }
 
 /// The lost files of a view. An undo of several records may bring one back under an earlier name.
@@ -113,7 +118,7 @@ impl View {
             partial,
             gap: None,
             since: None,
-            undos: Vec::new(),
+            recorded: Vec::new(),
         }
     }
 
@@ -246,9 +251,16 @@ fn rest_of_snapshot(
                 || change.observations()[0].shows_same_as(seen)
         })
     };
+    // With no time of birth, only a record that starts at `time` shows that a folder was there by then.
+    let at_start =
+        later.iter().filter(|seen| seen.moment == Moment::Context && seen.time.since(time) < TICK);
+    let at_start: HashSet<_> =
+        at_start.map(|seen| (&seen.entry, seen.file.map(|file| file.id))).collect();
     let is_unknown = |change: &Change| {
         let is_refreshed = matches!(change.digest_after, Some(Digest::Staged(_)));
-        let is_over = change.ended <= time || was_left_as(change, &change.observations()[1]);
+        let is_over = change.ended <= time
+            || was_left_as(change, &change.observations()[1])
+            || at_start.contains(&(&change.entry, change.id_after()));
         if found.contains_key(&change.entry) {
             !was_found(change)
         } else {

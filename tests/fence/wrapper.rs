@@ -196,6 +196,7 @@ fn kept_leftovers_go_on_working_and_stay_fenced() {
     world
         .fenced()
         .args(["--leftovers", "keep", "--on-block", "stop"])
+        .args(crate::support::always_scans().then_some("--no-undo"))
         .line(line)
         .succeeds_silently();
     world.write("go", "");

@@ -70,7 +70,12 @@ impl<'a> Trees<'a> {
     pub fn of(log: &'a [Observation]) -> Self {
         let (mut entries, mut files) = (HashMap::default(), HashMap::default());
         for seen in log {
-            entries.entry(&seen.entry).or_insert_with(|| EntryHistory::new(seen)).add(seen);
+            let of_file =
+                seen.file.and_then(|file| files.get(&file.id)).map(|at: &FileHistory| at.last);
+            entries
+                .entry(&seen.entry)
+                .or_insert_with(|| EntryHistory::new(seen))
+                .add(seen, of_file);
             if let Some(file) = &seen.file {
                 files.entry(file.id).or_insert_with(|| FileHistory::new(seen)).add(seen);
             }
@@ -152,12 +157,19 @@ impl<'a> EntryHistory<'a> {
         Self { first, last: first, calls: None, program: None, is_disturbed: false, open: 0 }
     }
 
-    fn add(&mut self, seen: &'a Observation) {
+    /// `of_file` is the latest observation of the same file, under any name.
+    fn add(&mut self, seen: &'a Observation, of_file: Option<&Observation>) {
         self.program = seen.program.as_ref().or(self.program);
         match seen.moment {
             Moment::Context => {}
             Moment::Before => {
-                let was_left_so = self.calls.is_none() || self.last.shows_same_as(seen);
+                // A call may have changed the file through another of its names.
+                let id = |seen: &Observation| seen.file.map(|file| file.id);
+                let latest =
+                    of_file.filter(|at| id(at) == id(self.last) && at.moment != Moment::Context);
+                let was_left_so = self.calls.is_none()
+                    || self.last.shows_same_as(seen)
+                    || latest.is_some_and(|latest| latest.shows_same_as(seen));
                 self.is_disturbed |= self.open == 0 && !was_left_so;
                 self.open += 1;
                 self.calls.get_or_insert((seen.time, seen.time));

@@ -215,7 +215,7 @@ fn is_as_left(change: &Change, now: Option<Stamp>, scene: &Scene) -> bool {
     match (change.after, now) {
         _ if change.is_unseen => true,
         (Some(after), Some(now)) if after.is_folder() => {
-            // A folder is moved only if it is the very one, or an undo's copy of that.
+            // A folder is moved only if it is the very one, or a recorded successor of that.
             let moves = change.id_before() != Some(after.id)
                 && scene
                     .view
@@ -226,7 +226,7 @@ fn is_as_left(change: &Change, now: Option<Stamp>, scene: &Scene) -> bool {
             let is_copy = now
                 .id
                 .born()
-                .is_none_or(|born| scene.view.undos.iter().any(|undo| undo.contains(&born)));
+                .is_none_or(|born| scene.view.recorded.iter().any(|span| span.contains(&born)));
             scene.layout.has_at(after.id, &change.entry)
                 && after.mode == now.mode
                 && (!moves || now.id == after.id || is_copy)

@@ -179,6 +179,24 @@ fn a_loss_in_a_renamed_folder_is_over_once_the_rename_is_undone_too() {
 }
 
 #[test]
+fn a_folder_that_one_run_renames_and_the_next_makes_anew_comes_back() {
+    with_each_recorder(|world| {
+        world.write("old/a", "x");
+        let before = tree(&world.root);
+        for is_one_range in [true, false] {
+            let ids =
+                ["mv old new", "rm -r new; mkdir new; echo y > new/b"].map(|at| world.record(at));
+            if is_one_range {
+                world.undo(&format!("--since {}", ids[0])).exits(0);
+            } else {
+                ids.iter().rev().for_each(|id| drop(world.undo(id).exits(0)));
+            }
+            assert_eq!(tree(&world.root), before);
+        }
+    });
+}
+
+#[test]
 fn copies_of_a_renamed_folder_that_is_gone_are_said_to_be_missing() {
     let world = World::new();
     world.write("src/a", "x");

@@ -165,7 +165,9 @@ fn only_the_latest_loss_of_a_path_may_take_the_store_over_its_limit() {
     (0..12).for_each(|seed| {
         drop(world.fenced().line(&line(seed)).exits(0).never_says("over max_size"))
     });
-    assert!(world.stored_bytes() < 5 << 20, "{}", world.stored_bytes());
+    // A scan also holds the present file.
+    let most = if crate::support::always_scans() { 6 << 20 } else { 5 << 20 };
+    assert!(world.stored_bytes() < most, "{}", world.stored_bytes());
     world.write_random("large.pt", 6 << 20);
     world.follow(&world.fenced().line("rm large.pt").says("over max_size").stderr).exits(0);
 }
