@@ -32,6 +32,15 @@ pub fn inert_lines(text: &str) -> String {
     text.lines().map(line).collect()
 }
 
+/// A script as a title shows it, with a semicolon for each line break.
+pub fn on_one_line(word: &OsStr) -> std::ffi::OsString {
+    let Some(text) = word.to_str().filter(|text| text.contains('\n')) else {
+        return word.to_owned();
+    };
+    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    lines.join("; ").replace('\t', " ").into()
+}
+
 /// A path made inert, with home shortened to `~`.
 pub fn path(path: &Path, home: Option<&Path>) -> String {
     match below_home(path, home) {

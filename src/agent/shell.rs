@@ -85,7 +85,7 @@ fn real_shell(host: &Host, dialects: &[&str]) -> PathBuf {
     if let Some(chosen) = host.variable("FENCED_SHELL").filter(|shell| !is_ours(shell.as_ref())) {
         return chosen.into();
     }
-    let claudes = host.variable("CLAUDE_CODE_SHELL").filter(|_| dialects.len() > 1);
+    let claudes = if dialects.len() > 1 { host.variable("CLAUDE_CODE_SHELL") } else { None };
     let named = claudes.into_iter().chain(host.variable("SHELL")).map(PathBuf::from);
     let accounts = std::iter::once_with(Host::login_shell).flatten();
     let usual = ["/bin/bash", "/usr/bin/bash", "/bin/zsh"].map(PathBuf::from);
@@ -106,7 +106,8 @@ fn is_ours(shell: &Path) -> bool {
 
 /// The part of a shell's arguments that a person would know the command by.
 pub fn title(command: &[OsString]) -> Option<Vec<OsString>> {
-    let line = command.last()?.to_str().filter(|_| command.len() > 2)?;
+    let [_, _, .., line] = command else { return None };
+    let line = line.to_str()?;
     // Claude Code puts pages of set-up around what the model wrote.
     let (_, rest) = line.strip_prefix("source ")?.split_once("&& eval ")?;
     let written = shlex::Shlex::new(rest).next();

@@ -8,7 +8,7 @@ use super::print;
 use crate::config::advised::{self, Advised};
 use crate::config::settings::{PROJECT_FILE, Settings, expand, saved};
 use crate::config::{
-    Adviser, Approvals, Host, NetworkMode, Policy, Project, Request, Widening, too_wide,
+    Adviser, Approvals, Host, NetworkMode, Policy, Project, Request, Widening, is_pattern, too_wide,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
@@ -27,6 +27,12 @@ pub fn add(
     let last = if args.last { last_advised(&policy)? } else { Advised::default() };
     let paths = [&args.paths[..], &last.paths].concat();
     hosts.extend(last.hosts.iter().filter_map(|text| Endpoint::parse(text).ok()));
+    for (key, is_asked) in [("writable", !paths.is_empty()), ("hosts", !hosts.is_empty())] {
+        if is_asked && let Some(lock) = policy.admitted.lock_on(key) {
+            let error = Error::new(format!("{} locks `{key}`", policy.host.describe(lock)));
+            return Err(error.hint("ask whoever keeps the system's policy"));
+        }
+    }
     // One that is refused must not leave the others half granted.
     paths.iter().try_for_each(|path| allow_one(path, &policy, args, false))?;
     paths.iter().try_for_each(|path| allow_one(path, &resolve_policy()?, args, true))?;
@@ -93,7 +99,7 @@ fn allow_host(to: &Endpoint, policy: &Policy, args: &AllowArgs) -> Result<()> {
         let file = project_file(policy)?;
         let settings = Settings::read(&file)?.unwrap_or_default();
         let is_listed = settings.hosts.iter().any(|entry| entry.value == *to);
-        let text = with_entry(policy, &file, "hosts", Some(&*to.short()).filter(|_| !is_listed))?;
+        let text = with_entry(policy, &file, "hosts", (!is_listed).then_some(&*to.short()))?;
         Approvals::update(Some(project), host, |stored| {
             stored.approved.insert(Widening::Host(to.clone()).key())
         })?;
@@ -126,14 +132,17 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     let (project, host) = (&policy.project, &policy.host);
     let path = &resolve(named, host)?;
     let shown = policy.show(path);
-    if host.is_own(path) {
+    if is_pattern(named, path) {
+        let error = Error::new(format!("`allow` takes paths, not patterns: {shown}"));
+        return Err(error.hint("name each folder, or the one that holds them"));
+    } else if host.is_own(path) {
         let error = Error::new(format!("{shown} is fenced's own, and no grant opens that"));
         return Err(error.hint("change it outside the fence"));
     } else if let Some(hidden) = policy.rules.hidden_around(path) {
         let error = Error::new(format!(
             "{}: {} is hidden",
             host.describe(&hidden.source),
-            policy.show(&hidden.path)
+            policy.show(&hidden.shown())
         ));
         return Err(error.hint("what is writable can be read, so it has to leave `hide` first"));
     } else if let Verdict::Protected(protection) = policy.judge_place(path) {
@@ -177,9 +186,9 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     }
     let is_folder = is_missing || path.is_dir();
     let spelled = if is_folder && looks_like_file(path) { spelled + "/" } else { spelled };
-    let is_listed = policy.approval.asked.contains(&Widening::Writable(path.clone()));
+    let is_listed = policy.admitted.asked.contains(&Widening::Writable(path.clone()));
     let edited = |file: PathBuf| {
-        with_entry(policy, &file, "writable", Some(&*spelled).filter(|_| !is_listed))
+        with_entry(policy, &file, "writable", (!is_listed).then_some(&*spelled))
             .map(|text| (file, text))
     };
     let edit = args.project.then(|| project_file(policy).and_then(edited)).transpose()?;
@@ -217,7 +226,7 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
 }
 
 fn project_file(policy: &Policy) -> Result<PathBuf> {
-    let file = policy.approval.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
+    let file = policy.files.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
     if file.is_symlink() {
         return Err(Error::new(format!("{} is a link", policy.show(&file)))
             .hint("edit the file that it leads to by hand"));
@@ -263,7 +272,7 @@ fn append(value: &mut toml_edit::Value, entry: &str) {
     // In a list of several lines, the comment after the last entry has to stay on that line.
     let mut tail = list.trailing().as_str().unwrap_or_default().to_owned();
     let has_comma = list.trailing_comma();
-    if let Some(last) = list.iter_mut().last().filter(|_| !has_comma) {
+    if !has_comma && let Some(last) = list.iter_mut().last() {
         tail.insert_str(0, last.decor().suffix().and_then(|raw| raw.as_str()).unwrap_or_default());
         last.decor_mut().set_suffix("");
     }

@@ -8,9 +8,9 @@ use clap::{Args, Parser, Subcommand};
 
 use super::generate::Generated;
 use crate::agent::Agent;
-use crate::config::Request;
 use crate::config::settings::expand::flag_path;
 use crate::config::settings::values::duration;
+use crate::config::{Request, RunKeys};
 use crate::fence::EnforcementOptions;
 
 const USAGE: &str = "fenced [OPTIONS] [--] COMMAND [ARG...]
@@ -45,7 +45,7 @@ pub struct RunArgs {
     /// Run LINE through /bin/sh
     #[arg(short = 'c', value_name = "LINE", allow_hyphen_values = true)]
     pub line: Option<OsString>,
-    /// End the command after this long, such as 90s, 5m or 1.5h
+    /// End the command after this long, such as 90s, 5m or 1h30m
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// Write what was blocked to FILE, as JSON
@@ -72,6 +72,15 @@ pub struct Enforcement {
     /// Run even where the fence cannot be raised in full, and say what is missing
     #[arg(long, global = true)]
     pub best_effort: bool,
+}
+
+impl RunArgs {
+    /// Puts the flags that are also keys of a policy file into `request`.
+    pub fn complete_request(&mut self) {
+        let Enforcement { kernel_only, best_effort } = self.enforcement;
+        let (timeout, report, quiet) = (self.timeout, self.report.clone(), self.quiet);
+        self.request.run_keys = RunKeys { timeout, report, quiet, kernel_only, best_effort };
+    }
 }
 
 impl Enforcement {

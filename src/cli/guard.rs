@@ -111,9 +111,10 @@ fn check<B: Backend>(subject: &Subject, policy: &Policy) -> i32 {
     let noted = passes::Refusal::new(&folder, &line);
     let id = noted.id();
     let stored = || {
-        Passes::of(&policy.host)
-            .filter(|_| !policy.host.is_fenced())
-            .map(|passes| passes.present(&noted))
+        if policy.host.is_fenced() {
+            return None;
+        }
+        Passes::of(&policy.host).map(|passes| passes.present(&noted))
     };
     let has_pass = control::present_pass::<B>(&folder, &line).or_else(stored);
     if has_pass == Some(true) {
@@ -140,7 +141,9 @@ fn policy_for(request: Request, started_in: Option<std::path::PathBuf>) -> Resul
     Policy::resolve(&request, &[], pinned).or_else(|error| {
         // No fence stands in home, and there the guard is needed most.
         let host = host()?;
-        let root = host.home.clone().filter(|_| host.covers_home(&here)).ok_or(error)?;
+        let (Some(root), true) = (host.home.clone(), host.covers_home(&here)) else {
+            return Err(error);
+        };
         Policy::resolve(&Request { root: Some(root), ..request }, &[], host)
     })
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::print;
-use crate::config::{Policy, name_of};
+use crate::config::{Fate, Policy, PolicyEntry, name_of};
 use crate::error::Result;
 use crate::fence::events::ChangeEvents;
 use crate::rules::{Extent, GrantKind, HiddenKind, Source, Sourced};
@@ -14,7 +14,7 @@ use crate::text;
 use crate::undo::Method;
 
 #[derive(Serialize)]
-struct Entry {
+struct Row {
     #[serde(skip)]
     shown: String,
     value: String,
@@ -26,11 +26,18 @@ struct Entry {
 pub fn policy(policy: &Policy, events: ChangeEvents, json: bool) -> Result<i32> {
     let sections = sections(policy, events);
     let pending: Vec<_> =
-        policy.approval.pending.iter().map(|widening| widening.show(&policy.host)).collect();
+        policy.admitted.pending.iter().map(|widening| widening.show(&policy.host)).collect();
     if json {
         let mut object = serde_json::json!({
             "version": 1, "root": policy.root().to_string_lossy(), "needs_approval": pending, "notes": policy.notes,
         });
+        let entry = |(entry, fate): &(PolicyEntry, Fate)| {
+            serde_json::json!({
+                "key": entry.key, "value": entry.value, "source": policy.host.describe(&entry.source),
+                "status": fate.name(), "reason": fate.reason(&policy.host),
+            })
+        };
+        object["entries"] = policy.admitted.entries.iter().map(entry).collect();
         for (name, entries) in &sections {
             let is_single = ["network", "temp", "leftovers", "on_block", "undo"].contains(name);
             object[name] = if is_single {
@@ -54,8 +61,16 @@ pub fn policy(policy: &Policy, events: ChangeEvents, json: bool) -> Result<i32> 
             );
         }
     }
-    for widening in &pending {
-        let _ = writeln!(table, "{:11}{widening:42}  needs `fenced trust`", "left out");
+    for (index, (entry, fate)) in policy.admitted.entries.iter().enumerate() {
+        let outcome = match (fate, fate.reason(&policy.host)) {
+            (Fate::LockedOut(_) | Fate::Skipped(_) | Fate::AwaitingApproval, Some(why)) => {
+                format!("{}: {why}", fate.name())
+            }
+            (_, why) => why.unwrap_or(fate.name().to_owned()),
+        };
+        let (shown, source) = (entry.show(&policy.host), policy.host.describe(&entry.source));
+        let title = if index == 0 { "entries" } else { "" };
+        let _ = writeln!(table, "{title:11}{shown:42}  {source}; {outcome}");
     }
     print(&table)?;
     policy.notes.iter().for_each(|note| text::say(note));
@@ -93,14 +108,14 @@ pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
     .map(|()| 0)
 }
 
-fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Entry>)> {
-    let word = |value: String, source: &Source| Entry {
+fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Row>)> {
+    let word = |value: String, source: &Source| Row {
         shown: text::inert(&value),
         value,
         source: policy.host.describe(source),
         note: None,
     };
-    let path = |path: &Path, source: &Source, note| Entry {
+    let path = |path: &Path, source: &Source, note| Row {
         shown: policy.show(path),
         note,
         ..word(path.to_string_lossy().into_owned(), source)
@@ -117,18 +132,21 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
         };
         path(&grant.path, &grant.source, note)
     });
-    let is_hidden = |path: &Path| policy.rules.hidden.iter().any(|hidden| hidden.path == path);
+    let is_hidden = |path: &Path| policy.rules.hidden.iter().any(|hidden| hidden.shown() == path);
     let protected =
-        policy.rules.protections.iter().filter(|at| !is_hidden(&at.path)).map(|protection| {
+        policy.rules.protections.iter().filter(|at| !is_hidden(&at.shown())).map(|protection| {
             let note = match protection.extent {
                 Extent::Nested(_) => Some("only the hooks".to_owned()),
                 Extent::Deletion(layout) if layout.names.is_empty() => {
                     Some("only against deleting".to_owned())
                 }
+                Extent::Deletion(_) if protection.yields_to.is_none() => {
+                    Some("only against deleting".to_owned())
+                }
                 Extent::Deletion(_) => Some("only git deletes history".to_owned()),
                 _ => None,
             };
-            path(&protection.path, &protection.source, note)
+            path(&protection.shown(), &protection.source, note)
         });
     let hidden = policy.rules.hidden.iter().map(|hidden| {
         let note = match hidden.kind {
@@ -137,8 +155,10 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             HiddenKind::Inside if cfg!(target_os = "linux") => Some("by the supervisor"),
             _ => None,
         };
-        path(&hidden.path, &hidden.source, note.map(str::to_owned))
+        path(&hidden.shown(), &hidden.source, note.map(str::to_owned))
     });
+    let patterns =
+        policy.rules.readable_patterns.iter().map(|at| path(&at.value.as_path(), &at.source, None));
     let services = policy.rules.services.iter().map(|Sourced { value, source }| {
         word(format!("{} {}", value.kind.key(), value.name()), source)
     });
@@ -155,10 +175,12 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
     let off = method.err();
     let state =
         word(if off.is_some() { "off" } else { "on" }.to_owned(), &policy.undo.enabled.source);
-    let note = off.filter(|_| policy.undo.enabled.value).or(policy.undo.enabled.value.then(|| {
-        let days = limits.max_age.as_secs_f64() / 86_400.0;
-        format!("up to {} for {days:.1} days{how}", text::size(limits.max_size))
-    }));
+    let note = policy.undo.enabled.value.then(|| {
+        off.unwrap_or_else(|| {
+            let days = limits.max_age.as_secs_f64() / 86_400.0;
+            format!("up to {} for {days:.1} days{how}", text::size(limits.max_size))
+        })
+    });
     vec![
         ("writable", writable.collect()),
         ("protect", protected.collect()),
@@ -166,11 +188,17 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             "sockets",
             policy.rules.sockets.iter().map(|at| path(&at.value, &at.source, None)).collect(),
         ),
-        ("services", services.filter(|_| cfg!(target_os = "macos")).collect()),
+        ("services", if cfg!(target_os = "macos") { services.collect() } else { Vec::new() }),
         ("hide", hidden.collect()),
         (
             "readable",
-            policy.rules.readable.iter().map(|at| path(&at.value, &at.source, None)).collect(),
+            policy
+                .rules
+                .readable
+                .iter()
+                .map(|at| path(&at.value, &at.source, None))
+                .chain(patterns)
+                .collect(),
         ),
         ("network", vec![word(name_of(&policy.run.network.value), &policy.run.network.source)]),
         (
@@ -188,7 +216,7 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             policy
                 .profiles
                 .iter()
-                .map(|at| Entry { note: at.warning.clone(), ..word(at.name.clone(), &at.source) })
+                .map(|at| Row { note: at.warning.clone(), ..word(at.name.clone(), &at.source) })
                 .collect(),
         ),
         ("env", variables.collect()),
@@ -207,6 +235,6 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Ent
             vec![word(name_of(&policy.run.leftovers.value), &policy.run.leftovers.source)],
         ),
         ("on_block", vec![word(name_of(&policy.run.on_block.value), &policy.run.on_block.source)]),
-        ("undo", vec![Entry { note, ..state }]),
+        ("undo", vec![Row { note, ..state }]),
     ]
 }

@@ -61,6 +61,7 @@ fn start<B: Backend>(work: impl FnOnce(Vec<OsString>, Inherited) -> Result<i32>)
 }
 
 fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
+    cli.run.complete_request();
     // For these two, `--host` names what they are about, and is no part of the policy.
     let is_subject = matches!(cli.task, Some(Task::Allow(_) | Task::Why { path: None, .. }));
     let hosts = if is_subject { std::mem::take(&mut cli.run.request.hosts) } else { Vec::new() };
@@ -80,7 +81,14 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
         Some(Task::Trust { revoke: true }) => trust::revoke(&cli.run.request, &host()?),
         Some(Task::Trust { revoke: false }) => trust::trust(&cli.run.request),
         Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
-        Some(Task::Policy { output, .. }) => inspect::policy(&policy()?, events(), output.json),
+        Some(Task::Policy { output, .. }) => {
+            let policy = policy()?;
+            inspect::policy(
+                &policy,
+                B::planned_change_events(run::enforcement_of(&policy)),
+                output.json,
+            )
+        }
         Some(Task::Why { path, output }) => {
             match (path.as_deref().and_then(why::as_host).as_ref().or(hosts.first()), path) {
                 (Some(to), _) => why::why_host::<B>(to, &cli.run.request, host()?, output.json),

@@ -38,7 +38,9 @@ pub fn run(request: &Request, records: &Records, args: &PruneArgs) -> Result<i32
         let _ = writeln!(lines, "{verb} {what}, {}: {}", text::size(*bytes), text::inert(why));
         objects.push(json!({"path": folder.to_string_lossy(), "bytes": bytes, "reason": why}));
     }
-    store.shelves().iter().filter(|_| apply).for_each(|shelf| expiry::tidy(shelf));
+    if apply {
+        store.shelves().iter().for_each(|shelf| expiry::tidy(shelf));
+    }
     if args.output.json {
         return print(&format!(
             "{}\n",

@@ -13,7 +13,7 @@ use crate::config::settings::closest;
 const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
     ("init", Some(&["root"])),
     ("allow", Some(&["root", "policy", "hosts"])),
-    ("trust", Some(&["root", "policy"])),
+    ("trust", Some(&["root", "policy", "profiles", "hosts", "network", "hide"])),
     ("policy", None),
     ("why", None),
     ("doctor", None),

@@ -8,7 +8,8 @@ use super::args::RunArgs;
 use super::{control, reading};
 use crate::agent::shell;
 use crate::config::{
-    Host, Leftovers, OnBlock, Policy, Request, TempMode, allowed_hosts, is_shell_without_script,
+    Host, Leftovers, OnBlock, OuterFence, Policy, Request, RunKeys, TempMode,
+    is_shell_without_script,
 };
 use crate::error::{Context, Error, Result, print_hint};
 use crate::fence::events::{Job, Observer};
@@ -27,7 +28,7 @@ use crate::undo::Session;
 const MOST_LOCKED: usize = 32;
 
 pub fn run<B: Backend>(args: RunArgs, inherited: Inherited) -> Result<i32> {
-    let program = args.command.first().filter(|_| args.line.is_none()).cloned();
+    let program = if args.line.is_none() { args.command.first().cloned() } else { None };
     let status = start::<B>(args, inherited, Host::current)?;
     let missing = program.filter(|program| status == 127 && !is_on_path(program));
     if let Some(hint) = missing.and_then(|program| reading::meant_by(&program)) {
@@ -69,37 +70,19 @@ fn start<B: Backend>(
 
 /// Runs in the monitor, before it confines itself.
 fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
-    let RunArgs { request, report, enforcement, quiet, command, .. } = args;
+    let RunArgs { request, command, .. } = args;
     let title =
         request.is_shell.then(|| shell::title(&command)).flatten().unwrap_or(command.clone());
-    let mut policy = Policy::resolve(&request, &title, host)?;
-    if let Some(source) =
-        policy.run.forbids_best_effort.as_ref().filter(|_| enforcement.best_effort)
-    {
-        return Err(Error::new(format!("{} forbids --best-effort", policy.host.describe(source))));
-    }
-    // One process has one supervisor, so an inner fence can only rely on the outer one's.
-    if policy.rules.network.as_ref().is_some_and(control::outer_network_is_within::<B>) {
-        Arc::make_mut(&mut policy.rules).network = None;
-    }
-    let outer_hides =
-        |path: &Path| control::explain::<B>(path).is_some_and(|at| at.hidden_by.is_some());
-    Arc::make_mut(&mut policy.rules)
-        .hidden
-        .retain(|hidden| !(hidden.is_inside() && outer_hides(&hidden.path)));
-    // The command cannot change these, so a scan must not take the user's edits for the run's.
-    policy.undo.left_out.skips.extend(
-        policy
-            .rules
-            .hidden
-            .iter()
-            .filter(|hidden| hidden.is_inside())
-            .map(|hidden| hidden.path.clone()),
-    );
+    let outer = OuterFence {
+        restricts: control::outer_network_is_within::<B>,
+        hides: |path| control::explain::<B>(path).is_some_and(|at| at.hidden_by.is_some()),
+    };
+    let mut policy = Policy::resolve_inside(&outer, &request, &title, host)?;
+    let RunKeys { timeout, report, quiet, .. } = policy.run.keys.clone();
     let destination = report.map(|path| Destination::open(&path, &policy)).transpose()?;
     policy.create_missing()?;
-    let own_temp = policy.rules.own_temp.clone();
-    let private_temp = own_temp.filter(|_| policy.run.temp.value == TempMode::Private);
+    let is_private = policy.run.temp.value == TempMode::Private;
+    let private_temp = if is_private { policy.rules.own_temp.clone() } else { None };
     let listed =
         policy.rules.grants.iter().filter(|grant| grant.source.is_users() && grant.is_removable());
     let empty =
@@ -111,11 +94,14 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         is_exact: destination.is_some() || policy.run.on_block.value != OnBlock::Warn,
         is_nested: policy.host.is_fenced(),
         is_interactive: policy.run.is_interactive,
-        ..enforcement.options()
+        ..enforcement_of(&policy)
     };
     let outer_protects = |path: &Path| control::explain::<B>(path).is_some_and(|at| !at.writable);
     let backend = B::prepare(policy.rules.clone(), enforcement, &outer_protects)?;
-    policy.notes.iter().filter(|_| !quiet).for_each(|note| crate::text::say(note));
+    if !quiet {
+        policy.notes.iter().for_each(|note| crate::text::say(note));
+        shell::note_on_peers(&title, &policy).inspect(|note| crate::text::say(note));
+    }
 
     if policy.rules.network.as_ref().is_some_and(|network| network.is_learning) {
         crate::text::say("learning: for this run the command can reach any host");
@@ -125,11 +111,11 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
             "learning: for this run home is guarded by the supervisor alone, and undo does not cover it",
         );
     }
-    shell::note_on_peers(&title, &policy).filter(|_| !quiet).inspect(|note| crate::text::say(note));
 
     let on_block = policy.run.on_block.value;
     let options = RunOptions {
         quiet,
+        timeout,
         housekeepers: crate::config::git::protections::housekeepers,
         keeps_leftovers: policy.run.leftovers.value == Leftovers::Keep,
         fails_on_block: on_block != OnBlock::Warn,
@@ -174,7 +160,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         classifier: Arc::new(BlockClassifier::new(policy.clone())),
         allowed_hosts: {
             let policy = policy.clone();
-            Arc::new(move || allowed_hosts(&policy.project, &policy.host))
+            Arc::new(move || policy.allowed_hosts())
         },
         control: control::server(policy, undo),
         whole_run,
@@ -183,6 +169,11 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         folders,
         learner: learning.map(|learning| learning as _),
     })
+}
+
+pub fn enforcement_of(policy: &Policy) -> EnforcementOptions {
+    let RunKeys { kernel_only, best_effort, .. } = policy.run.keys;
+    EnforcementOptions { kernel_only, best_effort, ..EnforcementOptions::default() }
 }
 
 fn division_of(policy: &Policy, command: &[OsString]) -> Division {
@@ -208,7 +199,10 @@ fn export_variables(policy: &Policy) -> Result<()> {
 
 /// The state folder, for the monitor's domain. While it is missing, a broker stands in.
 fn state_access(host: &Host) -> Result<Option<PathBuf>> {
-    let folder = host.state_folder().filter(|_| !host.is_fenced());
+    if host.is_fenced() {
+        return Ok(None);
+    }
+    let folder = host.state_folder();
     if let Some(missing) = folder.as_ref().filter(|folder| !folder.is_dir()) {
         return state::start_broker(missing).map(|()| None).context("cannot start a thread");
     }

@@ -89,7 +89,7 @@ fn closed_folders(files: &[Settings], policy: Option<&Policy>, host: &Host) -> S
     let named = files
         .iter()
         .flat_map(Settings::named_paths)
-        .filter_map(|path| host.resolve(&expand(path, host).ok()?).ok());
+        .filter_map(|path| host.resolve(&expand(path, host).ok()??).ok());
     let is_closed = |path: &PathBuf| {
         !path.starts_with("/dev") && policy.is_none_or(|policy| !policy.explain(path).writable)
     };

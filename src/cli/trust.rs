@@ -26,24 +26,39 @@ pub fn trust(request: &Request) -> Result<i32> {
     let has_released = release_held(request, &Host::current()?)?;
     let policy = &Policy::resolve(request, &[], Host::current()?)?;
     let (project, host) = (&policy.project, &policy.host);
-    let name = policy.show(project.identity());
-    if policy.approval.asked.is_empty() && has_released {
+    let (mut asked, mut pending) = (policy.admitted.asked.clone(), policy.admitted.pending.clone());
+    // The file is approved as a whole, with the tables that this command has not chosen.
+    for table in policy.files.tables.iter().filter(|name| !request.profiles.contains(name)) {
+        let mut with_table = request.clone();
+        with_table.profiles.push(table.clone());
+        match Policy::resolve(&with_table, &[], Host::current()?) {
+            Ok(Policy { admitted, .. }) => {
+                asked.extend(admitted.asked);
+                pending.extend(admitted.pending);
+            }
+            Err(error) => {
+                text::say(&format!("[profile.{table}] is not approved: {}", error.message))
+            }
+        }
+    }
+    let mut seen = HashSet::new();
+    asked.retain(|widening| seen.insert(widening.clone()));
+    if asked.is_empty() && has_released {
         return Ok(0);
-    } else if policy.approval.asked.is_empty() {
+    } else if asked.is_empty() {
         return print("The project's policy asks for nothing that needs approval.\n").map(|()| 0);
     }
     Approvals::update(Some(project), host, |stored| {
-        stored.approved.extend(policy.approval.asked.iter().map(Widening::key))
+        stored.approved.extend(asked.iter().map(Widening::key))
     })?;
-    let mut shown = format!("Approved for {name} and its worktrees:\n");
-    let pending: HashSet<_> = policy.approval.pending.iter().collect();
-    for widening in &policy.approval.asked {
+    let mut shown =
+        format!("Approved for {} and its worktrees:\n", policy.show(project.identity()));
+    let pending: HashSet<_> = pending.iter().collect();
+    for widening in &asked {
         let is_new = if pending.contains(widening) { "  (new)" } else { "" };
         let _ = writeln!(shown, "  {}{is_new}", widening.show(host));
     }
-    let asked = policy
-        .approval
-        .asked
+    let asked = asked
         .iter()
         .filter_map(|at| if let Widening::Profile(name) = at { Some(name) } else { None });
     for (name, warning) in asked.filter_map(|name| Some((name, crate::config::warning_of(name)?))) {
@@ -56,7 +71,8 @@ pub fn trust(request: &Request) -> Result<i32> {
 fn release_held(request: &Request, host: &Host) -> Result<bool> {
     let root = Project::find(request.root.as_deref(), host)?.root;
     let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
-    let files = root.ancestors().map(|folder| folder.join(PROJECT_FILE)).chain(named);
+    let innermost = if host.working_dir.starts_with(&root) { &host.working_dir } else { &root };
+    let files = innermost.ancestors().map(|folder| folder.join(PROJECT_FILE)).chain(named);
     let mut lines = String::new();
     for file in files.filter(|file| held::exists(file, host)) {
         host.require_unfenced("widen it")?;

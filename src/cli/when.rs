@@ -16,14 +16,13 @@ pub fn moment(text: &str, now: &Zoned) -> Option<Time> {
             let today = now.with().time(clock).build().ok()?;
             return if today > *now { today.yesterday().ok() } else { Some(today) };
         }
-        text.parse::<DateTime>()
-            .ok()
-            .filter(|_| text.contains('-'))?
-            .to_zoned(now.time_zone().clone())
-            .ok()
+        if !text.contains('-') {
+            return None;
+        }
+        text.parse::<DateTime>().ok()?.to_zoned(now.time_zone().clone()).ok()
     };
     // A bare number could as well be the start of an id.
-    let age = duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic));
+    let age = if text.ends_with(char::is_alphabetic) { duration(text).ok() } else { None };
     let by_age = age.map(|age| now.timestamp().checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH));
     let stamp = by_age.or_else(|| text.parse().ok()).or_else(|| Some(local()?.timestamp()))?;
     Some(SystemTime::from(stamp).into())

@@ -46,7 +46,8 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
     let word = named
         .to_str()
         .filter(|word| word.trim_start_matches('.').contains('.') && !json && !path.exists());
-    if let Some(to) = word.filter(|_| restricts_network).and_then(|word| Endpoint::parse(word).ok())
+    if let Some(to) = word.and_then(|word| Endpoint::parse(word).ok())
+        && restricts_network
     {
         crate::text::say(&format!("there is no such file; for the host, run `fenced why {to}`"));
     }

@@ -22,9 +22,9 @@ impl Advised {
 }
 
 pub fn store(advised: &Advised, project: &Project, host: &Host) {
-    if let Some((file, Ok(json))) = file_for(project, host)
-        .filter(|_| !host.is_fenced())
-        .map(|at| (at, serde_json::to_vec(advised)))
+    if !host.is_fenced()
+        && let Some(file) = file_for(project, host)
+        && let Ok(json) = serde_json::to_vec(advised)
     {
         let _ = state::create_dir(file.parent().unwrap_or(&file))
             .and_then(|()| state::replace(&file, json));

@@ -47,8 +47,7 @@ pub struct HostExplanation {
 impl Policy {
     pub fn explain_host(&self, to: &Endpoint) -> HostExplanation {
         let mode = &self.run.network;
-        let is_new =
-            || super::allowed_hosts(&self.project, &self.host).iter().any(|entry| entry.covers(to));
+        let is_new = || self.allowed_hosts().iter().any(|entry| entry.covers(to));
         let (reachable, source, reason) = match self.judge_host(to) {
             Verdict::ListedHost { source, is_exact: true } => (true, source, "it is listed"),
             Verdict::ListedHost { source, .. } => {
@@ -108,12 +107,12 @@ impl Policy {
             Verdict::Protected(protection) => (
                 Standing::Protected,
                 Some(&protection.source),
-                format!("{} is protected", self.show(&protection.path)),
+                format!("{} is protected", self.show(&protection.shown())),
             ),
             Verdict::Hidden(hidden) => (
                 Standing::Protected,
                 Some(&hidden.source),
-                format!("{} is hidden", self.show(&hidden.path)),
+                format!("{} is hidden", self.show(&hidden.shown())),
             ),
             Verdict::Neighbour => (
                 Standing::Outside,

@@ -4,9 +4,9 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
-use super::layers::{Layers, Rank};
+use super::layers::Layers;
 use super::settings::saved;
-use crate::error::{Error, Result};
+use crate::error::Error;
 
 #[derive(Default)]
 pub struct GuardSettings {
@@ -89,19 +89,13 @@ impl CommandRule {
 }
 
 impl GuardSettings {
-    pub(super) fn settle(layers: &Layers, host: &Host) -> Result<Self> {
+    pub(super) fn settle(layers: &Layers) -> Self {
         let mut guard = Self::default();
         for layer in &layers.0 {
             let asked = &layer.settings.guard;
-            if let Some(rule) =
-                asked.off.first().filter(|_| !matches!(layer.rank, Rank::System | Rank::User))
-            {
-                let error = rule.error("a project cannot switch the guard's rules off", host);
-                return Err(error.hint("move `off` to ~/.config/fenced/config.toml"));
-            }
             guard.off.extend(asked.off.iter().map(|rule| rule.value));
             guard.messages.extend(asked.messages.iter().map(|command| command.value.clone()));
         }
-        Ok(guard)
+        guard
     }
 }

@@ -3,14 +3,14 @@
 //! A command can change such a file, for example by `git switch`, and nothing inside a fence may
 //! widen a later run. Each file's are stored as `held/KEY.json` in the state folder.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Settings, saved};
+use super::settings::{Settings, Spell, saved, values};
 use super::{Host, NetworkMode, key_of, name_of, profiles};
 use crate::error::{Error, Result};
 use crate::rules::{Endpoint, Source, Sourced};
@@ -18,6 +18,8 @@ use crate::sys::state;
 use crate::text;
 
 const VERSION: u32 = 1;
+/// A key of a `[profile.NAME]` table is stored as `profile.NAME.KEY`.
+const IN_TABLE: &str = "profile.";
 const ONLY_HOSTS: &str = "only the hosts";
 const ONLY_READABLE: &str = "only the readable paths";
 
@@ -46,13 +48,12 @@ impl Restrictions {
         let private: Vec<_> = profiles.filter(|name| profiles::is_private(name)).collect();
         let hides = !(settings.hide.is_empty() && private.is_empty());
         add("profiles", private);
-        add(
-            ONLY_READABLE,
-            serde_json::to_string::<Vec<_>>(&paths(&settings.readable))
-                .into_iter()
-                .filter(|_| hides)
-                .collect(),
-        );
+        if hides {
+            add(
+                ONLY_READABLE,
+                Vec::from_iter(serde_json::to_string::<Vec<_>>(&paths(&settings.readable))),
+            );
+        }
         add("network", steps_up_to(&settings.network));
         // These lists are held as a whole, since adding to one loosens it.
         let hosts: BTreeSet<_> = settings.hosts.iter().map(|entry| entry.value.short()).collect();
@@ -65,10 +66,23 @@ impl Restrictions {
         let if_false = |key: &Option<Sourced<bool>>| {
             key.iter().filter(|key| !key.value).map(|_| "false".to_owned()).collect()
         };
+        add("timeout", settings.timeout.iter().map(|limit| limit.value.spell()).collect());
         add("best_effort", if_false(&settings.best_effort));
         add("learn", if_false(&settings.learn));
         add("default_profiles", if_false(&settings.default_profiles));
+        for (name, table) in &settings.tables {
+            all.extend(Self::of(table).in_table(name).0);
+        }
         Self(all)
+    }
+
+    pub(super) fn in_table(self, name: &str) -> Self {
+        Self(
+            self.0
+                .into_iter()
+                .map(|(key, value)| (format!("{IN_TABLE}{name}.{key}"), value))
+                .collect(),
+        )
     }
 
     /// Those of a file as it is now. One that is missing or broken has none.
@@ -117,7 +131,20 @@ impl Restrictions {
             serde_json::from_str::<BTreeSet<PathBuf>>(list).ok()
         });
         let readable = lists.into_iter().map(|list| list.value).reduce(|one, other| &one & &other);
+        let mut tables: BTreeMap<&str, Self> = BTreeMap::new();
+        for (key, value) in &self.0 {
+            if let Some((name, key)) = key.strip_prefix(IN_TABLE).and_then(|at| at.split_once('.'))
+            {
+                tables.entry(name).or_default().0.insert((key.to_owned(), value.clone()));
+            }
+        }
+        let timeouts = self.list("timeout", &source, |text| values::duration(text).ok());
         Settings {
+            tables: tables
+                .iter()
+                .map(|(name, own)| ((*name).to_owned(), own.settings(file)))
+                .collect(),
+            timeout: timeouts.into_iter().min_by_key(|limit| limit.value),
             earlier_readable: readable.map(Vec::from_iter),
             network: self.strictest("network", &source).or(implied),
             hosts: hosts

@@ -3,19 +3,24 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::admission::{Admission, Consequence, Rank};
 use super::host::Traced;
-use super::layers::{Layer, Layers, Rank};
+use super::layers::{Layer, Layers};
 use super::path_set::PathSet;
-use super::trust::{Trust, Widening};
+use super::widening::Widening;
 use super::{Host, Profile, Project, needed_reads, profiles, secrets};
 use crate::error::{Error, Result};
 use crate::rules::paths::{is_below, is_within};
-use crate::rules::{Action, Grant, GrantKind, Hidden, HiddenKind, Protection, Source, Sourced};
+use crate::rules::{
+    Action, Extent, Grant, GrantKind, Hidden, HiddenKind, Pattern, Protection, Source, Sourced,
+};
 
 /// An entry as it was asked for, resolved.
 #[derive(Clone)]
 pub(super) struct Listed<'a> {
+    /// For a pattern, its base.
     pub path: PathBuf,
+    pub pattern: Option<Pattern>,
     pub source: Source,
     links: Vec<PathBuf>,
     /// Who asked, directly or by naming a profile.
@@ -26,7 +31,17 @@ pub(super) struct Listed<'a> {
 pub(super) struct Hiding {
     pub hidden: Vec<Hidden>,
     pub readable: Vec<Sourced<PathBuf>>,
+    pub readable_patterns: Vec<Sourced<Pattern>>,
     pub protections: Vec<Protection>,
+}
+
+impl Listed<'_> {
+    fn covers(&self, path: &Path) -> bool {
+        match &self.pattern {
+            Some(pattern) => pattern.match_in(path, || path.is_dir()).is_some(),
+            None => is_within(path, &self.path),
+        }
+    }
 }
 
 /// Any file may hide, since that only tightens.
@@ -39,13 +54,23 @@ pub(super) fn collect<'a>(
     let entry = |path: PathBuf, source, layer| {
         let Traced { path, links } =
             host.trace(&path).unwrap_or(Traced { path, links: Vec::new() });
-        Listed { path, source, links, layer }
+        Listed { path, pattern: None, source, links, layer }
     };
     let mut listed = Vec::new();
     for layer in &layers.0 {
         for asked in &layer.settings.hide {
-            let path = layer.locate_restriction(asked, project, host)?;
-            asked.refuse_pattern("hide", &path, host)?;
+            let Some(path) = layer.locate_in_project(asked, &project.root, host)? else { continue };
+            if let Some((pattern, links)) = asked.pattern(&path, host)? {
+                let (path, source) = (pattern.base.clone(), asked.source.clone());
+                listed.push(Listed {
+                    path,
+                    pattern: Some(pattern),
+                    source,
+                    links,
+                    layer: Some(layer),
+                });
+                continue;
+            }
             if asked.source == Source::Flag && !path.exists() {
                 notes.push(format!("warning: --hide {} does not exist", host.show(&path)));
             }
@@ -92,11 +117,15 @@ pub(super) fn settle(
     (layers, profiles): (&Layers, &[Profile]),
     grants: &mut Vec<Grant>,
     (project, host): (&Project, &Host),
-    trust: &mut Trust,
+    admission: &mut Admission,
     notes: &mut Vec<String>,
 ) -> Result<Hiding> {
     let is_around = |path: &Path| is_below(&project.root, path) || host.covers_home(path);
-    let around: Vec<_> = listed.iter().filter(|entry| is_around(&entry.path)).cloned().collect();
+    let around: Vec<_> = listed
+        .iter()
+        .filter(|entry| entry.pattern.is_none() && is_around(&entry.path))
+        .cloned()
+        .collect();
     if !around.is_empty() {
         add_credentials(&mut listed, &around, grants, host);
         // A shell that cannot read its history would replace it.
@@ -111,37 +140,46 @@ pub(super) fn settle(
                 || around.iter().all(|at| !is_within(&grant.path, &at.path))
         });
     }
-    let mut readable = listed_readable(&listed, layers, grants, (project, host), trust, notes)?;
-    let opened: HashSet<_> = readable.iter().map(|entry| entry.value.clone()).collect();
-    let mut seen = HashSet::new();
     let mut hiding = Hiding::default();
-    for entry in listed.into_iter().filter(|entry| !opened.contains(&entry.path)) {
+    for layer in &layers.0 {
+        for entry in &layer.settings.readable {
+            let exception = Exception { layer, entry, listed: &listed, layers, grants, host };
+            exception.add_to(&mut hiding, &project.root, admission)?;
+        }
+    }
+    let opened: HashSet<_> = hiding.readable.iter().map(|entry| entry.value.clone()).collect();
+    let (mut seen, mut by_pattern) = (HashSet::new(), Vec::new());
+    for Listed { path, pattern, source, links, .. } in listed {
+        if pattern.is_none() && opened.contains(&path) {
+            continue;
+        }
         // A link on the way could be pointed elsewhere for the next run.
-        let links = entry.links.iter().filter(|link| grants.iter().any(|grant| grant.holds(link)));
-        hiding.protections.extend(links.map(|link| Protection::new(link.clone(), Source::Own)));
-        if seen.insert(entry.path.clone()) {
-            let kind = if is_around(&entry.path) { HiddenKind::Around } else { HiddenKind::Apart };
-            hiding.hidden.push(Hidden { path: entry.path, kind, source: entry.source });
+        let links = links.into_iter().filter(|link| grants.iter().any(|grant| grant.holds(link)));
+        hiding.protections.extend(links.map(|link| Protection::new(link, Source::Own)));
+        if pattern.is_some() {
+            by_pattern.push(Hidden { path, pattern, kind: HiddenKind::Inside, source });
+        } else if seen.insert(path.clone()) {
+            let kind = if is_around(&path) { HiddenKind::Around } else { HiddenKind::Apart };
+            hiding.hidden.push(Hidden { path, pattern: None, kind, source });
         }
     }
     reconcile(&mut hiding.hidden, grants, profiles, (project, host), notes)?;
-    let inside = hiding.hidden.iter().filter(|hidden| hidden.is_inside());
-    hiding.protections.extend(inside.map(|hidden| Protection {
-        is_mandatory: true,
-        ..Protection::new(hidden.path.clone(), hidden.source.clone())
-    }));
     if !around.is_empty() {
-        readable.extend(needed_reads::collect(
-            &hiding.hidden,
-            grants,
-            profiles,
-            (project, host),
-            notes,
-        ));
+        let needed =
+            needed_reads::collect(&hiding.hidden, grants, profiles, (project, host), notes);
+        hiding.readable.extend(needed);
+    }
+    hiding.hidden.append(&mut by_pattern);
+    for hidden in hiding.hidden.iter().filter(|hidden| hidden.is_inside()) {
+        hiding.protections.push(Protection {
+            is_mandatory: true,
+            extent: hidden.pattern.clone().map_or(Extent::Everything, Extent::Matching),
+            ..Protection::new(hidden.path.clone(), hidden.source.clone())
+        });
     }
     let mut seen = HashSet::new();
-    readable.retain(|entry| seen.insert(entry.value.clone()));
-    Ok(Hiding { readable, ..hiding })
+    hiding.readable.retain(|entry| seen.insert(entry.value.clone()));
+    Ok(hiding)
 }
 
 /// Within a hidden home they get entries of their own, so that no wider exception opens them.
@@ -170,61 +208,94 @@ fn add_credentials<'a>(
     }
 }
 
-/// A project's file makes exceptions freely only to what it alone hides.
-fn listed_readable(
-    listed: &[Listed],
-    layers: &Layers,
-    grants: &[Grant],
-    (project, host): (&Project, &Host),
-    trust: &mut Trust,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Sourced<PathBuf>>> {
-    let mut readable = Vec::new();
-    for layer in &layers.0 {
-        for entry in &layer.settings.readable {
-            let named = layer.locate_restriction(entry, project, host)?;
-            entry.refuse_pattern("readable", &named, host)?;
-            let Ok(Traced { path, links }) = host.trace(&named) else { continue };
-            let holders: Vec<_> =
-                listed.iter().filter(|hidden| is_within(&path, &hidden.path)).collect();
-            let is_systems =
-                |hidden: &&Listed| hidden.layer.is_some_and(|at| at.rank == Rank::System);
-            let refusal = if holders.is_empty() {
-                continue;
-            } else if holders.iter().any(|hidden| hidden.source == Source::Own) {
-                Some("it is fenced's own store")
-            } else if layer.rank != Rank::System && holders.iter().any(is_systems) {
-                Some("the system's policy hides it")
-            } else if links.iter().any(|link| grants.iter().any(|grant| grant.holds(link))) {
-                Some("it is reached through a link that a fenced command can change")
-            } else {
-                (entry.source == Source::Flag && !path.exists()).then_some("it does not exist")
-            };
-            if let Some(why) = refusal {
-                notes.push(format!(
-                    "skipped readable {} ({}): {why}",
-                    host.show(&named),
-                    host.describe(&entry.source)
-                ));
-                continue;
+/// One entry under `readable`.
+struct Exception<'a> {
+    layer: &'a Layer,
+    entry: &'a Sourced<PathBuf>,
+    listed: &'a [Listed<'a>],
+    layers: &'a Layers,
+    grants: &'a [Grant],
+    host: &'a Host,
+}
+
+impl Exception<'_> {
+    fn add_to(&self, hiding: &mut Hiding, root: &Path, admission: &mut Admission) -> Result<()> {
+        let Self { layer, entry, host, .. } = *self;
+        let mut admits = |consequence| admission.admits(layer.rank, "readable", entry, consequence);
+        let Some(named) = layer.locate_in_project(entry, root, host)? else {
+            admits(Consequence::Harmless);
+            return Ok(());
+        };
+        let source = entry.source.clone();
+        if let Some((pattern, links)) = entry.pattern(&named, host)? {
+            let holders = self.holders_of_pattern(&pattern)?;
+            if admits(self.consequence(&holders, &pattern.as_path(), &links)) && !holders.is_empty()
+            {
+                hiding.readable_patterns.push(Sourced { value: pattern, source });
             }
-            let mut earlier = layers
-                .0
-                .iter()
-                .filter(|held| held.file == layer.file)
-                .filter_map(|held| held.settings.earlier_readable.as_ref());
-            let is_own =
-                holders.iter().all(|hidden| hidden.layer.is_some_and(|at| std::ptr::eq(at, layer)))
-                    && earlier.all(|list| list.contains(&entry.value));
-            let applies = match layer.rank {
-                Rank::Above => is_own,
-                Rank::Project => is_own || trust.admits(Widening::Readable(path.clone())),
-                _ => true,
-            };
-            readable.extend(applies.then(|| Sourced { value: path, source: entry.source.clone() }));
+            return Ok(());
+        }
+        let Ok(Traced { path, links }) = host.trace(&named) else {
+            admits(Consequence::Unusable("it cannot be reached".to_owned()));
+            return Ok(());
+        };
+        let holders: Vec<_> = self.listed.iter().filter(|hidden| hidden.covers(&path)).collect();
+        let consequence = match self.consequence(&holders, &path, &links) {
+            unusable @ Consequence::Unusable(_) => unusable,
+            _ if !holders.is_empty() && source == Source::Flag && !path.exists() => {
+                Consequence::Unusable("it does not exist".to_owned())
+            }
+            consequence => consequence,
+        };
+        if admits(consequence) && !holders.is_empty() {
+            hiding.readable.push(Sourced { value: path, source });
+        }
+        Ok(())
+    }
+
+    /// The entries that a pattern could open. The kernel hides the others, and knows no patterns.
+    fn holders_of_pattern(&self, pattern: &Pattern) -> Result<Vec<&Listed<'_>>> {
+        let is_writable = |path: &Path| {
+            self.grants.iter().any(|at| at.path == path || at.holds(path) && !at.excepts(path))
+        };
+        let overlapping = self.listed.iter().filter(|hidden| pattern.overlaps(&hidden.path));
+        let (holders, by_kernel): (Vec<_>, Vec<_>) =
+            overlapping.partition(|hidden| hidden.pattern.is_some() || is_writable(&hidden.path));
+        if let Some(hidden) = by_kernel.first()
+            && !is_writable(&pattern.base)
+        {
+            let what = format!(
+                "`readable` cannot have a pattern for {}, which the kernel hides",
+                self.host.show(&hidden.path)
+            );
+            return Err(self.entry.error(&what, self.host).hint("list each file, or their folder"));
+        }
+        Ok(holders)
+    }
+
+    /// A project's file makes exceptions freely only to what it alone hides.
+    fn consequence(&self, holders: &[&Listed], path: &Path, links: &[PathBuf]) -> Consequence {
+        let unusable = |why: &str| Consequence::Unusable(why.to_owned());
+        let is_systems = |hidden: &&Listed| hidden.layer.is_some_and(|at| at.rank == Rank::System);
+        let is_own_layer = |other: &Layer| std::ptr::eq(other, self.layer);
+        let same_file = self.layers.0.iter().filter(|held| held.file == self.layer.file);
+        let mut earlier = same_file.filter_map(|held| held.settings.earlier_readable.as_ref());
+        if holders.is_empty() {
+            Consequence::Harmless
+        } else if holders.iter().any(|hidden| hidden.source == Source::Own) {
+            unusable("it is fenced's own store")
+        } else if self.layer.rank != Rank::System && holders.iter().any(is_systems) {
+            unusable("the system's policy hides it")
+        } else if links.iter().any(|link| self.grants.iter().any(|grant| grant.holds(link))) {
+            unusable("it is reached through a link that a fenced command can change")
+        } else if holders.iter().all(|hidden| hidden.layer.is_some_and(is_own_layer))
+            && earlier.all(|list| list.contains(&self.entry.value))
+        {
+            Consequence::Harmless
+        } else {
+            Consequence::Widens(Widening::Readable(path.to_owned()))
         }
     }
-    Ok(readable)
 }
 
 /// Marks what lies in a grant. No grant can lie in a hidden path, unless that is around the root.
@@ -241,8 +312,10 @@ fn reconcile(
         let mut named = profiles.iter().filter(|profile| profile.source != Source::Default);
         named.any(|profile| grant.source == Source::Profile(profile.name.clone()))
     };
-    let granted: Vec<_> =
-        grants.iter().filter(|_| !hidden.is_empty()).map(|at| at.path.clone()).collect();
+    if hidden.is_empty() {
+        return Ok(());
+    }
+    let granted: Vec<_> = grants.iter().map(|at| at.path.clone()).collect();
     let granted: PathSet = granted.iter().map(|path| &**path).collect();
     for entry in hidden.iter_mut().filter(|entry| granted.overlaps(&entry.path)) {
         let (by, shown) = (host.describe(&entry.source), host.show(&entry.path));

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::error::{Context, Error, Result};
-use crate::rules::Source;
 use crate::rules::paths::is_within;
+use crate::rules::{Source, Sourced};
 use crate::sys::paths::{Origin, as_stored};
 
 pub struct Host {
@@ -185,4 +185,11 @@ fn account(field: usize) -> Option<PathBuf> {
     let mut entries = accounts.lines().map(|line| line.split(':').collect::<Vec<_>>());
     let path = Path::new(*entries.find(|fields| fields.get(2) == Some(&&*user))?.get(field)?);
     path.is_absolute().then(|| path.to_owned())
+}
+
+impl<T> Sourced<T> {
+    /// An error that starts with where the entry stands.
+    pub fn error(&self, what: &str, host: &Host) -> Error {
+        Error::new(format!("{}: {what}", host.describe(&self.source)))
+    }
 }

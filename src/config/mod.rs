@@ -1,6 +1,7 @@
 //! Resolves flags, policy files, profiles and approvals into `Rules` and each feature's settings.
 #![forbid(unsafe_code)]
 
+mod admission;
 mod advisable;
 pub mod advised;
 mod approvals;
@@ -16,40 +17,49 @@ mod needed_reads;
 mod network;
 mod outputs;
 mod path_set;
+mod patterns;
+mod precedence;
 mod profiles;
 mod protected;
 mod resolve;
 mod root;
+mod run_keys;
 mod secrets;
 pub mod settings;
 mod sockets;
 mod temp;
-mod trust;
+#[cfg(test)]
+mod tests;
 mod undo;
+mod widening;
 mod writable;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use admission::{Admitted, Fate, PolicyEntry};
 pub use advisable::Adviser;
 pub use approvals::Approvals;
 use clap::ValueEnum;
 pub use explain::{Explanation, HostExplanation, Standing};
 pub use guard::{CommandRule, GuardRule, GuardSettings};
 pub use host::Host;
-pub use network::{NetworkMode, allowed_hosts};
+pub use network::NetworkMode;
 pub use outputs::{CACHE_TAG, is_output_file, is_output_folder};
+pub use patterns::is_pattern;
 pub use profiles::{
     AGENTS_MARKS, Needs, Profile, SHELLS, is_shell_without_script, that_would_allow, warning_of,
     with_service,
 };
+pub use resolve::OuterFence;
 pub use root::{Project, fnv, key_of};
+pub use run_keys::RunKeys;
 pub use secrets::is_secret_file;
 pub use settings::Request;
 pub use temp::{durable_temps, lies_in_temp};
-pub use trust::Widening;
 pub use undo::{LARGEST_COPY, LeftOut, Limits, UndoMethod, UndoSettings, is_skipped};
+pub use widening::Widening;
 pub use writable::too_wide;
 
 use crate::rules::{Action, Endpoint, Entry, Operation, Rules, Source, Sourced, Verdict};
@@ -63,7 +73,9 @@ pub struct Policy {
     pub run: RunSettings,
     pub undo: UndoSettings,
     pub guard: GuardSettings,
-    pub approval: Approval,
+    /// Each entry of the flags and files, and what became of it.
+    pub admitted: Admitted,
+    pub files: ProjectFiles,
     /// Lines to print before the command starts.
     pub notes: Vec<String>,
 }
@@ -77,8 +89,7 @@ pub struct RunSettings {
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,
     pub network: Sourced<NetworkMode>,
-    /// Who forbids `--best-effort`.
-    pub forbids_best_effort: Option<Source>,
+    pub keys: RunKeys,
     /// The command is a shell that a person types into.
     pub is_interactive: bool,
     /// The folders that were made for grants, parents first.
@@ -86,12 +97,13 @@ pub struct RunSettings {
 }
 
 /// The project's own policy files, which a fenced command or a stranger may have written.
-pub struct Approval {
+pub struct ProjectFiles {
     /// The one at the root, or the one from `--policy`.
     pub file: Option<PathBuf>,
-    /// What it asks for that needs approval, and the part that has none.
-    pub asked: Vec<Widening>,
-    pub pending: Vec<Widening>,
+    /// The `fenced trust` that approves it.
+    pub trust_command: String,
+    /// The names of the `[profile.NAME]` tables in any file.
+    pub tables: Vec<String>,
     /// What each of the files restricts.
     pub restrictions: Vec<(PathBuf, held::Restrictions)>,
 }

@@ -143,9 +143,12 @@ pub(super) fn carried(
     profiles: &[Profile],
     host: &Host,
 ) -> Vec<Sourced<(String, OsString)>> {
+    if hidden.is_empty() {
+        return Vec::new();
+    }
     let rules = Rules { hidden: hidden.to_vec(), readable: readable.to_vec(), ..Rules::default() };
     let mut variables = Vec::new();
-    for profile in profiles.iter().filter(|_| !hidden.is_empty()) {
+    for profile in profiles {
         for safeguard in profile
             .tools
             .iter()
@@ -168,7 +171,10 @@ pub(super) fn carried(
 }
 
 pub(super) fn probes(hidden: &[Hidden], profiles: &[Profile], host: &Host) -> Vec<Probe> {
-    let tools = profiles.iter().filter(|_| !hidden.is_empty()).flat_map(|profile| &profile.tools);
+    if hidden.is_empty() {
+        return Vec::new();
+    }
+    let tools = profiles.iter().flat_map(|profile| &profile.tools);
     let places = tools
         .flat_map(|tool| tool.settings.iter().chain(&tool.probes).map(move |place| (place, tool)));
     let probes = places.filter_map(|(place, tool)| {

@@ -3,9 +3,11 @@
 use base64::Engine;
 use clap::ValueEnum;
 
-use super::layers::{Key, Layer, Layers, Rank};
-use super::trust::{Trust, Widening};
-use super::{Approvals, Host, Profile, Project, name_of};
+use super::admission::{Admission, Consequence, Fate, Rank};
+use super::layers::{Layer, Layers};
+use super::precedence::{Key, default};
+use super::widening::Widening;
+use super::{Approvals, Host, Policy, Profile, Project};
 use crate::error::{Error, Result};
 use crate::rules::network::{Proxies, Proxy};
 use crate::rules::{Endpoint, Network, Source, Sourced};
@@ -29,42 +31,45 @@ pub(super) fn settle(
     layers: &Layers,
     profiles: &[Profile],
     (project, host): (&Project, &Host),
-    trust: &mut Trust,
-    notes: &mut Vec<String>,
+    admission: &mut Admission,
 ) -> Result<(Sourced<NetworkMode>, Option<Network>)> {
-    let key = Key("network", |settings| &settings.network, name_of);
-    let mut mode = layers.settle(
-        key,
-        Sourced { value: NetworkMode::Open, source: Source::Default },
-        trust,
-        notes,
-    );
-    let is_by_flag = mode.source == Source::Flag;
+    let key = Key::new("network", |settings| &settings.network);
+    let mut mode = key.settle(layers, default(NetworkMode::Open), admission);
     let strictest = profiles.iter().max_by_key(|profile| profile.network);
-    if let Some(profile) = strictest.filter(|profile| profile.network > mode.value && !is_by_flag) {
-        mode = Sourced { value: profile.network, source: Source::Profile(profile.name.clone()) };
+    if let Some(profile) = strictest.filter(|profile| profile.network > mode.value) {
+        // A flag outranks a profile, unless the key is locked.
+        let is_bound = admission.authority.lock_against("network", &mode.source).is_some();
+        if mode.source != Source::Flag || is_bound {
+            let source = Source::Profile(profile.name.clone());
+            admission.revise("network", &mode, Fate::Overridden(source.clone()));
+            mode = Sourced { value: profile.network, source };
+        }
     }
     let source = mode.source.clone();
-    let is_off = match mode.value {
-        NetworkMode::Open => return Ok((mode, None)),
-        value => value == NetworkMode::Off,
+    let mut network = Network {
+        is_off: mode.value == NetworkMode::Off,
+        source: source.clone(),
+        hosts: Vec::new(),
+        is_learning: false,
+        proxies: Proxies::default(),
     };
-    let hosts = if is_off { Vec::new() } else { listed(layers, profiles, project, host, trust)? };
-    if is_off
-        && layers
-            .0
-            .iter()
-            .flat_map(|layer| &layer.settings.hosts)
-            .any(|entry| entry.source == Source::Flag)
-    {
-        notes.push(format!(
-            "--host has no effect, since the network is off ({})",
-            host.describe(&source)
-        ));
+    if mode.value == NetworkMode::Hosts {
+        network.hosts = listed(layers, profiles, project, host, admission)?;
+        network.proxies = proxies(host)?;
+        return Ok((mode, Some(network)));
     }
-
-    let proxies = if is_off { Proxies::default() } else { proxies(host)? };
-    Ok((mode, Some(Network { is_off, source, hosts, is_learning: false, proxies })))
+    for layer in &layers.0 {
+        for entry in &layer.settings.hosts {
+            admission.admits(layer.rank, "hosts", entry, Consequence::Harmless);
+            if network.is_off && source == Source::Flag && entry.source != Source::Flag {
+                admission.revise("hosts", entry, Fate::Replaced(Source::Flag));
+            } else if network.is_off {
+                let why = format!("the network is off ({})", host.describe(&source));
+                admission.revise("hosts", entry, Fate::Skipped(why));
+            }
+        }
+    }
+    Ok((mode, network.is_off.then_some(network)))
 }
 
 /// A project's file lists hosts freely as long as it alone restricts the network.
@@ -73,19 +78,32 @@ fn listed(
     profiles: &[Profile],
     project: &Project,
     host: &Host,
-    trust: &mut Trust,
+    admission: &mut Admission,
 ) -> Result<Vec<Sourced<Endpoint>>> {
-    let restricts = |mode: &Option<Sourced<NetworkMode>>| {
-        mode.as_ref().is_some_and(|at| at.value != NetworkMode::Open)
+    let restricts = |layer: &Layer| {
+        let is_named = |profile: &&Profile| {
+            layer.settings.profiles.iter().any(|name| name.value == profile.name)
+        };
+        layer.settings.network.as_ref().is_some_and(|mode| mode.value != NetworkMode::Open)
+            || profiles.iter().filter(is_named).any(|profile| profile.network != NetworkMode::Open)
     };
     let (files, own): (Vec<_>, Vec<_>) =
-        layers.0.iter().partition(|at| matches!(at.rank, Rank::Above | Rank::Project));
-    let mut hosts: Vec<_> = own.iter().flat_map(|layer| layer.settings.hosts.clone()).collect();
-    hosts.extend(
-        allowed_hosts(project, host)
-            .into_iter()
-            .map(|value| Sourced { value, source: Source::Allowed }),
-    );
+        layers.0.iter().partition(|at| matches!(at.rank, Rank::Restricting | Rank::Project));
+    let mut hosts = Vec::new();
+    for layer in &own {
+        for entry in &layer.settings.hosts {
+            add(&mut hosts, layer.rank, entry, true, admission);
+        }
+    }
+    for value in stored_hosts(project, host) {
+        add(
+            &mut hosts,
+            Rank::Explicit,
+            &Sourced { value, source: Source::Allowed },
+            true,
+            admission,
+        );
+    }
     for profile in profiles {
         for text in &profile.hosts {
             let malformed = |hint| {
@@ -93,36 +111,59 @@ fn listed(
                     .hint(hint)
             };
             let value = Endpoint::parse(text).map_err(malformed)?;
-            hosts.push(Sourced { value, source: Source::Profile(profile.name.clone()) });
-        }
-    }
-    let has_restricting_profile = |layer: &Layer| {
-        let mut named = profiles
-            .iter()
-            .filter(|at| layer.settings.profiles.iter().any(|name| name.value == at.name));
-        named.any(|profile| profile.network != NetworkMode::Open)
-    };
-    let mut is_restricted = own
-        .iter()
-        .any(|layer| restricts(&layer.settings.network) || has_restricting_profile(layer));
-    for layer in files {
-        for entry in &layer.settings.hosts {
-            let is_new = !hosts.iter().any(|known| known.value.covers(&entry.value));
-            if is_new
-                && (!is_restricted
-                    || layer.rank == Rank::Project
-                        && trust.admits(Widening::Host(entry.value.clone())))
-            {
-                hosts.push(entry.clone());
+            let entry = Sourced { value, source: Source::Profile(profile.name.clone()) };
+            // A built-in list is no entry of anybody's, until a lock leaves it out.
+            if admission.authority.lock_against("hosts", &profile.source).is_some() {
+                add(&mut hosts, Rank::Explicit, &entry, true, admission);
+            } else {
+                hosts.push(entry);
             }
         }
-        is_restricted |= restricts(&layer.settings.network) || has_restricting_profile(layer);
+    }
+    let mut is_restricted = own.iter().any(|layer| restricts(layer));
+    for layer in files {
+        for entry in &layer.settings.hosts {
+            add(&mut hosts, layer.rank, entry, !is_restricted, admission);
+        }
+        is_restricted |= restricts(layer);
     }
     Ok(hosts)
 }
 
+fn add(
+    hosts: &mut Vec<Sourced<Endpoint>>,
+    rank: Rank,
+    entry: &Sourced<Endpoint>,
+    is_free: bool,
+    admission: &mut Admission,
+) {
+    // An exact name adds something to a wildcard: it may lead to a private address.
+    let is_known = hosts.iter().any(|known| {
+        known.value.covers(&entry.value)
+            && (entry.value.is_wildcard() || !known.value.is_wildcard())
+    });
+    let consequence = match (is_known, is_free) {
+        (true, _) => Consequence::Harmless,
+        (false, true) => Consequence::WidensFreely,
+        (false, false) => Consequence::Widens(Widening::Host(entry.value.clone())),
+    };
+    if admission.admits(rank, "hosts", entry, consequence) && !is_known {
+        hosts.push(entry.clone());
+    }
+}
+
+impl Policy {
+    /// The hosts that `fenced allow` has stored by now, unless the key is locked.
+    pub fn allowed_hosts(&self) -> Vec<Endpoint> {
+        match self.admitted.lock_on("hosts") {
+            Some(_) => Vec::new(),
+            None => stored_hosts(&self.project, &self.host),
+        }
+    }
+}
+
 /// What `fenced allow --host` has stored for this project, and for all.
-pub fn allowed_hosts(project: &Project, host: &Host) -> Vec<Endpoint> {
+fn stored_hosts(project: &Project, host: &Host) -> Vec<Endpoint> {
     let stored = [Some(project), None]
         .into_iter()
         .filter_map(|whose| Approvals::read_hosts(whose, host).ok());

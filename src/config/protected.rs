@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use super::admission::{Admission, Consequence, Rank};
 use super::host::Traced;
-use super::layers::{Layers, Rank};
+use super::layers::Layers;
 use super::path_set::PathSet;
 use super::settings::{PROJECT_FILE, nearest};
-use super::trust::{Trust, Widening};
+use super::widening::Widening;
 use super::{Host, Profile, Project, git, profiles};
 use crate::error::Result;
 use crate::rules::paths::{is_below, is_within};
@@ -57,10 +58,10 @@ pub fn collect(
     grants: &[Grant],
     project: &Project,
     host: &Host,
-    trust: &mut Trust,
+    admission: &mut Admission,
 ) -> Result<Vec<Protection>> {
     let mut listed = Vec::new();
-    let lifted = lifted(layers, project, host, trust)?;
+    let lifted = lifted(layers, project, host, admission)?;
     for name in RUN_LATER.into_iter().filter(|name| !lifted.contains(name)) {
         listed.push(Protection {
             name: Some(name),
@@ -72,16 +73,32 @@ pub fn collect(
         listed.extend(hooks.map(|hooks| Protection { name: Some(GIT_HOOKS), ..hooks }));
     }
     listed.extend(git::protections::history(project));
+    listed.extend(git::protections::other_worktrees(project, grants));
 
     for layer in &layers.0 {
         for entry in &layer.settings.protect {
-            let path = layer.locate_restriction(entry, project, host)?;
-            entry.refuse_pattern("protect", &path, host)?;
+            let Some(path) = layer.locate_in_project(entry, &project.root, host)? else { continue };
             let is_mandatory = layer.rank == Rank::System;
-            listed.push(Protection { is_mandatory, ..Protection::new(path, entry.source.clone()) });
+            let protect =
+                |path| Protection { is_mandatory, ..Protection::new(path, entry.source.clone()) };
+            match entry.pattern(&path, host)? {
+                Some((pattern, links)) => {
+                    listed.extend(links.into_iter().map(protect));
+                    let base = protect(pattern.base.clone());
+                    listed.push(Protection { extent: Extent::Matching(pattern), ..base });
+                }
+                None => listed.push(protect(path)),
+            }
         }
-        let file = layer.file.clone().filter(|file| *file != project.root.join(PROJECT_FILE));
-        listed.extend(file.map(|file| Protection::new(file, Source::Own)));
+        match &layer.file {
+            Some(file) if *file == project.root.join(PROJECT_FILE) || layer.table.is_some() => {}
+            // A package's file is checked out like the one at the root.
+            Some(file) if layer.rank == Rank::Restricting && is_within(file, &project.root) => {
+                listed.push(git::protections::tracked(file.clone()));
+            }
+            Some(file) => listed.push(Protection::new(file.clone(), Source::Own)),
+            None => {}
+        }
     }
     for profile in profiles {
         for (path, _) in
@@ -151,16 +168,18 @@ fn lifted(
     layers: &Layers,
     project: &Project,
     host: &Host,
-    trust: &mut Trust,
+    admission: &mut Admission,
 ) -> Result<Vec<&'static str>> {
     let mut lifted = Vec::new();
-    for layer in layers.granting() {
-        for entry in &layer.settings.unprotect {
-            for name in defaults_within(&layer.expand(entry, host)?, entry, project, host)? {
-                if layer.rank != Rank::Project || trust.admits(Widening::Unprotect(name.to_owned()))
-                {
-                    lifted.push(name);
-                }
+    for (layer, entry) in layers.granting("unprotect", |at| &at.unprotect, admission) {
+        let Some(named) = layer.expand(entry, host)? else {
+            admission.admits(layer.rank, "unprotect", entry, Consequence::Harmless);
+            continue;
+        };
+        for name in defaults_within(&named, entry, project, host)? {
+            let consequence = Consequence::Widens(Widening::Unprotect(name.to_owned()));
+            if admission.admits(layer.rank, "unprotect", entry, consequence) {
+                lifted.push(name);
             }
         }
     }
@@ -174,7 +193,12 @@ fn defaults_within(
     host: &Host,
 ) -> Result<Vec<&'static str>> {
     let all: Vec<_> = RUN_LATER.into_iter().chain([GIT_HOOKS]).collect();
-    let is_named = |name: &&str| project.root.join(name).starts_with(project.root.join(named));
+    let located = project.root.join(named);
+    let pattern = entry.pattern(&located, host)?;
+    let is_named = |name: &&str| match &pattern {
+        Some((pattern, _)) => pattern.match_in(&project.root.join(name), || true).is_some(),
+        None => project.root.join(name).starts_with(&located),
+    };
     let names: Vec<_> = all.iter().copied().filter(is_named).collect();
     if names.is_empty() {
         let error = entry.error(

@@ -7,26 +7,46 @@ use std::sync::Arc;
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 
+use super::admission::{Admission, Authority, Rank};
 use super::held::Restrictions;
 use super::hidden::Hiding;
-use super::layers::{Key, Layers, Rank};
+use super::layers::Layers;
+use super::precedence::{Key, default};
 use super::profiles::Needs;
-use super::trust::Trust;
 use super::writable::Writable;
 use super::{
-    Approval, Approvals, GuardSettings, Host, Leftovers, Policy, Profile, Project, Request,
-    RunSettings, UndoSettings, advisable, devices, git, hidden, key_of, name_of, needed_reads,
-    network, profiles, protected, secrets, sockets, temp,
+    Approvals, GuardSettings, Host, Leftovers, OnBlock, Policy, Profile, Project, ProjectFiles,
+    Request, RunKeys, RunSettings, TempMode, UndoSettings, advisable, devices, git, hidden, key_of,
+    needed_reads, network, profiles, protected, secrets, sockets, temp,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
-use crate::rules::{Grant, GrantKind, Hidden, Rules, Source, Sourced};
+use crate::rules::{Grant, GrantKind, Hidden, Network, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
 use crate::text;
+
+/// What the fence around this process enforces. One process has one supervisor, so a run inside another
+/// fence can only rely on that one's.
+pub struct OuterFence {
+    /// Whether it allows no more than this network policy.
+    pub restricts: fn(&Network) -> bool,
+    pub hides: fn(&Path) -> bool,
+}
 
 impl Policy {
     /// Changes nothing on disk.
     pub fn resolve(request: &Request, command: &[OsString], host: Host) -> Result<Self> {
+        let nothing = OuterFence { restricts: |_| false, hides: |_| false };
+        Self::resolve_inside(&nothing, request, command, host)
+    }
+
+    /// The same for a run, whose rules leave out what only the outer fence can enforce, and does.
+    pub fn resolve_inside(
+        outer: &OuterFence,
+        request: &Request,
+        command: &[OsString],
+        host: Host,
+    ) -> Result<Self> {
         let project = Project::find(request.root.as_deref(), &host)?;
         let mut notes = Vec::new();
         if project.is_home(&host) {
@@ -48,36 +68,37 @@ impl Policy {
                 Approvals::none(whose)
             })
         });
-        let mut trust = Trust::new(approvals, request.trust);
+        let Approvals { approved, allowed, .. } = approvals;
+        let authority = Authority { approved, approves_all: request.trust, locks: layers.locks() };
+        refuse_ways_around_locks(request, &project, &authority, &host)?;
+        let mut admission = Admission::new(layers.entries(), authority);
+        layers.admit_restrictions(&mut admission);
 
-        let key = Key("temp", |settings| &settings.temp, name_of);
-        let temp = layers.settle(key, default(), &mut trust, &mut notes);
-        let key = Key("leftovers", |settings| &settings.leftovers, name_of);
-        let mut leftovers = layers.settle(key, default(), &mut trust, &mut notes);
+        let keys = RunKeys::settle(&layers, &host, &mut admission)?;
+        let temp = Key::new("temp", |settings| &settings.temp);
+        let temp = temp.settle(&layers, default(TempMode::default()), &mut admission);
+        let leftovers = Key::new("leftovers", |settings| &settings.leftovers);
+        let mut leftovers =
+            leftovers.settle(&layers, default(Leftovers::default()), &mut admission);
         if request.is_shell && leftovers.source == Source::Default {
             leftovers.value = Leftovers::Keep;
         }
-        let key = Key("on_block", |settings| &settings.on_block, name_of);
-        let on_block = layers.settle(key, default(), &mut trust, &mut notes);
-        let profiles = profiles::select(&layers, command, &host, &mut trust, &mut notes)?;
+        let on_block = Key::new("on_block", |settings| &settings.on_block);
+        let on_block = on_block.settle(&layers, default(OnBlock::default()), &mut admission);
+        let profiles = profiles::select(&layers, command, &host, &mut admission, &mut notes)?;
 
         let place = (&project, &host);
         let listed = hidden::collect(&layers, &profiles, place, &mut notes)?;
         let private = profiles.iter().find(|profile| profile.is_private);
-        let temp = temp::forced(temp, private, &listed, &project.root, &host);
+        let temp = temp::forced(temp, private, &listed, &project.root, &host, &mut admission);
 
         let mut writable = Writable::new(&project, &host);
-        for layer in layers.granting() {
-            for entry in &layer.settings.writable {
-                writable.add_listed(layer, entry, &mut trust)?;
-            }
+        for (layer, entry) in layers.granting("writable", |at| &at.writable, &mut admission) {
+            writable.add_listed(layer, entry, &mut admission)?;
         }
-        trust
-            .approvals
-            .allowed
-            .iter()
-            .chain(&global.allowed)
-            .for_each(|path| writable.add_allowed(path));
+        for path in allowed.iter().chain(&global.allowed) {
+            writable.add_allowed(path, &mut admission);
+        }
         let own_temp = temp::add(temp.value, shared_temp, &project, &host, &mut writable)?;
         let here = Some(&*host.working_dir).filter(|folder| is_within(folder, &project.root));
         let needs =
@@ -88,31 +109,32 @@ impl Policy {
             writable.add_private_caches(profile, folder, &needs);
         }
         writable.add_outer_private_caches();
-        let mut grants = writable.finish()?;
+        let mut grants = writable.finish(&mut admission)?;
         grants.extend(devices::grants(&host));
-        let Hiding { hidden, readable, protections: of_hidden } = hidden::settle(
-            listed,
-            (&layers, &profiles),
-            &mut grants,
-            place,
-            &mut trust,
-            &mut notes,
-        )?;
+        let Hiding { mut hidden, readable, readable_patterns, protections: of_hidden } =
+            hidden::settle(
+                listed,
+                (&layers, &profiles),
+                &mut grants,
+                place,
+                &mut admission,
+                &mut notes,
+            )?;
         let (network_mode, mut network) =
-            network::settle(&layers, &profiles, place, &mut trust, &mut notes)?;
+            network::settle(&layers, &profiles, place, &mut admission)?;
         let sockets = sockets::collect(
             &layers,
             &profiles,
             (&grants, network.is_none()),
             &host,
-            &mut trust,
+            &mut admission,
             &mut notes,
         )?;
         let dropped = secrets::dropped_variables(
             &layers,
             private.map(|at| Source::Profile(at.name.clone())),
             &host,
-            &mut trust,
+            &mut admission,
         )?;
         let mut variables = writable.variables;
         variables.extend(needed_reads::carried(&hidden, &readable, &profiles, &host));
@@ -125,7 +147,7 @@ impl Policy {
         notes.extend(writable.notes);
 
         let mut protections =
-            protected::collect(&layers, &profiles, &grants, &project, &host, &mut trust)?;
+            protected::collect(&layers, &profiles, &grants, &project, &host, &mut admission)?;
         protections.extend(of_hidden);
         notes.extend(project.git_config(&host).unusable.as_ref().map(|file| {
             format!(
@@ -133,8 +155,7 @@ impl Policy {
                 host.show(file)
             )
         }));
-        let undo =
-            UndoSettings::settle(&layers, &profiles, &grants, place, &mut trust, &mut notes)?;
+        let mut undo = UndoSettings::settle(&layers, &profiles, &grants, place, &mut admission)?;
         let learns_hosts = network.as_ref().is_some_and(|network| !network.is_off);
         let learning = request
             .learn
@@ -142,6 +163,11 @@ impl Policy {
             .transpose()?
             .flatten();
         network.iter_mut().for_each(|network| network.is_learning = request.learn && learns_hosts);
+        let probes = needed_reads::probes(&hidden, &profiles, &host);
+        network.take_if(|network| (outer.restricts)(network));
+        hidden.retain(|hidden| !(hidden.is_inside() && (outer.hides)(&hidden.shown())));
+        // The command cannot change these, so a scan must not take the user's edits for the run's.
+        undo.left_out.skips.extend(hidden.iter().filter(|at| at.is_inside()).map(Hidden::shown));
         let rules = Rules {
             learning,
             network,
@@ -155,9 +181,10 @@ impl Policy {
             grants,
             protections,
             sockets,
-            probes: needed_reads::probes(&hidden, &profiles, &host),
+            probes,
             hidden,
             readable,
+            readable_patterns,
             withholds_variables: private.is_some(),
             services: profiles::services(&profiles)?,
             own_temp,
@@ -166,10 +193,8 @@ impl Policy {
             optional_writes: vec![git::protections::OPTIONAL_WRITE],
             programs: vec![&git::protections::GIT],
         };
-        let forbids_best_effort = layers
-            .0
-            .iter()
-            .find_map(|layer| Some(layer.settings.best_effort.as_ref()?.source.clone()));
+        let admitted = admission.finish();
+        notes.extend(admitted.notes(&host));
         let mut policy = Self {
             rules: Arc::new(rules),
             run: RunSettings {
@@ -179,19 +204,20 @@ impl Policy {
                 leftovers,
                 on_block,
                 network: network_mode,
-                forbids_best_effort,
+                keys,
                 is_interactive: profiles::is_interactive_shell(command),
                 made: Vec::new(),
             },
-            guard: GuardSettings::settle(&layers, &host)?,
-            approval: approval(&layers, project.top(), trust),
+            guard: GuardSettings::settle(&layers),
+            files: project_files(&layers, project.top(), request),
+            admitted,
             host,
             project,
             profiles,
             undo,
             notes,
         };
-        policy.notes.extend(policy.approval_note(request));
+        policy.notes.extend(policy.approval_note());
         Ok(policy)
     }
 
@@ -199,13 +225,11 @@ impl Policy {
     pub fn create_missing(&mut self) -> Result<()> {
         let rules = Arc::make_mut(&mut self.rules);
         for grant in rules.grants.iter_mut().filter(|grant| grant.is_missing) {
-            let missing = grant
-                .path
-                .ancestors()
-                .take_while(|above| !above.exists())
-                .filter(|_| grant.source.is_users());
-            let missing: Vec<_> = missing.map(Path::to_owned).collect();
-            self.run.made.extend(missing.into_iter().rev());
+            if grant.source.is_users() {
+                let missing = grant.path.ancestors().take_while(|above| !above.exists());
+                let missing: Vec<_> = missing.map(Path::to_owned).collect();
+                self.run.made.extend(missing.into_iter().rev());
+            }
             let made = create(grant);
             (grant.is_missing, grant.is_made_for_run) = (made.is_err(), made.is_ok());
             // A cache that cannot be made is one that the tool could not have made either.
@@ -223,24 +247,38 @@ impl Policy {
         Ok(())
     }
 
-    fn approval_note(&self, request: &Request) -> Option<String> {
-        let first = self.approval.pending.first()?.show(&self.host);
-        let more = if self.approval.pending.len() > 1 {
-            format!(" and {} more", self.approval.pending.len() - 1)
-        } else {
-            String::new()
-        };
-        let flag = |name, value: &Option<PathBuf>| {
-            value.as_ref().map(|path| format!(" {name} {}", text::quote(path)))
-        };
-        let flags: String = flag("--root", &request.root)
-            .into_iter()
-            .chain(flag("--policy", &request.policy))
-            .collect();
+    fn approval_note(&self) -> Option<String> {
+        let (first, others) = self.admitted.pending.split_first()?;
+        let more =
+            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         Some(format!(
-            "running without what the project's policy asks for ({first}{more}); to approve it, run `fenced trust{flags}`"
+            "running without what the project's policy asks for ({}{more}); to approve it, run `{}`",
+            first.show(&self.host),
+            self.files.trust_command
         ))
     }
+}
+
+/// `--learn` and a root of home allow more without being entries.
+fn refuse_ways_around_locks(
+    request: &Request,
+    project: &Project,
+    authority: &Authority,
+    host: &Host,
+) -> Result<()> {
+    let ways = [
+        ("writable", "--learn", request.learn),
+        ("hosts", "--learn", request.learn),
+        ("writable", "home as the root", project.is_home(host)),
+    ];
+    for (key, way, is_taken) in ways {
+        if is_taken && let Some(lock) = authority.lock_against(key, &Source::Flag) {
+            let lock = host.describe(lock);
+            let error = Error::new(format!("{lock} locks `{key}`, which rules out {way}"));
+            return Err(error.hint("ask whoever keeps the system's policy"));
+        }
+    }
+    Ok(())
 }
 
 /// Home, if `--learn` may open it. Where it may not, there can still be hosts to learn.
@@ -273,33 +311,45 @@ fn learning_place(
     if learns_hosts { Ok(None) } else { Err(refusal(why)) }
 }
 
-fn default<T: Default>() -> Sourced<T> {
-    Sourced { value: T::default(), source: Source::Default }
-}
-
-fn approval(layers: &Layers, top: &Path, trust: Trust) -> Approval {
+fn project_files(layers: &Layers, top: &Path, request: &Request) -> ProjectFiles {
     let of_rank =
         |ranks: [Rank; 2]| layers.0.iter().filter(move |layer| ranks.contains(&layer.rank));
     // A file above the checkout is read only in part, and no command here can write it.
-    let restrictions = of_rank([Rank::Above, Rank::Project])
-        .filter_map(|layer| Some((layer.file.clone()?, Restrictions::of(&layer.settings))))
+    let restrictions = of_rank([Rank::Restricting, Rank::Project])
+        .filter_map(|layer| {
+            let own = Restrictions::of(&layer.settings);
+            Some((
+                layer.file.clone()?,
+                layer.table.as_ref().map_or(own.clone(), |name| own.in_table(name)),
+            ))
+        })
         .filter(|(file, restrictions)| {
             !restrictions.is_empty()
                 && (is_within(file, top) || !is_within(top, file.parent().unwrap_or(file)))
         });
-    Approval {
+    let flags = [("--root", &request.root), ("--policy", &request.policy)].into_iter();
+    let flags =
+        flags.filter_map(|(flag, path)| Some(format!(" {flag} {}", text::quote(path.as_ref()?))));
+    // Whether an entry needs approval can depend on what the other flags restrict.
+    let profiles = request.profiles.iter().map(|name| format!(" --profile {}", text::quote(name)));
+    let hosts = request.hosts.iter().map(|to| format!(" --host {}", text::quote(to.short())));
+    let network = request.network.iter().map(|mode| format!(" --network {}", super::name_of(mode)));
+    let hidden = request.hide.iter().map(|path| format!(" --hide {}", text::quote(path)));
+    let flags: String = flags.chain(profiles).chain(hosts).chain(network).chain(hidden).collect();
+    ProjectFiles {
         file: of_rank([Rank::Project, Rank::Explicit]).find_map(|layer| layer.file.clone()),
-        asked: trust.asked,
-        pending: trust.pending,
+        trust_command: format!("fenced trust{flags}"),
+        tables: layers.table_names(),
         restrictions: restrictions.collect(),
     }
 }
 
 /// The path was resolved a moment ago, so a link in it now is a swap.
 fn create(grant: &Grant) -> std::io::Result<()> {
-    let file =
-        grant.path.parent().zip(grant.path.file_name()).filter(|_| grant.kind != GrantKind::Tree);
-    let Some((folder, name)) = file else { return Dir::create(&grant.path, 0o700).map(drop) };
+    let (folder, name) = match (grant.path.parent(), grant.path.file_name()) {
+        (Some(folder), Some(name)) if grant.kind != GrantKind::Tree => (folder, name),
+        _ => return Dir::create(&grant.path, 0o700).map(drop),
+    };
     let flags = OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
     nix::fcntl::openat(Dir::create(folder, 0o700)?, name, flags, Mode::from_bits_truncate(0o666))?;
     Ok(())

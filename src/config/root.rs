@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::git::Checkout;
 use super::git::config::GitConfig;
-use super::settings::PROJECT_FILE;
+use super::settings::{PROJECT_FILE, parse, saved};
 use super::{Host, held};
 use crate::error::{Context, Error, Result};
 
@@ -27,7 +27,10 @@ impl Project {
         if named.is_none() {
             let has_policy = |folder: &&Path| {
                 let file = folder.join(PROJECT_FILE);
-                file.symlink_metadata().is_ok() || held::exists(&file, host)
+                if file.symlink_metadata().is_err() {
+                    return held::exists(&file, host);
+                }
+                !is_package_file(&file)
             };
             let nearest = project.folders_upward().find(has_policy).map(Path::to_owned);
             project.root = nearest.unwrap_or(project.root);
@@ -90,6 +93,13 @@ impl Project {
     pub fn key(&self) -> String {
         key_of(self.identity())
     }
+}
+
+/// Whether a file says `root = false`. Most files lack the word, and so are parsed only once.
+fn is_package_file(file: &Path) -> bool {
+    let Ok(Some(text)) = saved::read(file) else { return false };
+    text.contains("root")
+        && parse(&text, file).is_ok_and(|settings| settings.root.is_some_and(|root| !root.value))
 }
 
 /// A short name for a file of the user's that belongs to a project.

@@ -6,11 +6,12 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::admission::{Admission, Consequence};
 use super::git::ignored::IgnoreLists;
 use super::git::objects;
-use super::layers::{Layers, Rank};
+use super::layers::Layers;
 use super::settings::saved;
-use super::trust::{Trust, Widening};
+use super::widening::Widening;
 use super::{Host, Project, is_output_folder};
 use crate::error::Result;
 use crate::rules::{Source, Sourced};
@@ -37,20 +38,19 @@ pub(super) fn dropped_variables(
     layers: &Layers,
     private: Option<Source>,
     host: &Host,
-    trust: &mut Trust,
+    admission: &mut Admission,
 ) -> Result<Vec<Sourced<OsString>>> {
     let mut kept = Vec::new();
-    for layer in layers.granting() {
-        for entry in &layer.settings.keep_env {
-            let name = &entry.value;
-            if name.is_empty() || name.contains(['=', '$', '*', ' ']) {
-                // The text is left out, since it may be the token itself.
-                let error = entry.error("`keep_env` takes the name of a variable", host);
-                return Err(error.hint("write NPM_TOKEN, with no `$`, `*` or value"));
-            } else if layer.rank != Rank::Project || trust.admits(Widening::Variable(name.clone()))
-            {
-                kept.push(&**name);
-            }
+    for (layer, entry) in layers.granting("keep_env", |at| &at.keep_env, admission) {
+        let name = &entry.value;
+        if name.is_empty() || name.contains(['=', '$', '*', ' ']) {
+            // The text is left out, since it may be the token itself.
+            let error = entry.error("`keep_env` takes the name of a variable", host);
+            return Err(error.hint("write NPM_TOKEN, with no `$`, `*` or value"));
+        }
+        let consequence = Consequence::Widens(Widening::Variable(name.clone()));
+        if admission.admits(layer.rank, "keep_env", entry, consequence) {
+            kept.push(&**name);
         }
     }
     let Some(source) = private else { return Ok(Vec::new()) };

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::admission::{Admission, Consequence, Rank};
 use super::host::Traced;
-use super::layers::{Layers, Rank};
-use super::trust::{Trust, Widening};
+use super::layers::Layers;
+use super::widening::Widening;
 use super::{Host, Profile};
 use crate::error::{Error, Result};
 use crate::rules::{Grant, Socket, Source, Sourced, is_abstract};
@@ -14,7 +15,7 @@ pub(super) fn collect(
     profiles: &[Profile],
     (grants, is_network_open): (&[Grant], bool),
     host: &Host,
-    trust: &mut Trust,
+    admission: &mut Admission,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Socket>> {
     let own =
@@ -26,56 +27,52 @@ pub(super) fn collect(
         let Traced { path, links } = host.trace(listed).ok()?;
         (!links.iter().any(|link| grants.iter().any(|grant| grant.holds(link)))).then_some(path)
     };
-    for layer in layers.granting() {
-        for entry in &layer.settings.sockets {
-            let mut value = entry.value.clone();
-            if value == Path::new("@") {
-                let error = entry.error("an abstract socket needs a name", host);
-                return Err(error.hint("write @NAME"));
-            } else if !is_abstract(&value) {
-                let listed = layer.locate(entry, host)?;
-                entry.refuse_pattern("sockets", &listed, host)?;
-                let why = match follow(&listed) {
-                    Some(path) if path.is_file() => Some("it is a plain file"),
-                    Some(path) if path.exists() => {
-                        value = path;
-                        None
-                    }
-                    Some(_) => Some("it does not exist here"),
-                    None => Some("it is reached through a link that a fenced command can change"),
-                };
-                if let Some(why) = why {
-                    let shown = host.show(&listed);
-                    if entry.source == Source::Flag {
-                        let error = Error::new(format!("cannot use --socket {shown}: {why}"));
-                        return Err(
-                            error.hint("give the socket's real path, once its server is running")
-                        );
-                    }
-                    notes
-                        .push(format!("skipped {shown} ({}): {why}", host.describe(&entry.source)));
+    for (layer, entry) in layers.granting("sockets", |at| &at.sockets, admission) {
+        let mut admits = |consequence| admission.admits(layer.rank, "sockets", entry, consequence);
+        let mut value = entry.value.clone();
+        if value == Path::new("@") {
+            let error = entry.error("an abstract socket needs a name", host);
+            return Err(error.hint("write @NAME"));
+        } else if !is_abstract(&value) {
+            let Some(listed) = layer.locate(entry, host)? else {
+                admits(Consequence::Harmless);
+                continue;
+            };
+            entry.refuse_pattern("sockets", &listed, host)?;
+            let found = match follow(&listed) {
+                Some(path) if path.is_file() => Err("it is a plain file"),
+                Some(path) if path.exists() => Ok(path),
+                Some(_) => Err("it does not exist here"),
+                None => Err("it is reached through a link that a fenced command can change"),
+            };
+            match found {
+                Ok(path) => value = path,
+                Err(why) if entry.source == Source::Flag => {
+                    let error =
+                        Error::new(format!("cannot use --socket {}: {why}", host.show(&listed)));
+                    return Err(
+                        error.hint("give the socket's real path, once its server is running")
+                    );
+                }
+                Err(why) => {
+                    admits(Consequence::Unusable(why.to_owned()));
                     continue;
                 }
             }
-            if value == Path::new("@*")
-                || host.covers_home(&value)
-                || Path::new("/run/user").starts_with(&value)
-            {
-                let wide = format!(
-                    "{} covers sockets that give full access to the host",
-                    host.show(&value)
-                );
-                if layer.rank == Rank::Project {
-                    return Err(entry.error(&wide, host).hint("name the socket itself"));
-                }
-                notes.push(format!("warning: {wide}"));
-            }
-            let is_known = sockets.iter().any(|socket| socket.covers(&value));
-            if !is_known
-                && (layer.rank != Rank::Project || trust.admits(Widening::Socket(value.clone())))
-            {
-                sockets.push(Sourced { value, source: entry.source.clone() });
-            }
+        }
+        let is_wide = value == Path::new("@*")
+            || host.covers_home(&value)
+            || Path::new("/run/user").starts_with(&value);
+        let wide =
+            format!("{} covers sockets that give full access to the host", host.show(&value));
+        if is_wide && layer.rank == Rank::Project {
+            return Err(entry.error(&wide, host).hint("name the socket itself"));
+        }
+        if sockets.iter().any(|socket| socket.covers(&value)) {
+            admits(Consequence::Harmless);
+        } else if admits(Consequence::Widens(Widening::Socket(value.clone()))) {
+            notes.extend(is_wide.then(|| format!("warning: {wide}")));
+            sockets.push(Sourced { value, source: entry.source.clone() });
         }
     }
     for profile in profiles {

@@ -4,6 +4,7 @@ use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::admission::{Admission, Fate};
 use super::hidden::Listed;
 use super::host::Traced;
 use super::writable::{Writable, too_wide};
@@ -64,17 +65,23 @@ pub fn forced(
     hidden: &[Listed],
     root: &Path,
     host: &Host,
+    admission: &mut Admission,
 ) -> Sourced<TempMode> {
     // New temp files would lie beside such a path, and so be unreadable.
     let is_in_tmpdir = |entry: &&Listed| {
         let tmpdir = host.path_variable("TMPDIR").or_else(|| host.resolve(SHARED[0].as_ref()).ok());
         asked.value == TempMode::Shared
+            && entry.pattern.is_none()
             && !is_within(&entry.path, root)
             && tmpdir.is_some_and(|temp| is_within(&entry.path, &temp))
     };
     let by_hiding = hidden.iter().find(is_in_tmpdir).map(|entry| entry.source.clone());
     let source = private.map(|profile| Source::Profile(profile.name.clone())).or(by_hiding);
-    source.map_or(asked, |source| Sourced { value: TempMode::Private, source })
+    let Some(source) = source else { return asked };
+    if asked.value != TempMode::Private {
+        admission.revise("temp", &asked, Fate::Overridden(source.clone()));
+    }
+    Sourced { value: TempMode::Private, source }
 }
 
 /// Grants the temp of a mode. Returns the folder that becomes TMPDIR, unless temp is shared.
@@ -126,7 +133,9 @@ pub fn add(
 /// Beside the durable temp folders, so that `fenced prune` covers it too. An outer fence would
 /// not allow that place, so there they go in temp.
 pub fn private_caches(project: &Project, own_temp: Option<&Path>, host: &Host) -> Result<PathBuf> {
-    if let Some(temp) = own_temp.filter(|_| host.is_fenced()) {
+    if host.is_fenced()
+        && let Some(temp) = own_temp
+    {
         return Ok(temp.join("caches"));
     }
     let homeless = || Error::new("there is nowhere to keep private caches").hint("set HOME");

@@ -6,9 +6,11 @@ use std::time::Duration;
 use gix_ignore::glob::wildmatch;
 use serde::{Deserialize, Serialize};
 
-use super::layers::{Key, Layer, Layers, Rank};
+use super::admission::{Admission, Consequence, Rank};
+use super::layers::{Layer, Layers};
 use super::path_set::PathSet;
-use super::trust::{Trust, Widening};
+use super::precedence::{Key, Order, default};
+use super::widening::Widening;
 use super::{Host, Profile, Project};
 use crate::error::Result;
 use crate::rules::{Grant, GrantKind, Source, Sourced};
@@ -36,7 +38,7 @@ pub struct UndoSettings {
     pub limits: Limits,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum UndoMethod {
     /// Just before each change under a supervisor, and by scanning where there is none
     Auto,
@@ -91,8 +93,7 @@ impl UndoSettings {
         profiles: &[Profile],
         grants: &[Grant],
         (project, host): (&Project, &Host),
-        trust: &mut Trust,
-        notes: &mut Vec<String>,
+        admission: &mut Admission,
     ) -> Result<Self> {
         let is_kept = |grant: &&Grant| {
             matches!(grant.kind, GrantKind::Tree | GrantKind::File)
@@ -110,36 +111,34 @@ impl UndoSettings {
         let covered: PathSet = places.iter().map(|place| &**place).collect();
         skips.extend(caches.chain(host.state_folder()).filter(|path| covered.has_above(path)));
         // Keeping less takes a safeguard away, which a project's file cannot do by itself.
-        for layer in layers.granting() {
-            for entry in &layer.settings.undo.skip {
-                let pattern = skip_pattern(layer, entry, &project.root, host)?;
-                let widening =
-                    Widening::Setting("undo.skip".to_owned(), crate::text::quote(&entry.value));
-                if layer.rank != Rank::Project || trust.admits(widening) {
-                    skips.push(pattern);
-                }
+        for (layer, entry) in layers.granting("undo.skip", |at| &at.undo.skip, admission) {
+            let pattern = skip_pattern(layer, entry, &project.root, host)?;
+            let widening =
+                Widening::Setting("undo.skip".to_owned(), crate::text::quote(&entry.value));
+            let consequence =
+                pattern.as_ref().map_or(Consequence::Harmless, |_| Consequence::Widens(widening));
+            if admission.admits(layer.rank, "undo.skip", entry, consequence) {
+                skips.extend(pattern);
             }
         }
 
-        let is_hosted = HOSTED_CI.iter().any(|name| host.variable(name).is_some())
-            && host.variable("RUNNER_ENVIRONMENT").is_none_or(|kind| kind != "self-hosted")
-&& host.variable("AGENT_ISSELFHOSTED").is_none_or(|is| is != "1")
-// GitLab sets this where a job runs straight on the runner's own machine.
-&& host.variable("CI_SHARED_ENVIRONMENT").is_none();
+        let is_hosted = is_hosted_ci(host);
         let source = if is_hosted { Source::HostedCi } else { Source::Default };
-        let key = Key("undo.enabled", |at| &at.undo.enabled, bool::to_string);
-        let enabled = layers.settle(key, Sourced { value: !is_hosted, source }, trust, notes);
-        let key = Key("undo.max_file_size", |at| &at.undo.max_file_size, u64::to_string);
-        let max_file_size = layers.settle(key, default(LARGEST_COPY), trust, notes);
-        let key = Key("undo.max_size", |at| &at.undo.max_size, u64::to_string);
-        let max_size = layers.settle(key, default(Limits::default().max_size), trust, notes).value;
-        let key = Key("undo.max_age", |at| &at.undo.max_age, |age| format!("{age:?}"));
-        let max_age = layers.settle(key, default(Limits::default().max_age), trust, notes).value;
+        let enabled = Key::new("undo.enabled", |at| &at.undo.enabled);
+        let enabled = enabled.settle(layers, Sourced { value: !is_hosted, source }, admission);
+        let mut size = |key: Key<u64>, usual| {
+            key.ordered(Order::Size).settle(layers, default(usual), admission)
+        };
+        let max_file_size =
+            size(Key::new("undo.max_file_size", |at| &at.undo.max_file_size), LARGEST_COPY);
         let max_file_size = max_file_size.source.is_users().then_some(max_file_size.value);
-        // Neither method keeps less, so the nearest layer decides with no approval.
-        let method =
-            layers.granting().filter_map(|layer| layer.settings.undo.method.clone()).last();
-        let method = method.unwrap_or(default(UndoMethod::Auto));
+        let max_size =
+            size(Key::new("undo.max_size", |at| &at.undo.max_size), Limits::default().max_size)
+                .value;
+        let max_age = Key::new("undo.max_age", |at| &at.undo.max_age);
+        let max_age = max_age.settle(layers, default(Limits::default().max_age), admission).value;
+        let method = Key::new("undo.method", |at| &at.undo.method).ordered(Order::Unordered);
+        let method = method.settle(layers, default(UndoMethod::Auto), admission);
         Ok(Self {
             enabled,
             method,
@@ -150,8 +149,13 @@ impl UndoSettings {
     }
 }
 
-fn default<T>(value: T) -> Sourced<T> {
-    Sourced { value, source: Source::Default }
+fn is_hosted_ci(host: &Host) -> bool {
+    // GitLab sets this where a job runs straight on the runner's own machine.
+    let is_shared = host.variable("CI_SHARED_ENVIRONMENT").is_some();
+    HOSTED_CI.iter().any(|name| host.variable(name).is_some())
+        && host.variable("RUNNER_ENVIRONMENT").is_none_or(|kind| kind != "self-hosted")
+        && host.variable("AGENT_ISSELFHOSTED").is_none_or(|is| is != "1")
+        && !is_shared
 }
 
 /// Whether a pattern names the last step of `path`.
@@ -174,11 +178,15 @@ fn skip_pattern(
     entry: &Sourced<PathBuf>,
     root: &Path,
     host: &Host,
-) -> Result<PathBuf> {
-    let pattern: PathBuf = layer.expand(entry, host)?.components().collect();
-    Ok(match layer.rank {
+) -> Result<Option<PathBuf>> {
+    let (Some(written), Some(located)) = (layer.expand(entry, host)?, layer.locate(entry, host)?)
+    else {
+        return Ok(None);
+    };
+    let pattern: PathBuf = written.components().collect();
+    Ok(Some(match layer.rank {
         _ if pattern.iter().count() == 1 && pattern.is_relative() => pattern,
         Rank::System | Rank::User => root.join(pattern).components().collect(),
-        _ => host.resolve(&layer.locate(entry, host)?).unwrap_or(pattern),
-    })
+        _ => host.resolve(&located).unwrap_or(pattern),
+    }))
 }

@@ -5,10 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
+use super::admission::{Admission, Consequence, Fate, Rank};
 use super::host::Traced;
-use super::layers::{Layer, Rank};
+use super::layers::Layer;
 use super::profiles::{Needs, Place, Profile};
-use super::trust::{Trust, Widening};
+use super::widening::Widening;
 use super::{Host, Project};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
@@ -22,6 +23,8 @@ pub struct Writable<'a> {
     project: &'a Project,
     /// Each grant, with the symlinks that led to it.
     grants: Vec<(Grant, Vec<PathBuf>)>,
+    /// The entries that have asked for grants, by their place in `grants`.
+    entries: HashMap<usize, Sourced<PathBuf>>,
     pub variables: Vec<Sourced<(String, OsString)>>,
     pub notes: Vec<String>,
 }
@@ -29,8 +32,14 @@ pub struct Writable<'a> {
 impl<'a> Writable<'a> {
     /// Starts with the root and its git directories.
     pub fn new(project: &'a Project, host: &'a Host) -> Self {
-        let mut writable =
-            Self { host, project, grants: Vec::new(), variables: Vec::new(), notes: Vec::new() };
+        let mut writable = Self {
+            host,
+            project,
+            grants: Vec::new(),
+            entries: HashMap::new(),
+            variables: Vec::new(),
+            notes: Vec::new(),
+        };
         writable.add(Grant::new(project.root.clone(), GrantKind::Tree, Source::Root), Vec::new());
         if let Some(git) = project.git().filter(|git| !is_within(&git.common, &project.root)) {
             writable.add(
@@ -49,10 +58,14 @@ impl<'a> Writable<'a> {
         &mut self,
         layer: &Layer,
         entry: &Sourced<PathBuf>,
-        trust: &mut Trust,
+        admission: &mut Admission,
     ) -> Result<()> {
         let host = self.host;
-        let listed = layer.locate(entry, host)?;
+        let mut admits = |consequence| admission.admits(layer.rank, "writable", entry, consequence);
+        let Some(listed) = layer.locate(entry, host)? else {
+            admits(Consequence::Harmless);
+            return Ok(());
+        };
         entry.refuse_pattern("writable", &listed, host)?;
         if entry.source == Source::Flag {
             let step = format!("cannot use --writable {}", entry.value.display());
@@ -61,33 +74,43 @@ impl<'a> Writable<'a> {
             listed.metadata().context(step).map_err(hint)?;
         }
         let Ok(traced) = host.trace(&listed) else {
-            self.skip(&listed, &entry.source, "it cannot be reached");
+            admits(Consequence::Unusable("it cannot be reached".to_owned()));
             return Ok(());
         };
         if is_within(&traced.path, &self.project.root) {
+            admits(Consequence::Harmless);
             return Ok(());
         }
         // A link in the project is dealt with in `finish`, and must not make a run stuck here.
         let is_direct = !traced.links.iter().any(|link| is_within(link, &self.project.root));
-        if layer.rank == Rank::Project && is_direct {
-            if let Some(why) = too_wide(&traced.path, self.project, host) {
-                let refusal = format!("refusing to grant {}: it {why}", host.show(&traced.path));
-                return Err(entry.error(&refusal, host).hint("name a narrower folder"));
-            } else if !trust.admits(Widening::Writable(traced.path.clone())) {
-                return Ok(());
-            }
+        if layer.rank == Rank::Project
+            && is_direct
+            && let Some(why) = too_wide(&traced.path, self.project, host)
+        {
+            let refusal = format!("refusing to grant {}: it {why}", host.show(&traced.path));
+            return Err(entry.error(&refusal, host).hint("name a narrower folder"));
         }
-        let is_folder = has_slash(&listed) || !looks_like_file(&listed);
-        self.add_existing(traced, &entry.source, is_direct, is_folder && is_direct);
+        let widening = Widening::Writable(traced.path.clone());
+        if admits(if is_direct { Consequence::Widens(widening) } else { Consequence::WidensFreely })
+        {
+            let is_folder = has_slash(&listed) || !looks_like_file(&listed);
+            self.add_existing(traced, entry, is_direct, is_folder && is_direct, admission);
+        }
         Ok(())
     }
 
-    pub fn add_allowed(&mut self, path: &Path) {
-        match self.host.trace(path) {
-            Ok(traced) if traced.path == path => {
-                self.add_existing(traced, &Source::Allowed, true, has_slash(path))
-            }
-            _ => self.skip(path, &Source::Allowed, "it now leads somewhere else"),
+    /// For a path from `fenced allow`.
+    pub fn add_allowed(&mut self, path: &Path, admission: &mut Admission) {
+        let entry = Sourced { value: path.to_owned(), source: Source::Allowed };
+        let traced = self.host.trace(path).ok().filter(|traced| traced.path == path);
+        let consequence = match traced {
+            Some(_) => Consequence::WidensFreely,
+            None => Consequence::Unusable("it now leads somewhere else".to_owned()),
+        };
+        if admission.admits(Rank::Explicit, "writable", &entry, consequence)
+            && let Some(traced) = traced
+        {
+            self.add_existing(traced, &entry, true, has_slash(path), admission);
         }
     }
 
@@ -137,8 +160,9 @@ impl<'a> Writable<'a> {
                 );
             }
             // These cost a thread, so a default profile has them only where its tool is used.
-            let names = tool.names.iter().filter(|_| is_needed || tool.commands.is_empty());
+            let names = if is_needed || tool.commands.is_empty() { &tool.names[..] } else { &[] };
             let names = names
+                .iter()
                 .map(|place| (place, false))
                 .chain(tool.histories.iter().map(|place| (place, true)));
             for (start, is_history) in
@@ -184,8 +208,8 @@ impl<'a> Writable<'a> {
 
     /// Inside such a run, the tools' variables still point there.
     pub fn add_outer_private_caches(&mut self) {
-        if let Some(folder) =
-            self.host.path_variable(PRIVATE_CACHES).filter(|_| self.host.is_fenced())
+        if self.host.is_fenced()
+            && let Some(folder) = self.host.path_variable(PRIVATE_CACHES)
         {
             self.add_cache(
                 &folder,
@@ -198,7 +222,7 @@ impl<'a> Writable<'a> {
     }
 
     /// Drops each grant that is reached through a link which a fenced command could have made.
-    pub fn finish(&mut self) -> Result<Vec<Grant>> {
+    pub fn finish(&mut self, admission: &mut Admission) -> Result<Vec<Grant>> {
         let all = std::mem::take(&mut self.grants);
         let mut by_path: HashMap<&OsStr, Vec<usize>> = HashMap::new();
         if all.iter().any(|(_, links)| !links.is_empty()) {
@@ -219,7 +243,7 @@ impl<'a> Writable<'a> {
         let planted: Vec<_> = (0..all.len()).map(planted_link).collect();
         // The paths that are granted with no exception.
         let (mut grants, mut whole) = (Vec::new(), HashSet::new());
-        for ((grant, _), planted) in all.into_iter().zip(planted) {
+        for (index, ((grant, _), planted)) in all.into_iter().zip(planted).enumerate() {
             match planted {
                 None if whole.contains(grant.path.as_os_str()) => {}
                 None => {
@@ -244,7 +268,10 @@ impl<'a> Writable<'a> {
                             error.hint("if that place is meant, give --writable its real path")
                         );
                     }
-                    self.skip(&grant.path, &grant.source, &why);
+                    match self.entries.get(&index) {
+                        Some(entry) => admission.revise("writable", entry, Fate::Skipped(why)),
+                        None => self.skip(&grant.path, &grant.source, &why),
+                    }
                 }
             }
         }
@@ -254,12 +281,15 @@ impl<'a> Writable<'a> {
     fn add_existing(
         &mut self,
         Traced { path, links }: Traced,
-        source: &Source,
+        entry: &Sourced<PathBuf>,
         may_warn: bool,
         may_make: bool,
+        admission: &mut Admission,
     ) {
+        let mut skip =
+            |why: &str| admission.revise("writable", entry, Fate::Skipped(why.to_owned()));
         if self.host.is_own(&path) {
-            return self.skip(&path, source, "it holds fenced's own config or state");
+            return skip("it holds fenced's own config or state");
         }
         let found = path.symlink_metadata();
         // A path from another machine's home must not be made here.
@@ -270,13 +300,14 @@ impl<'a> Writable<'a> {
             Ok(found) if found.is_dir() => GrantKind::Tree,
             Ok(found) if found.is_file() => GrantKind::File,
             Ok(_) => GrantKind::Stream,
-            Err(_) => return self.skip(&path, source, "it does not exist here"),
+            Err(_) => return skip("it does not exist here"),
         };
-        if let Some(why) = too_wide(&path, self.project, self.host).filter(|_| may_warn) {
+        if may_warn && let Some(why) = too_wide(&path, self.project, self.host) {
             self.notes
                 .push(format!("warning: {} is writable, and it {why}", self.host.show(&path)));
         }
-        self.add(Grant { is_missing, ..Grant::new(path, kind, source.clone()) }, links);
+        self.entries.insert(self.grants.len(), entry.clone());
+        self.add(Grant { is_missing, ..Grant::new(path, kind, entry.source.clone()) }, links);
     }
 
     /// A Python environment is a folder of programs, so only a profile that needs approval has one.

@@ -95,7 +95,7 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
             .filter(|at| adviser.is_safe_to_name(at))
             .for_each(|at| add_to_cover(&mut wanted, at));
     }
-    if (1..=MOST_GRANTS).contains(&wanted.len()) {
+    if (1..=MOST_GRANTS).contains(&wanted.len()) && policy.admitted.lock_on("writable").is_none() {
         return Advice::Grant(wanted);
     }
     let lifted_by = |block: &Block| match policy.judge(block.action, block.target.path()?) {
@@ -103,7 +103,11 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
         _ => None,
     };
     let names: BTreeSet<_> = entries.iter().filter_map(|(block, _)| lifted_by(block)).collect();
-    if names.is_empty() { Advice::None } else { Advice::Unprotect(names) }
+    if names.is_empty() || policy.admitted.lock_on("unprotect").is_some() {
+        Advice::None
+    } else {
+        Advice::Unprotect(names)
+    }
 }
 
 /// Keeps a list free of grants that lie in another.
@@ -137,8 +141,9 @@ pub fn hosts_to_allow(ledger: &Ledger, policy: &Policy) -> Vec<String> {
     for entry in refused.filter(|to| !policy.lists_exactly(to)).filter_map(Endpoint::advisable) {
         hosts.extend(Some(entry.short()).filter(|host| !hosts.contains(host)));
     }
-    let helps =
-        policy.run.network.value == NetworkMode::Hosts && !went_for_credentials(ledger, policy);
+    let helps = policy.run.network.value == NetworkMode::Hosts
+        && policy.admitted.lock_on("hosts").is_none()
+        && !went_for_credentials(ledger, policy);
     hosts.truncate(if helps { MOST_HOSTS } else { 0 });
     hosts
 }

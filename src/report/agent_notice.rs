@@ -54,7 +54,7 @@ impl AgentNotice {
 
 impl Observer for AgentNotice {
     fn denied(&self, denial: &Denial) {
-        let Some(pid) = denial.pid.filter(|_| !denial.is_noise) else { return };
+        let (Some(pid), false) = (denial.pid, denial.is_noise) else { return };
         let identity = |path: &str| std::fs::metadata(path).ok().map(|at| (at.dev(), at.ino()));
         let unread = [identity("/proc/self/fd/2"), identity("/dev/null"), None];
         // The agent shares our stderr. The first process below it that has another is the tool.

@@ -176,7 +176,8 @@ fn runs_later(key: &str, value: &str, policy: &Policy) -> bool {
     }
     // Hooks in the project, as husky keeps them, are files that the user can see and review.
     let top = policy.project.top();
-    let folder = policy.host.resolve(&top.join(value)).ok().filter(|_| !value.starts_with('~'));
+    let folder =
+        if value.starts_with('~') { None } else { policy.host.resolve(&top.join(value)).ok() };
     !folder.is_some_and(|folder| {
         folder == Path::new("/dev/null")
             || is_within(&folder, top) && !is_within(&folder, &top.join(".git"))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::advice::{Advice, advise, allow_line, hosts_to_allow, spelled};
+use super::approval::{Mended, would_mend};
 use super::ledger::Group;
 use super::{Ledger, Reader, Run, remedies};
 use crate::config::Policy;
@@ -84,7 +85,8 @@ fn headline(run: &Run) -> String {
     let actions = text::count(run.ledger.total, "action", "actions");
     let suffix = if run.outcome.is_inferred { " (inferred)" } else { "" };
     let lead = format!("fenced: blocked {actions} by ");
-    let words: Vec<_> = run.title.iter().take(16).map(text::quote).collect();
+    let words: Vec<_> =
+        run.title.iter().take(16).map(|word| text::quote(text::on_one_line(word))).collect();
     let room = ROOM.saturating_sub(lead.len() + suffix.len() + 2);
     format!("{lead}`{}`{suffix}", text::shorten(&words.join(" "), room))
 }
@@ -208,6 +210,17 @@ fn guidance(run: &Run) -> Vec<String> {
     );
     let advice = advise(run.ledger, run.policy);
     let (project, host) = (&run.policy.project, &run.policy.host);
+    let mended =
+        if advice == Advice::Runaway { Mended::None } else { would_mend(run.ledger, run.policy) };
+    let trust = &run.policy.files.trust_command;
+    if mended == Mended::All {
+        advised::forget(project, host);
+        let mut lines = wrap(&format!(
+            "{FENCE} The project's policy allows that, and has not been approved. If it is needed, {run_it}"
+        ));
+        lines.push(format!("  {trust}"));
+        return lines;
+    }
     let paths = match &advice {
         Advice::Grant(wanted) => wanted.iter().map(|at| spelled(at)).collect(),
         _ => Vec::new(),
@@ -222,7 +235,17 @@ fn guidance(run: &Run) -> Vec<String> {
     }
     let allow = (!wanted.is_empty()).then(|| allow_line(&wanted, run.policy));
     let mut remedies = remedies::for_run(run);
+    if mended == Mended::Some {
+        remedies.push(format!(
+            "The project's policy allows some of that, once `{trust}` has approved it."
+        ));
+    }
     let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
+    if matches!(advice, Advice::WidenRoot(_)) && run.policy.root().join(PROJECT_FILE).exists() {
+        remedies.push(format!(
+            "If this folder's {PROJECT_FILE} should only restrict, add `root = false` to it."
+        ));
+    }
     let (words, commands) = match advice {
         Advice::Runaway => (
             "That looks like a runaway delete. Do not allow it or run it unfenced: \
@@ -239,7 +262,7 @@ fn guidance(run: &Run) -> Vec<String> {
         ),
         Advice::WidenRoot(top) => (
             &*widen,
-            vec![if top.join(PROJECT_FILE).exists() || run.policy.approval.file.is_some() {
+            vec![if top.join(PROJECT_FILE).exists() || run.policy.files.file.is_some() {
                 format!("fenced --root {} ...", quote(&top))
             } else {
                 format!("cd {} && fenced init", quote(&top))

@@ -35,7 +35,10 @@ pub fn publish(card: &str, summary: Option<&Path>, policy: &Policy) {
 
 /// The summary's file, resolved before the command can change the way to it.
 pub fn step_summary(policy: &Policy) -> Option<PathBuf> {
-    let named = policy.host.variable("GITHUB_STEP_SUMMARY").filter(|_| is_step(policy))?;
+    let named = policy.host.variable("GITHUB_STEP_SUMMARY")?;
+    if !is_step(policy) {
+        return None;
+    }
     let file = super::destination::locate(named.as_ref(), policy).ok()?;
     file.symlink_metadata().is_ok_and(|found| found.is_file()).then_some(file)
 }

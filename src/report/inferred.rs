@@ -80,7 +80,10 @@ pub fn infer(line: &str, policy: &Policy, started: SystemTime) -> Option<Block> 
         // `mkdir -p` names the whole path, and failed at the first missing folder.
         let path = path.ancestors().take_while(|above| is_missing(above)).last().unwrap_or(&path);
         let verdict = policy.judge(action, path);
-        let rule = verdict.refusal().filter(|_| is_enforced_unobserved(action, &verdict))?;
+        let rule = verdict.refusal()?;
+        if !is_enforced_unobserved(action, &verdict) {
+            return None;
+        }
         need.check(path, geteuid().as_raw()).ok()?;
         // The message may just as well be about reading it.
         let is_unreadable = || path.exists() && access(path, AccessFlags::R_OK).is_err();

@@ -67,8 +67,9 @@ impl Learner for Learning {
 
     fn learn_host(&self, endpoint: &Endpoint) {
         let mut hosts = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_room = hosts.len() < MOST_MADE;
-        hosts.extend(endpoint.advisable().filter(|_| has_room));
+        if hosts.len() < MOST_MADE {
+            hosts.extend(endpoint.advisable());
+        }
     }
 
     fn learn(&self, action: Action, path: &Path) {
@@ -121,7 +122,7 @@ impl Observer for Learning {
                 text::count(wanted.hosts.len() as u64, "unlisted host", "unlisted hosts")
             ));
             // The line takes the place of the file's own.
-            let is_in_file = |source: &Source| matches!(source, Source::File(file, _) if Some(file) == policy.approval.file.as_ref());
+            let is_in_file = |source: &Source| matches!(source, Source::File(file, _) if Some(file) == policy.files.file.as_ref());
             let listed = policy.rules.network.iter().flat_map(|network| &network.hosts);
             let earlier =
                 listed.filter(|entry| is_in_file(&entry.source)).map(|entry| entry.value.short());

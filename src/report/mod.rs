@@ -3,6 +3,7 @@
 
 mod advice;
 mod agent_notice;
+mod approval;
 mod audit;
 mod card;
 mod destination;

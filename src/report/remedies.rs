@@ -27,6 +27,9 @@ const OFF_SWITCHES: [(&str, &str); 10] = [
 
 pub fn for_run(run: &Run) -> Vec<String> {
     let mut sentences = Vec::new();
+    if let Some(sentence) = for_lock(run) {
+        return vec![sentence];
+    }
     let is_connection =
         |block: &Block| block.rule == Rule::Socket && block.action == Action::Connect;
     let sockets = run.ledger.groups.iter().filter(|group| is_connection(&group.first));
@@ -50,6 +53,22 @@ pub fn for_run(run: &Run) -> Vec<String> {
         warnings.map(|(name, warning)| format!("The {name} profile is on, which {warning}.")),
     );
     sentences
+}
+
+/// No flag and no grant helps against a lock, so the card advises none.
+fn for_lock(run: &Run) -> Option<String> {
+    run.ledger.groups.iter().find_map(|group| {
+        let key = match group.first.rule {
+            Rule::Outside if group.first.target.path().is_some() => "writable",
+            Rule::Network => "hosts",
+            Rule::Socket => "sockets",
+            _ => return None,
+        };
+        let lock = run.policy.host.describe(run.policy.admitted.lock_on(key)?);
+        Some(format!(
+            "The system's policy locks `{key}` ({lock}), so only that file can allow more."
+        ))
+    })
 }
 
 /// Says so if the advised grants leave a block unmended.
@@ -121,10 +140,19 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              Run `git lfs update` once outside the fence."
         }
         Rule::Protected
+            if block.action == Action::Delete
+                && block
+                    .target
+                    .path()
+                    .is_some_and(|at| at.iter().any(|name| name == "worktrees")) =>
+        {
+            "That is the git folder of a worktree outside the fence, whose files would be left without a repository."
+        }
+        Rule::Protected
             if run.outcome.exit == Exit::Code(0)
                 && block.target.path().is_some_and(|at| at.iter().any(|name| name == "hooks")) =>
         {
-            "The hook is as it was, even if the program reported that it had written it."
+            "The program may have reported success, but the hook was not changed. To install it, run that step outside the fence."
         }
         Rule::Outside if block.program == "ssh" && block.action != Action::Write => {
             "ssh cannot share connections through a ControlPath there. Pass `-o ControlPath=none`, or set \
@@ -176,17 +204,14 @@ fn for_hidden(block: &Block, run: &Run) -> Option<String> {
         {
             "git leaves a hidden file alone only if it is ignored and untracked, and no option such as `-a` includes it."
         }
-        _ => match Adviser::new(policy)
-            .readable_for(path)
-            .filter(|_| !went_for_credentials(run.ledger, policy))
-        {
-            Some(place) => {
+        _ => match Adviser::new(policy).readable_for(path) {
+            Some(place) if !went_for_credentials(run.ledger, policy) => {
                 let place = text::quote_path(&place, policy.host.home.as_deref());
                 return Some(format!(
                     "If it needs the code there, pass `--readable {place}`, or list that under `readable`."
                 ));
             }
-            None => "What is marked (hidden) is kept from the command on purpose.",
+            _ => "What is marked (hidden) is kept from the command on purpose.",
         },
     };
     Some(sentence.to_owned())

@@ -27,7 +27,7 @@ pub struct RemovedRestrictions {
 impl RemovedRestrictions {
     /// `None` inside another fence, whose monitor does this.
     pub fn new(policy: &Arc<Policy>, events: ChangeEvents, quiet: bool) -> Option<Self> {
-        let files = policy.approval.restrictions.iter().map(|(file, _)| file);
+        let files = policy.files.restrictions.iter().map(|(file, _)| file);
         let resolved =
             files.filter_map(|file| Some((policy.host.resolve(file).ok()?, file.clone())));
         (!policy.host.is_fenced()).then(|| Self {
@@ -111,13 +111,9 @@ impl Observer for RemovedRestrictions {
     fn finished(&self, outcome: &Outcome) {
         let mut changed = std::mem::take(&mut *self.changed());
         // With no supervisor, any change during the run has to count as the command's.
-        for (file, earlier) in self
-            .policy
-            .approval
-            .restrictions
-            .iter()
-            .filter(|_| outcome.is_blind || !self.sees_changes)
-        {
+        let is_unobserved = outcome.is_blind || !self.sees_changes;
+        let compared = if is_unobserved { &self.policy.files.restrictions[..] } else { &[] };
+        for (file, earlier) in compared {
             let removed = earlier.without(&Restrictions::in_file(file));
             let is_new = !removed
                 .without(&held::read(file, &self.policy.host).unwrap_or_default())

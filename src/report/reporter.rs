@@ -99,8 +99,10 @@ impl Reporter {
         let failures = std::mem::take(
             &mut *self.relay_failures.lock().unwrap_or_else(PoisonError::into_inner),
         );
-        for (to, why) in failures.iter().filter(|_| !self.options.quiet) {
-            text::say(&format!("not a block: what was sent to {to} may be lost: {why}"));
+        if !self.options.quiet {
+            for (to, why) in &failures {
+                text::say(&format!("not a block: what was sent to {to} may be lost: {why}"));
+            }
         }
         failures
     }
@@ -154,7 +156,11 @@ impl Observer for Reporter {
             std::mem::take(&mut *self.unshown.lock().unwrap_or_else(PoisonError::into_inner));
         let card =
             card::so_far(&unshown, &self.policy, Reader::PersonInside, &*self.options.records);
-        card.filter(|_| !self.options.quiet).inspect(|card| text::to_stderr(card));
+        if !self.options.quiet
+            && let Some(card) = card
+        {
+            text::to_stderr(&card);
+        }
         self.warn_of_lfs();
     }
 
@@ -172,9 +178,11 @@ impl Observer for Reporter {
         let ledger = &mut *self.ledger();
         if outcome.exit != Exit::Code(0) {
             ledger.count_services();
-            card::missed_settings(ledger, policy)
-                .filter(|_| !options.quiet)
-                .inspect(|line| text::say(line));
+            if !options.quiet
+                && let Some(line) = card::missed_settings(ledger, policy)
+            {
+                text::say(&line);
+            }
         }
         let records = &*options.records;
         let is_watched = std::io::stderr().is_terminal()

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::paths::{is_below, is_within};
-use super::{Rules, Source};
+use super::{Pattern, Rules, Source};
 
 #[derive(Clone, Debug)]
 pub struct Hidden {
+    /// With a pattern, its base. Only the matches are hidden then, and the kind is `Inside`.
     pub path: PathBuf,
+    pub pattern: Option<Pattern>,
     pub kind: HiddenKind,
     pub source: Source,
 }
@@ -34,23 +36,41 @@ impl Hidden {
     pub fn is_inside(&self) -> bool {
         self.kind == HiddenKind::Inside
     }
+
+    pub fn shown(&self) -> PathBuf {
+        self.pattern.as_ref().map_or_else(|| self.path.clone(), Pattern::as_path)
+    }
+
+    /// The hidden file or folder that `path` is, or lies in.
+    fn top_of<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+        match &self.pattern {
+            // A folder's names are never hidden, so only a file's own name matters.
+            Some(pattern) => pattern.match_in(path, || false),
+            None => is_within(path, &self.path).then_some(&self.path),
+        }
+    }
 }
 
 impl Rules {
     /// The entry that hides `path`. Of the entries that hold it, the innermost decides.
     pub fn hiding(&self, path: &Path) -> Option<&Hidden> {
-        let holding = self.hidden.iter().filter(|hidden| is_within(path, &hidden.path));
-        let hidden = holding.max_by_key(|hidden| hidden.path.as_os_str().len())?;
-        let mut exceptions = self.readable.iter().map(|readable| &readable.value);
-        (!exceptions.any(|open| is_within(path, open) && is_below(open, &hidden.path)))
-            .then_some(hidden)
+        let holding = self.hidden.iter().filter_map(|hidden| Some((hidden, hidden.top_of(path)?)));
+        let (hidden, top) = holding.max_by_key(|(_, top)| top.as_os_str().len())?;
+        // An exception for the very path of an entry has removed that entry, unless it is a pattern.
+        let opens = |open: &Path| is_below(open, top) || hidden.pattern.is_some() && open == top;
+        let by_path =
+            self.readable.iter().any(|open| is_within(path, &open.value) && opens(&open.value));
+        let mut matches =
+            self.readable_patterns.iter().filter_map(|open| open.value.match_in(path, || false));
+        let by_pattern = hidden.is_inside() && matches.any(|open| is_within(open, top));
+        (!by_path && !by_pattern).then_some(hidden)
     }
 
     /// The hidden path that a grant of `path` would clash with.
     pub fn hidden_around(&self, path: &Path) -> Option<&Hidden> {
         self.hidden.iter().find(|hidden| {
-            is_within(&hidden.path, path)
-                || hidden.kind != HiddenKind::Around && is_within(path, &hidden.path)
+            hidden.pattern.is_none() && is_within(&hidden.path, path)
+                || hidden.kind != HiddenKind::Around && hidden.top_of(path).is_some()
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::grant::process_of;
 use super::paths::is_below;
@@ -59,6 +59,11 @@ pub enum Entry {
 /// What the judge may ask. The defaults are for a question with no calling process, as from `why`.
 pub trait Facts {
     fn entry(&self, path: &Path) -> Entry;
+
+    /// The paths of a folder's entries, each with whether it is a folder.
+    fn entries_of(&self, _folder: &Path) -> Vec<(PathBuf, bool)> {
+        Vec::new()
+    }
 
     fn invocation(&self, _of: Relative) -> Option<Invocation> {
         None
@@ -207,8 +212,10 @@ impl Rules {
     }
 
     fn refusal_by<'a>(&'a self, protection: &'a Protection) -> Verdict<'a> {
-        let hidden =
-            self.hidden.iter().find(|hidden| hidden.is_inside() && hidden.path == protection.path);
+        let hidden = self
+            .hidden
+            .iter()
+            .find(|hidden| hidden.is_inside() && hidden.shown() == protection.shown());
         hidden.map_or(Verdict::Protected(protection), Verdict::Hidden)
     }
 

@@ -10,6 +10,7 @@ mod hidden;
 mod judge;
 pub mod network;
 pub mod paths;
+mod pattern;
 mod program;
 mod protection;
 mod service;
@@ -25,6 +26,7 @@ pub use hidden::{Hidden, HiddenKind, Probe};
 pub use judge::{Aim, Entry, Facts, Operation, ProcessOp, Verdict};
 pub use network::{Endpoint, Network};
 use paths::is_within;
+pub use pattern::Pattern;
 pub use program::{Invocation, Program, Relative, Task};
 pub use protection::{Extent, Layout, Nested, Protection};
 pub use service::{Service, ServiceKind};
@@ -42,6 +44,8 @@ pub struct Rules {
     pub hidden: Vec<Hidden>,
     /// The exceptions within what is hidden.
     pub readable: Vec<Sourced<PathBuf>>,
+    /// These open only what the supervisor hides.
+    pub readable_patterns: Vec<Sourced<Pattern>>,
     pub probes: Vec<Probe>,
     /// The environments of the processes outside hold secrets that the command's does not.
     pub withholds_variables: bool,

@@ -79,7 +79,8 @@ impl Endpoint {
         } else if let Ok(address) = text.parse() {
             return Ok(Self::at(address, default_port));
         }
-        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        let (host, port) = match text.rsplit_once(':') {
+            Some(_) if text.ends_with(']') => (text, default_port),
             Some((host, digits)) => {
                 let port =
                     digits.parse().ok().filter(|&port| port != 0 && !digits.starts_with('+'));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::paths::{is_below, is_within};
-use super::{Action, Entry, Facts, Source, Task};
+use super::{Action, Entry, Facts, Pattern, Source, Task};
 
 #[derive(Clone, Debug)]
 pub struct Protection {
@@ -15,6 +15,8 @@ pub struct Protection {
     /// How the names start of programs that write it again and again with the same content. What they
     /// and their children write goes to a scratch file, and is a block only if it differs.
     pub reinstalled_by: &'static [&'static str],
+    /// Those of them that delete the file before they write it.
+    pub deleted_first_by: &'static [&'static str],
     /// Not even `--best-effort` runs without it.
     pub is_mandatory: bool,
     pub source: Source,
@@ -22,7 +24,7 @@ pub struct Protection {
     pub name: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Extent {
     /// The path and all that is below it.
     Everything,
@@ -33,6 +35,8 @@ pub enum Extent {
     Nested(&'static Nested),
     /// Only deleting is refused, and only of these entries.
     Deletion(&'static Layout),
+    /// The matches of a pattern whose base is the path, and all that is below them.
+    Matching(Pattern),
 }
 
 #[derive(Debug)]
@@ -64,9 +68,17 @@ impl Protection {
             extent,
             yields_to: None,
             reinstalled_by: &[],
+            deleted_first_by: &[],
             is_mandatory: false,
             source,
             name: None,
+        }
+    }
+
+    pub fn shown(&self) -> PathBuf {
+        match &self.extent {
+            Extent::Matching(pattern) => pattern.as_path(),
+            _ => self.path.clone(),
         }
     }
 
@@ -77,6 +89,11 @@ impl Protection {
         }
         let (folder, except_extension) = match self.extent {
             Extent::Everything => return true,
+            Extent::Matching(ref pattern) => {
+                let is_folder = || action == Action::Mkdir || facts.entry(path) == Entry::Folder;
+                return pattern.match_in(path, is_folder).is_some()
+                    || action == Action::Rename && would_match(pattern, path, path, facts);
+            }
             Extent::Deletion(layout) => {
                 return action == Action::Delete && layout.includes(path, &self.path);
             }
@@ -112,6 +129,9 @@ impl Protection {
 
     /// Whether putting `from` at `to` would bring something to the protected path.
     pub(super) fn arrives_with(&self, from: &Path, to: &Path, facts: &dyn Facts) -> bool {
+        if let Extent::Matching(pattern) = &self.extent {
+            return would_match(pattern, from, to, facts);
+        }
         let Ok(rest) = self.path.strip_prefix(to) else { return false };
         let carried = from.join(rest);
         let mut on_the_way = carried.ancestors().take_while(|above| is_within(above, from));
@@ -126,6 +146,23 @@ impl Protection {
     pub(super) fn strictness(&self) -> impl Ord + use<> {
         (self.is_mandatory, self.yields_to.is_none(), self.name.is_none())
     }
+}
+
+/// Whether the folder `from`, or anything in it, would match if the folder were at `to`.
+fn would_match(pattern: &Pattern, from: &Path, to: &Path, facts: &dyn Facts) -> bool {
+    if !pattern.overlaps(to) || facts.entry(from) != Entry::Folder {
+        return false;
+    }
+    let mut pending = vec![(from.to_owned(), true)];
+    while let Some((path, is_folder)) = pending.pop() {
+        let moved: PathBuf = to.iter().chain(path.strip_prefix(from).unwrap_or(&path)).collect();
+        if pattern.match_in(&moved, || is_folder).is_some() {
+            return true;
+        } else if is_folder {
+            pending.extend(facts.entries_of(&path));
+        }
+    }
+    false
 }
 
 impl Nested {

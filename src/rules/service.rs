@@ -39,7 +39,8 @@ impl ServiceKind {
 impl Service {
     /// `None` unless the name is plain, since it is written into the profile's text.
     pub fn new(kind: ServiceKind, name: &str) -> Option<Self> {
-        let start = name.strip_suffix('*').filter(|_| kind != ServiceKind::Iokit).unwrap_or(name);
+        let start =
+            if kind == ServiceKind::Iokit { name } else { name.strip_suffix('*').unwrap_or(name) };
         let is_plain =
             start.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._@-".contains(&byte));
         (is_plain && (1..=200).contains(&start.len())).then(|| Self { kind, name: name.to_owned() })
@@ -55,7 +56,8 @@ impl Service {
         match name.rsplit_once('.').filter(|(_, end)| end.bytes().all(|byte| byte.is_ascii_digit()))
         {
             Some((start, _)) => Self::new(kind, &format!("{start}.*")),
-            None => Self::new(kind, name).filter(|_| !name.ends_with('*')),
+            None if name.ends_with('*') => None,
+            None => Self::new(kind, name),
         }
     }
 

@@ -8,7 +8,7 @@ pub struct Sourced<T> {
     pub source: Source,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Default,
     /// A default that is different on hosted CI.

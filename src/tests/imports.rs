@@ -94,8 +94,20 @@ fn the_rules_are_pure_and_unsafe_code_is_in_sys() {
             file.starts_with("sys") || !code.replace("unsafe_code", "").contains("unsafe"),
             "{file:?}"
         );
-        for word in IMPURE.iter().filter(|_| file.starts_with("rules")) {
-            assert!(!code.replace("changes_metadata", "").contains(word), "{file:?}: {word}");
+        if file.starts_with("rules") {
+            let code = code.replace("changes_metadata", "").replace("os::unix::", "");
+            IMPURE.iter().for_each(|word| assert!(!code.contains(word), "{file:?}: {word}"));
         }
+    }
+}
+
+#[test]
+fn no_filter_ignores_its_argument() {
+    for (file, code) in sources() {
+        let disguised = ["filter(|_|", "filter(move |_|", "take_if(|_|"];
+        assert!(
+            !disguised.iter().any(|words| code.contains(words)),
+            "{file:?}: write a plain `if`"
+        );
     }
 }

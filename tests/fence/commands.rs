@@ -208,8 +208,8 @@ fn a_slip_gets_a_hint_and_a_guess_only_if_it_is_close() {
     world.ask("--report - true").exits(125).says("/dev/stdout");
     world.ask("--socket @ true").exits(125).says("needs a name");
     world.ask("fenced doctor").exits(125).says("run it outside").has_no_card();
-    world.write("fenced.toml", "timeout = '5m'");
-    world.ask("true").exits(125).says("only a flag: --timeout");
+    world.write("fenced.toml", "trust = true");
+    world.ask("true").exits(125).says("only a flag: --trust");
 }
 
 #[test]

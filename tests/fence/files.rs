@@ -22,12 +22,17 @@ fn mistakes_name_the_file_the_line_and_the_fix() {
         ("\nwritable = ['$UNSET/x']", "$UNSET is unset or empty", "set it"),
         ("\nprotect = ['${EMPTY}/']", "$EMPTY is unset or empty", "set it"),
         ("\nwritable = ['']", "empty entry", "remove it"),
-        ("\nprotect = ['*.pem']", "not patterns", "list each file"),
+        ("\nprotect = ['*/../a']", "after a wildcard", "before the first"),
+        ("\nprofile = 'strict'", "takes tables", "profiles = "),
+        ("[profile.a]\nroot = false", "does not belong", "move it above"),
+        ("[profile.a]\ntemp = 'privat'", "`temp` cannot be", "did you mean `private`"),
+        ("\nlocked = ['host']", "cannot have", "did you mean `hosts`"),
+        ("\nroot = '..'", "wrong type", "--root"),
         ("\nwritable = ['~/.cache/*']", "not patterns", "their folder"),
         ("\nprotect\u{a0}= []", "", "no-break space"),
         ("\nunprotect = ['.git/hook']", "only defaults", "did you mean `.git/hooks`"),
         ("\nprotect = [“a”]", "", "straight quotes"),
-        ("\nhide = ['~/*.pem']", "not patterns", "list each file"),
+        ("\nsockets = ['~/*.sock']", "not patterns", "list each file"),
         ("\nwritable = ['/']", "whole filesystem", "narrower"),
         ("\nwritable = ['~']", "all of home", "narrower"),
         ("\nwritable = ['..']", "holds the project", "narrower"),
@@ -140,7 +145,7 @@ fn nothing_loosens_the_systems_restrictions() {
         .args(loosest)
         .line("(echo > .mcp.json) || true")
         .exits(123)
-        .says("keeps on_block");
+        .says("skipped on_block warn");
     world.ask("--best-effort true").exits(125).says("system.toml:3 forbids --best-effort");
 }
 

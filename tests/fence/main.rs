@@ -3,6 +3,7 @@
 // Some helpers serve only the Linux tests.
 #![cfg_attr(target_os = "macos", allow(dead_code, unused_imports))]
 
+mod admission;
 mod advice;
 mod agents;
 mod agreement;
@@ -18,6 +19,7 @@ mod held;
 mod hidden_around;
 mod hidden_inside;
 mod network;
+mod patterns;
 mod protect;
 mod rights;
 mod secrets;
@@ -29,6 +31,8 @@ mod undo;
 mod wrapper;
 mod writes;
 
+#[cfg(target_os = "linux")]
+mod refusals;
 #[cfg(target_os = "linux")]
 mod signals;
 #[cfg(target_os = "linux")]

@@ -48,7 +48,8 @@ fn a_project_restricts_freely_and_widens_with_approval() {
     world.write(USERS, "hosts = ['*.mine.test']");
     world.ask("why b.test:443").exits(1).lists("blocked");
     world.ask("why https://a.mine.test/path").exits(0).lists("wildcard");
-    world.ask("true").says("host b.test:443").says("fenced trust");
+    // An exact name also allows a private address, which the wildcard does not.
+    world.ask("true").says("host a.mine.test:443 and 1 more").says("fenced trust");
     world.ask("trust").exits(0);
     world.ask("why --host b.test").exits(0).lists("fenced.toml:1");
 

@@ -43,7 +43,7 @@ fn reinstalling_the_same_hook_is_no_failure_and_another_is_blocked() {
     );
     world.prepare("chmod +x lefthook");
     world.ask("./lefthook same").succeeds_silently();
-    world.ask("./lefthook other").says("fenced: blocked").says("The hook is as it was");
+    world.ask("./lefthook other").says("fenced: blocked").says("was not changed");
     assert_eq!(world.read(".git/hooks/pre-commit"), "same\n");
 }
 

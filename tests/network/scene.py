@@ -43,7 +43,7 @@ class Scene(unittest.TestCase):
         self.root = self.home / "code/web"
         self.root.mkdir(parents=True)
         self.addCleanup(shutil.rmtree, self.home, ignore_errors=True)
-        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "FENCED_SYSTEM_CONFIG": str(self.home / "none")}
+        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"]}
         self.env |= dict.fromkeys(CERTIFICATES, "/mnt/ca.pem") | {"GIT_CONFIG_NOSYSTEM": "1"}
         self.env |= {f"GIT_{who}_{what}": "test" for who in ["AUTHOR", "COMMITTER"] for what in ["NAME", "EMAIL"]}
 

@@ -44,7 +44,8 @@ const GIT_READERS: &str = "describe diff log ls-files rev-list rev-parse shortlo
 fn only_reads(name: &str, rest: &[Word]) -> bool {
     let words: Vec<_> =
         [name].into_iter().chain(rest.iter().map(|word| &*word.text)).map(str::to_owned).collect();
-    match GIT.subcommand_in(&words).filter(|_| name == "git") {
+    let subcommand = if name == "git" { GIT.subcommand_in(&words) } else { None };
+    match subcommand {
         Some("branch") => words.last().is_some_and(|word| word == "--show-current"),
         Some(task) => {
             is_among(task, GIT_READERS) && !words.iter().any(|word| word.starts_with("--output"))
@@ -108,9 +109,10 @@ impl Walker<'_> {
             }
             "mktemp" => return says(self.new_temp(&Arguments::of(rest, "-p --suffix"))),
             "cd" | "pushd" | "popd" => {
-                let home = self.policy.host.home.clone().filter(|_| name == "cd");
+                let home = if name == "cd" { self.policy.host.home.clone() } else { None };
                 let named = Arguments::of(rest, "").operands.first().map(|word| &word.text);
-                let to = named.map_or(home, |named| self.locate(named).filter(|_| named != "-"));
+                let to = named
+                    .map_or(home, |named| if named == "-" { None } else { self.locate(named) });
                 let may_fail = to.as_ref().is_some_and(|to| !to.is_dir() && !self.is_new(to));
                 let from = std::mem::replace(&mut self.folder, to);
                 self.unmoved = self.unmoved.take().or(may_fail.then_some(from));
@@ -182,7 +184,7 @@ impl Walker<'_> {
             return Ok(Stream::default());
         }
         let moved = options.values(if name == "env" { "-C --chdir" } else { "-D --chdir" }).last();
-        let split = options.values("-S --split-string").last().filter(|_| name == "env");
+        let split = if name == "env" { options.values("-S --split-string").last() } else { None };
         let mut words = rest.get(skipped..).unwrap_or_default();
         let mut work = |walker: &mut Self| {
             while let [first, rest @ ..] = words
@@ -210,7 +212,7 @@ impl Walker<'_> {
             _ if operands.is_empty() || options.has("-s") => (input.text, &[][..]),
             _ => return Ok(Stream::default()),
         };
-        let Some(script) = script.filter(|_| !options.has("-n")) else {
+        let (Some(script), false) = (script, options.has("-n")) else {
             return Ok(Stream::default());
         };
         self.apart(|walker| {

@@ -38,7 +38,9 @@ impl Walker<'_> {
         let arguments = Arguments::of(words, RSYNCS_VALUES);
         let deletes =
             arguments.has_any(|option| option == "--del" || option.starts_with("--delete"));
-        match arguments.operands.last().filter(|_| deletes && !arguments.has("-n --dry-run")) {
+        let is_real = deletes && !arguments.has("-n --dry-run");
+        let emptied = if is_real { arguments.operands.last() } else { None };
+        match emptied {
             Some(to) if to.text.contains(':') || self.harm_in_removing(&to.text).is_some() => {
                 let reason =
                     format!("it would delete whatever in {} is not in the source", shown(&to.text));
@@ -187,7 +189,8 @@ impl Walker<'_> {
 
     /// The path that `mktemp` would print.
     pub fn new_temp(&self, arguments: &Arguments) -> String {
-        let template = arguments.operands.first().filter(|_| !arguments.has("-t -p --tmpdir"));
+        let template =
+            if arguments.has("-t -p --tmpdir") { None } else { arguments.operands.first() };
         let in_temp = self.policy.rules.grants.iter().find(|grant| grant.source == Source::Temp);
         let folder = in_temp.map_or("/tmp".into(), |grant| grant.path.to_string_lossy());
         template

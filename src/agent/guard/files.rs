@@ -23,8 +23,8 @@ pub fn check(file: &FileWrite, policy: &Policy) -> Checked {
         refuse(policy, GuardRule::WriteOutside, reason)?;
     }
     let is_scratch = policy.allows(Action::Write, &path) && policy.is_in_temp(&path);
-    match temp_path_in(&file.text, policy).filter(|_| runs_later(&path, policy) && !is_scratch) {
-        Some(target) => {
+    match temp_path_in(&file.text, policy) {
+        Some(target) if runs_later(&path, policy) && !is_scratch => {
             let (path, target) = (policy.show(&path), policy.show(&target));
             refuse(
                 policy,
@@ -32,7 +32,7 @@ pub fn check(file: &FileWrite, policy: &Policy) -> Checked {
                 format!("{path} would point at {target}, and temp gets emptied"),
             )
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 

@@ -31,9 +31,12 @@ impl Walker<'_> {
         let reads_stdin =
             !options.has("-m") && script.first().is_none_or(|script| script.text == "-");
         let given = options.values(flags).map(|code| &code.text);
-        for code in given.chain(input.text.iter().filter(|_| reads_stdin)) {
+        let piped = if reads_stdin { input.text.as_ref() } else { None };
+        for code in given.chain(piped) {
             for (name, target, is_recursive) in calls(code) {
-                if let Some(line) = target.filter(|_| is_among(name, "system execSync")) {
+                if is_among(name, "system execSync")
+                    && let Some(line) = target
+                {
                     self.apart(|walker| walker.line(line))?;
                 }
                 if !(is_among(name, ALWAYS_RECURSIVE)

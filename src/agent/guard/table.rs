@@ -26,7 +26,10 @@ impl Walker<'_> {
         for command in (0..starts).map(|start| &words[start..]) {
             let is_dry =
                 command.iter().any(only_asks) || command[0] == "git" && command.contains(&"-n");
-            for rule in self.table.iter().filter(|_| !is_dry) {
+            if is_dry {
+                continue;
+            }
+            for rule in self.table.iter() {
                 let has_statement = || {
                     let texts = command[1..].iter().copied().chain(input.text.as_deref());
                     let words: Vec<_> = texts.flat_map(str::split_whitespace).collect();

@@ -129,7 +129,7 @@ impl Walker<'_> {
                 self.folder = unmoved;
             }
         }
-        Ok(outputs.pop().filter(|_| outputs.is_empty()).unwrap_or_default())
+        Ok(if outputs.len() == 1 { outputs.remove(0) } else { Default::default() })
     }
 
     fn command(&mut self, command: &Command, mut input: Stream) -> Checked<Stream> {

@@ -59,7 +59,9 @@ impl<'a> IgnoreLists<'a> {
             return known;
         }
         let (is_ignored, is_top) = (self.has(folder, true), folder == self.top);
-        self.general.iter().filter(|_| is_top).for_each(|list| self.add(list.clone(), None));
+        if is_top {
+            self.general.iter().for_each(|list| self.add(list.clone(), None));
+        }
         self.add(folder.join(".gitignore"), Some(self.top));
         self.folders.insert(folder.into(), is_ignored);
         is_ignored

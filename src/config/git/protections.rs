@@ -1,12 +1,12 @@
 //! What the rules need to know about git, as data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
 use crate::config::{Host, Project};
 use crate::rules::paths::is_within;
-use crate::rules::{Extent, Layout, Nested, Program, Protection, Source, Task};
+use crate::rules::{Extent, Grant, Layout, Nested, Program, Protection, Source, Task};
 use crate::sys::process::Process;
 
 pub const GIT: Program = Program {
@@ -68,6 +68,9 @@ const HOOK_INSTALLERS: &[&str] = &[
     "yarn",
 ];
 
+/// A package manager or `make` that deletes a hook may well mean it.
+const HOOK_MANAGERS: &[&str] = &["lefthook", "overcommit", "pre-commit", "prek"];
+
 /// husky rewrites its hooks folder on every install.
 const REWRITTEN_ON_INSTALL: &str = ".husky";
 
@@ -99,9 +102,12 @@ pub fn tracked(path: PathBuf) -> Protection {
 /// The hooks, and the files that could send git to other hooks.
 pub fn hooks(project: &Project, host: &Host) -> Vec<Protection> {
     let protect = |path, extent| {
-        let reinstalled_by =
-            if matches!(extent, Extent::Contents { .. }) { HOOK_INSTALLERS } else { &[] };
-        Protection { extent, reinstalled_by, ..Protection::new(path, Source::Default) }
+        let mut protection = Protection { extent, ..Protection::new(path, Source::Default) };
+        if matches!(protection.extent, Extent::Contents { .. }) {
+            protection.reinstalled_by = HOOK_INSTALLERS;
+            protection.deleted_first_by = HOOK_MANAGERS;
+        }
+        protection
     };
     let at_root = project.root.join(".git");
     let (own, common) = project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
@@ -142,4 +148,22 @@ pub fn history(project: &Project) -> Option<Protection> {
         yields_to: Some(Task { program: &GIT, subcommands: None }),
         ..Protection::new(git.common.clone(), Source::Repository)
     })
+}
+
+/// `git worktree remove` goes on to delete a worktree's git folder after its files were refused, which
+/// would leave those files outside any repository.
+pub fn other_worktrees(project: &Project, grants: &[Grant]) -> Vec<Protection> {
+    let Some(git) = project.git() else { return Vec::new() };
+    let folders = git.common.join("worktrees").read_dir().into_iter().flatten().flatten();
+    let is_out_of_reach = |folder: &PathBuf| {
+        let is_removable =
+            |top: &Path| grants.iter().any(|at| at.holds(&top.join(".git")) && !at.excepts(top));
+        *folder != git.own
+            && super::checkout_of_worktree(folder).is_some_and(|top| !is_removable(&top))
+    };
+    let protect = |folder| Protection {
+        extent: Extent::Deletion(&HISTORY),
+        ..Protection::new(folder, Source::Repository)
+    };
+    folders.map(|entry| entry.path()).filter(is_out_of_reach).map(protect).collect()
 }

@@ -13,9 +13,10 @@ pub use place::{Place, setting_in};
 use serde::Deserialize;
 use tool::Tool;
 
-use super::layers::{Layers, Rank};
+use super::admission::{Admission, Consequence, Fate, Rank};
+use super::layers::Layers;
 use super::settings::{nearest, saved};
-use super::trust::{Trust, Widening};
+use super::widening::Widening;
 use super::{Host, NetworkMode};
 use crate::error::{Error, Result};
 use crate::rules::{Service, Source, Sourced};
@@ -78,7 +79,7 @@ pub fn select(
     layers: &Layers,
     command: &[OsString],
     host: &Host,
-    trust: &mut Trust,
+    admission: &mut Admission,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Profile>> {
     let mut profiles: Vec<Profile> = Vec::new();
@@ -87,20 +88,42 @@ pub fn select(
     for layer in &layers.0 {
         for entry in &layer.settings.profiles {
             let name = &entry.value;
-            // Of a file further up the checkout, only what tightens counts.
-            let is_void = layer.rank == Rank::Above && !is_private(name);
-            if is_void || !is_new(name, &profiles) {
+            let is_table =
+                layer.file.is_none() && layers.0.iter().any(|at| at.table.as_ref() == Some(name));
+            let mut admits =
+                |consequence| admission.admits(layer.rank, "profiles", entry, consequence);
+            if !is_new(name, &profiles) || is_table && !own_files(host).contains_key(name) {
+                admits(Consequence::Harmless);
+                continue;
+            } else if layer.rank == Rank::Restricting && !is_private(name) {
+                admission.ignore("profiles", entry);
                 continue;
             }
             let definition = match built_in(name)? {
                 Some(known) => known,
-                None => Definition { needs_approval: true, ..users_own(entry, host)? },
+                None => Definition { needs_approval: true, ..users_own(entry, layers, host)? },
             };
-            if layer.rank != Rank::Project
-                || !definition.widens()
-                || trust.admits(Widening::Profile(name.clone()))
-            {
-                profiles.push(definition.named(name.clone(), entry.source.clone()));
+            let consequence = match definition.widens() {
+                _ if definition.private && !definition.widens() => Consequence::Harmless,
+                true => Consequence::Widens(Widening::Profile(name.clone())),
+                false => Consequence::WidensFreely,
+            };
+            let profile = definition.named(name.clone(), entry.source.clone());
+            let is_default =
+                BUILT_IN.iter().any(|(known, (is_default, _))| known == name && *is_default);
+            let mut locks = profile
+                .widened_keys(host)
+                .into_iter()
+                .filter_map(|key| admission.authority.lock_against(key, &entry.source));
+            let lock = locks.next().cloned();
+            if !admission.admits(layer.rank, "profiles", entry, consequence) {
+                continue;
+            }
+            match lock {
+                Some(lock) if !profile.is_private && !is_default => {
+                    admission.revise("profiles", entry, Fate::LockedOut(lock));
+                }
+                _ => profiles.push(profile),
             }
         }
     }
@@ -110,7 +133,9 @@ pub fn select(
     {
         let has_word =
             |word: &String| command.iter().any(|given| given.to_string_lossy().contains(word));
-        notes.extend(agent.note.take().filter(|_| !agent.note_unless.iter().any(has_word)));
+        if !agent.note_unless.iter().any(has_word) {
+            notes.extend(agent.note.take());
+        }
         profiles.push(agent.named(name.to_owned(), Source::Flag));
     }
     for (name, (is_default, _)) in BUILT_IN {
@@ -230,6 +255,10 @@ pub fn with_service(service: &Service) -> Option<&'static str> {
         .find(|name| built_in(name).ok().flatten().is_some_and(lists_it))
 }
 
+pub fn is_built_in(name: &str) -> bool {
+    BUILT_IN.iter().any(|(known, _)| *known == name)
+}
+
 pub fn is_private(name: &str) -> bool {
     built_in(name).ok().flatten().is_some_and(|definition| definition.private)
 }
@@ -244,17 +273,30 @@ fn built_in(name: &str) -> Result<Option<Definition>> {
     parsed.map_err(|error| Error::new(format!("the built-in profile {name} is broken: {error}")))
 }
 
-fn users_own(entry: &Sourced<String>, host: &Host) -> Result<Definition> {
+/// The user's own profiles, by name.
+fn own_files(host: &Host) -> BTreeMap<String, PathBuf> {
     let folder = host.config_folder().map(|folder| folder.join("profiles"));
     let files = folder.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    let own: BTreeMap<String, PathBuf> = files
+    files
         .filter_map(|file| {
             Some((file.file_name().to_str()?.strip_suffix(".toml")?.to_owned(), file.path()))
         })
-        .collect();
+        .collect()
+}
+
+fn users_own(entry: &Sourced<String>, layers: &Layers, host: &Host) -> Result<Definition> {
+    let own = own_files(host);
     let Some(path) = own.get(&entry.value) else {
-        let known: Vec<_> =
-            BUILT_IN.iter().map(|(name, _)| *name).chain(own.keys().map(|name| &**name)).collect();
+        let tables = layers.table_names();
+        if tables.contains(&entry.value) {
+            let error = entry.error(
+                &format!("`profiles` cannot name the table [profile.{}]", entry.value),
+                host,
+            );
+            return Err(error.hint("choose it with --profile or FENCED_PROFILE"));
+        }
+        let others = own.keys().chain(&tables).map(|name| &**name);
+        let known: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).chain(others).collect();
         let unknown = format!("unknown profile `{}`", crate::text::shorten(&entry.value, 60));
         return Err(entry.error(&unknown, host).hint(nearest(&entry.value, &known)));
     };
@@ -298,6 +340,29 @@ impl Definition {
 }
 
 impl Profile {
+    /// The keys besides `profiles` and `hosts` that it adds to.
+    fn widened_keys(&self, host: &Host) -> Vec<&'static str> {
+        let writes = |tool: &Tool| {
+            let others = [
+                &tool.first_use,
+                &tool.state,
+                &tool.names,
+                &tool.histories,
+                &tool.files,
+                &tool.devices,
+                &tool.environments,
+            ];
+            tool.caches().next().is_some() || others.iter().any(|places| !places.is_empty())
+        };
+        let has = |test: &dyn Fn(&Tool) -> bool| self.tools.iter().any(test);
+        let keys = [
+            ("writable", has(&writes)),
+            ("sockets", has(&|tool| tool.sockets(host).next().is_some())),
+            ("readable", has(&|tool| !tool.readable.is_empty())),
+        ];
+        keys.into_iter().filter_map(|(key, is_widened)| is_widened.then_some(key)).collect()
+    }
+
     /// Whether a folder holds a file that shows the use of one of its tools.
     pub fn is_marked(&self, folder: &Path) -> bool {
         let needs = Needs::of(&[], [folder].into());

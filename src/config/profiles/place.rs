@@ -35,12 +35,12 @@ impl Place {
 pub fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
     choices.split(" | ").find_map(|choice| {
         if let Some((key, file)) = choice.split_once(" in ").filter(|(key, _)| !key.contains('/')) {
-            let path = expand(&setting_in(&choose(file, host)?.0, key)?, host).ok()?;
+            let path = expand(&setting_in(&choose(file, host)?.0, key)?, host).ok()??;
             return path.is_absolute().then_some((path, true));
         }
         match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
             Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
-            None => Some((expand(choice, host).ok()?, choice.contains('$'))),
+            None => Some((expand(choice, host).ok()??, choice.contains('$'))),
         }
     })
 }

@@ -100,7 +100,7 @@ impl Tool {
     }
 
     pub fn sockets(&self, host: &Host) -> impl Iterator<Item = PathBuf> {
-        let linux = self.linux_sockets.iter().filter(|_| cfg!(target_os = "linux"));
+        let linux = if cfg!(target_os = "linux") { &self.linux_sockets[..] } else { &[] };
         self.sockets.iter().chain(linux).filter_map(|Place(choices)| {
             if choices.starts_with("@/") {
                 return Some(choices.into());

@@ -1,4 +1,4 @@
-//! Expands `~`, `$VAR`, `${VAR}` and `$$` in a listed path.
+//! Expands `~`, `$VAR`, `${VAR}`, `${VAR:-default}` and `$$` in a listed path.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +15,8 @@ pub enum Unexpandable<'a> {
     Malformed(&'static str),
 }
 
-pub fn expand<'a>(text: &'a str, host: &Host) -> Result<PathBuf, Unexpandable<'a>> {
+/// `None` if an empty default stands at the start. `${DIR:-}/x` must not become `/x`.
+pub fn expand<'a>(text: &'a str, host: &Host) -> Result<Option<PathBuf>, Unexpandable<'a>> {
     let mut path = OsString::new();
     let mut rest = text;
     if let Some(after) = text.strip_prefix('~') {
@@ -32,13 +33,22 @@ pub fn expand<'a>(text: &'a str, host: &Host) -> Result<PathBuf, Unexpandable<'a
             rest = after;
             continue;
         }
-        let name;
-        (name, rest) = split_name(after)
-            .ok_or(Unexpandable::Malformed("write $NAME, ${NAME}, or $$ for a dollar sign"))?;
-        path.push(host.variable(name).ok_or(Unexpandable::Unset(name))?);
+        let (name, default);
+        (name, default, rest) = split_name(after).ok_or(Unexpandable::Malformed(
+            "write $NAME, ${NAME}, ${NAME:-default}, or $$ for a dollar sign",
+        ))?;
+        match (host.variable(name), default) {
+            (Some(value), _) => path.push(value),
+            (None, None) => return Err(Unexpandable::Unset(name)),
+            (None, Some(default)) => match expand(default, host)? {
+                Some(default) => path.push(default),
+                None if path.is_empty() => return Ok(None),
+                None => {}
+            },
+        }
     }
     path.push(rest);
-    Ok(path.into())
+    Ok((!path.is_empty()).then(|| path.into()))
 }
 
 /// A shell leaves the `~` of `--flag=~/x` alone, and a folder of that name is never what is meant.
@@ -62,11 +72,14 @@ pub fn contract(path: &std::path::Path, host: &Host) -> Option<String> {
     Some(text.replace('$', "$$"))
 }
 
-fn split_name(text: &str) -> Option<(&str, &str)> {
+/// A variable's name, its default, and the text after them. A default cannot hold braces.
+fn split_name(text: &str) -> Option<(&str, Option<&str>, &str)> {
     let is_foreign = |character: char| !(character.is_ascii_alphanumeric() || character == '_');
-    let (name, rest) = match text.strip_prefix('{') {
+    let (inner, rest) = match text.strip_prefix('{') {
         Some(braced) => braced.split_once('}')?,
         None => text.split_at(text.find(is_foreign).unwrap_or(text.len())),
     };
-    (!name.is_empty() && !name.contains(is_foreign)).then_some((name, rest))
+    let (name, default) =
+        inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
+    (!name.is_empty() && !name.contains(is_foreign)).then_some((name, default, rest))
 }

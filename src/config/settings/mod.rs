@@ -1,16 +1,20 @@
 //! What one policy file, or the command line, asks for.
 
+mod entries;
 pub mod expand;
 mod parse;
 pub mod saved;
 pub mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+pub use entries::Spell;
 use expand::flag_path;
 pub use parse::{closest, nearest, parse};
 
-use super::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
+use super::{GuardRule, Leftovers, NetworkMode, OnBlock, RunKeys, TempMode, UndoMethod};
 use crate::rules::{Endpoint, Source, Sourced};
 
 pub const PROJECT_FILE: &str = "fenced.toml";
@@ -35,11 +39,20 @@ pub struct Settings {
     pub temp: Option<Sourced<TempMode>>,
     pub leftovers: Option<Sourced<Leftovers>>,
     pub on_block: Option<Sourced<OnBlock>>,
+    pub timeout: Option<Sourced<Duration>>,
+    pub report: Option<Sourced<PathBuf>>,
+    pub quiet: Option<Sourced<bool>>,
+    pub kernel_only: Option<Sourced<bool>>,
     pub best_effort: Option<Sourced<bool>>,
     pub learn: Option<Sourced<bool>>,
     pub default_profiles: Option<Sourced<bool>>,
+    /// `false` says that the file's folder is not the root.
+    pub root: Option<Sourced<bool>>,
+    pub locked: Vec<Sourced<String>>,
     pub undo: UndoKeys,
     pub guard: GuardKeys,
+    /// The `[profile.NAME]` tables.
+    pub tables: BTreeMap<String, Settings>,
 }
 
 #[derive(Default)]
@@ -55,11 +68,11 @@ pub struct UndoKeys {
     pub skip: Vec<Sourced<PathBuf>>,
     pub max_file_size: Option<Sourced<u64>>,
     pub max_size: Option<Sourced<u64>>,
-    pub max_age: Option<Sourced<std::time::Duration>>,
+    pub max_age: Option<Sourced<Duration>>,
 }
 
 /// The policy's part of the command line.
-#[derive(Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub struct Request {
     /// The project folder [default: $FENCED_ROOT, the nearest fenced.toml's, or the current one]
@@ -71,13 +84,13 @@ pub struct Request {
     /// Grant what the project's policy asks for without `fenced trust`; for CI
     #[arg(long, global = true)]
     pub trust: bool,
-    /// Add a profile (repeatable)
+    /// Add a profile, or a [profile.NAME] table of a policy file (repeatable)
     #[arg(long = "profile", global = true, value_name = "NAME")]
     pub profiles: Vec<String>,
     /// Also let the command write PATH (repeatable)
     #[arg(short, long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub writable: Vec<PathBuf>,
-    /// Keep PATH read-only (repeatable)
+    /// Keep PATH read-only; a pattern as in .gitignore works too (repeatable)
     #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub protect: Vec<PathBuf>,
     /// Lift a default protection, such as .git/hooks (repeatable)
@@ -122,6 +135,9 @@ pub struct Request {
     /// Whether `fenced-shell` is asking.
     #[arg(skip)]
     pub is_shell: bool,
+    /// The flags that the help lists apart from the policy.
+    #[arg(skip)]
+    pub run_keys: RunKeys,
 }
 
 impl Request {
@@ -137,7 +153,6 @@ impl Request {
             sockets: self.sockets.iter().map(flag).collect(),
             hide: self.hide.iter().map(flag).collect(),
             readable: self.readable.iter().map(flag).collect(),
-            earlier_readable: None,
             keep_env: self.keep_env.iter().map(flag).collect(),
             hosts: self.hosts.iter().map(flag).collect(),
             network: self
@@ -149,15 +164,17 @@ impl Request {
             temp: self.temp.as_ref().map(flag),
             leftovers: self.leftovers.as_ref().map(flag),
             on_block: self.on_block.as_ref().map(flag),
-            best_effort: None,
-            learn: None,
-            default_profiles: None,
-            guard: GuardKeys::default(),
+            timeout: self.run_keys.timeout.as_ref().map(flag),
+            report: self.run_keys.report.as_ref().map(flag),
+            quiet: self.run_keys.quiet.then(|| flag(&true)),
+            kernel_only: self.run_keys.kernel_only.then(|| flag(&true)),
+            best_effort: self.run_keys.best_effort.then(|| flag(&true)),
             undo: UndoKeys {
                 enabled: self.no_undo.then(|| flag(&false)),
                 method: self.undo_method.as_ref().map(flag),
                 ..UndoKeys::default()
             },
+            ..Settings::default()
         }
     }
 }

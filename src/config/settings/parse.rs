@@ -1,14 +1,15 @@
 //! Parses a policy file. Every error names the file, the line, and what was probably meant.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::DeTable;
+use toml::de::{DeString, DeTable, DeValue};
 
-use super::values::{Checked, Choice, Kind, List};
+use super::values::{Checked, Choice, Kind, List, OnePath, RootSwitch};
 use super::{GuardKeys, Settings, UndoKeys};
 use crate::config::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
 use crate::error::{Error, Result};
@@ -16,15 +17,20 @@ use crate::rules::{Endpoint, Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 18] = [
+const KEYS: [&str; 25] = [
     "profiles", "writable", "protect", "unprotect", "sockets", "hide", "readable", "keep_env", "network",
-    "hosts", "temp", "leftovers", "on_block", "best_effort", "learn", "default_profiles", "undo", "guard",
+    "hosts", "temp", "leftovers", "on_block", "timeout", "report", "quiet", "kernel_only", "best_effort",
+    "learn", "default_profiles", "undo", "guard", "root", "locked", "profile",
 ];
+/// The last three keys are about a file as a whole.
+const KEYS_IN_PROFILE: &[&str] = KEYS.split_at(KEYS.len() - 3).0;
+/// These never allow more, so there is nothing to lock.
+const UNLOCKABLE: [&str; 5] = ["protect", "hide", "learn", "default_profiles", "guard"];
 const TABLES: [(&str, &[&str]); 2] = [
     ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
     ("guard", &["off", "messages"]),
 ];
-const FLAGS_ONLY: [&str; 6] = ["kernel_only", "quiet", "report", "root", "timeout", "trust"];
+const FLAGS_ONLY: [&str; 2] = ["policy", "trust"];
 
 type One<T> = Option<Spanned<Checked<T>>>;
 type Many<T> = Option<Spanned<List<T>>>;
@@ -44,7 +50,15 @@ struct Document {
     temp: One<Choice<TempMode>>,
     leftovers: One<Choice<Leftovers>>,
     on_block: One<Choice<OnBlock>>,
+    timeout: One<Duration>,
+    report: One<OnePath>,
+    quiet: One<bool>,
+    kernel_only: One<bool>,
     best_effort: One<bool>,
+    root: One<RootSwitch>,
+    locked: Many<String>,
+    #[serde(default)]
+    profile: BTreeMap<String, Document>,
     learn: One<bool>,
     default_profiles: One<bool>,
     #[serde(default)]
@@ -84,40 +98,14 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
             None => file.error(&span, &format!("`{key}`: {}", error.message())),
         }
     })?;
-    let Document { undo, guard, .. } = document;
-    let implied = document
-        .hosts
-        .as_ref()
-        .map(|list| file.sourced(list.span(), Checked::<Choice<_>>(NetworkMode::Hosts)));
-    Ok(Settings {
-        hosts: file.many(document.hosts),
-        is_network_implied: document.network.is_none(),
-        network: file.one(document.network).or(implied),
-        profiles: file.many(document.profiles),
-        writable: file.many(document.writable),
-        protect: file.many(document.protect),
-        unprotect: file.many(document.unprotect),
-        sockets: file.many(document.sockets),
-        hide: file.many(document.hide),
-        readable: file.many(document.readable),
-        earlier_readable: None,
-        keep_env: file.many(document.keep_env),
-        temp: file.one(document.temp),
-        leftovers: file.one(document.leftovers),
-        on_block: file.one(document.on_block),
-        best_effort: file.one(document.best_effort),
-        learn: file.one(document.learn),
-        default_profiles: file.one(document.default_profiles),
-        undo: UndoKeys {
-            enabled: file.one(undo.enabled),
-            method: file.one(undo.method),
-            skip: file.many(undo.skip),
-            max_file_size: file.one(undo.max_file_size),
-            max_size: file.one(undo.max_size),
-            max_age: file.one(undo.max_age),
-        },
-        guard: GuardKeys { off: file.many(guard.off), messages: file.many(guard.messages) },
-    })
+    let settings = file.settings(document);
+    let lockable: Vec<_> = KEYS_IN_PROFILE.iter().filter(|key| !UNLOCKABLE.contains(key)).collect();
+    if let Some(key) = settings.locked.iter().find(|key| !lockable.contains(&&&*key.value)) {
+        let place = key.source.describe(|path| path.display().to_string());
+        let what = format!("{place}: `locked` cannot have \"{}\"", text::shorten(&key.value, 60));
+        return Err(Error::new(what).hint(nearest(&key.value, &lockable)));
+    }
+    Ok(settings)
 }
 
 /// A hint that names the closest of the valid names, and then all of them.
@@ -141,6 +129,54 @@ struct File<'a> {
 }
 
 impl File<'_> {
+    fn settings(&self, document: Document) -> Settings {
+        let Document { undo, guard, .. } = document;
+        let implied = document
+            .hosts
+            .as_ref()
+            .map(|list| self.sourced(list.span(), Checked::<Choice<_>>(NetworkMode::Hosts)));
+        Settings {
+            hosts: self.many(document.hosts),
+            is_network_implied: document.network.is_none(),
+            network: self.one(document.network).or(implied),
+            profiles: self.many(document.profiles),
+            writable: self.many(document.writable),
+            protect: self.many(document.protect),
+            unprotect: self.many(document.unprotect),
+            sockets: self.many(document.sockets),
+            hide: self.many(document.hide),
+            readable: self.many(document.readable),
+            earlier_readable: None,
+            keep_env: self.many(document.keep_env),
+            temp: self.one(document.temp),
+            leftovers: self.one(document.leftovers),
+            on_block: self.one(document.on_block),
+            timeout: self.one(document.timeout),
+            report: self.one(document.report),
+            quiet: self.one(document.quiet),
+            kernel_only: self.one(document.kernel_only),
+            root: self.one(document.root),
+            locked: self.many(document.locked),
+            tables: document
+                .profile
+                .into_iter()
+                .map(|(name, table)| (name, self.settings(table)))
+                .collect(),
+            best_effort: self.one(document.best_effort),
+            learn: self.one(document.learn),
+            default_profiles: self.one(document.default_profiles),
+            undo: UndoKeys {
+                enabled: self.one(undo.enabled),
+                method: self.one(undo.method),
+                skip: self.many(undo.skip),
+                max_file_size: self.one(undo.max_file_size),
+                max_size: self.one(undo.max_size),
+                max_age: self.one(undo.max_age),
+            },
+            guard: GuardKeys { off: self.many(guard.off), messages: self.many(guard.messages) },
+        }
+    }
+
     /// Notes where each key starts. Unknown ones are caught here, since serde could not suggest a fix.
     fn list_keys(
         &self,
@@ -153,6 +189,9 @@ impl File<'_> {
                 return Err(self.unknown(key.get_ref(), &key.span(), valid));
             };
             keys.push((key.span().start, name));
+            if *name == "profile" {
+                self.list_profiles(key, value, keys)?;
+            }
             match (TABLES.iter().find(|(table, _)| table == name), value.get_ref().as_table()) {
                 (Some((_, valid)), Some(table)) => self.list_keys(table, valid, keys)?,
                 (Some((_, valid)), None) => {
@@ -163,6 +202,28 @@ impl File<'_> {
                 }
                 (None, _) => {}
             }
+        }
+        Ok(())
+    }
+
+    fn list_profiles(
+        &self,
+        key: &Spanned<DeString>,
+        value: &Spanned<DeValue>,
+        keys: &mut Vec<(usize, &'static str)>,
+    ) -> Result<()> {
+        let not_a_table = |span: &Range<usize>| {
+            self.error(span, "`profile` takes tables, such as [profile.install]")
+                .hint("to add a profile, write `profiles = [\"NAME\"]`")
+        };
+        for (name, table) in value.get_ref().as_table().ok_or_else(|| not_a_table(&key.span()))? {
+            let table = table.get_ref().as_table().ok_or_else(|| not_a_table(&name.span()))?;
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+            if name.get_ref().is_empty() || !name.get_ref().bytes().all(is_plain) {
+                let error = self.error(&name.span(), "that is no name for a profile");
+                return Err(error.hint("use only letters, digits, `-` and `_`"));
+            }
+            self.list_keys(table, KEYS_IN_PROFILE, keys)?;
         }
         Ok(())
     }

@@ -23,8 +23,8 @@ pub fn read(path: &Path) -> Result<Option<String>> {
     };
     // A byte order mark chooses UTF-16.
     let (text, encoding, is_flawed) = encoding_rs::UTF_8.decode(&bytes);
-    if let Some(flaw) =
-        text.find([char::REPLACEMENT_CHARACTER, '\0']).filter(|_| is_flawed || text.contains('\0'))
+    if (is_flawed || text.contains('\0'))
+        && let Some(flaw) = text.find([char::REPLACEMENT_CHARACTER, '\0'])
     {
         let (file, line) = (path.display(), text[..flaw].split('\n').count());
         let error = Error::new(format!("{file}:{line}: it is not valid {} text", encoding.name()));

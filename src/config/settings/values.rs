@@ -88,6 +88,27 @@ impl Kind for PathBuf {
     }
 }
 
+/// A path that does not stand in a list.
+pub struct OnePath;
+
+impl Kind for OnePath {
+    type Output = PathBuf;
+    fn read(value: &Value) -> Result<PathBuf, String> {
+        value.as_str().ok_or_else(|| wrong_type(value, "a path, as a string"))?;
+        PathBuf::read(value)
+    }
+}
+
+pub struct RootSwitch;
+
+impl Kind for RootSwitch {
+    type Output = bool;
+    fn read(value: &Value) -> Result<bool, String> {
+        let hint = "false in a package's file; to name a folder, pass --root";
+        value.as_bool().ok_or_else(|| wrong_type(value, hint))
+    }
+}
+
 impl Kind for Endpoint {
     type Output = Self;
 
@@ -140,7 +161,10 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         "M" => None,
         _ => Some(number * humantime::parse_duration(&format!("1{unit}")).ok()?.as_secs_f64()),
     });
+    // Several parts, as in 1h30m.
+    let sum = || if text.contains('M') { None } else { humantime::parse_duration(text).ok() };
     (seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()))
+        .or_else(sum)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected a number above zero with ms, s, m, h or d, such as 90s".to_owned())
 }
@@ -171,6 +195,7 @@ mod tests {
         assert_eq!(duration("250ms"), Ok(Duration::from_millis(250)));
         assert_eq!(duration("1.5m"), Ok(Duration::from_secs(90)));
         assert_eq!(duration(".5d"), Ok(Duration::from_secs(43_200)));
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
         assert_eq!(duration("7"), Ok(Duration::from_secs(7)));
         for odd in ["+5s", "5.s", "0.5e1s", "5.0000000000001s"] {
             assert_eq!(duration(odd), Ok(Duration::from_secs(5)), "{odd}");

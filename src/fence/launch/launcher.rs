@@ -35,7 +35,8 @@ pub fn run<B: Backend>(monitor: Pid, link: &UnixStream, timeout: Option<Duration
         signals::reap_automatically();
     }
     signals::forward_all_to(monitor, link.as_fd());
-    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let started = Instant::now();
+    let mut deadline = timeout.and_then(|timeout| started.checked_add(timeout));
     let (mut phase, mut overtaking) = (Phase::Preparing, None);
     // A signal that came just before `Started` still counts once the command has ended.
     let mut termination = None;
@@ -51,6 +52,7 @@ pub fn run<B: Backend>(monitor: Pid, link: &UnixStream, timeout: Option<Duration
             return Ok(mirror(exit));
         }
         match overtaking.take().unwrap_or_else(|| ToLauncher::receive(link)) {
+            Some(ToLauncher::Timeout(timeout)) => deadline = started.checked_add(timeout),
             Some(ToLauncher::Started) => phase = Phase::Running,
             Some(ToLauncher::Stopped(signal)) => signals::stop_unless(signal, || {
                 ToMonitor::MayStop.send(link);

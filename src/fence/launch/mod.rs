@@ -55,6 +55,7 @@ pub struct Launch<B> {
 #[derive(Clone, Copy)]
 pub struct RunOptions {
     pub quiet: bool,
+    pub timeout: Option<Duration>,
     pub keeps_leftovers: bool,
     /// Picks the leftovers that go on even so, because they are finishing a job in the background.
     pub housekeepers: fn(&[Process]) -> Vec<Pid>,
@@ -68,6 +69,7 @@ pub struct RunOptions {
 /// Runs the command and returns its exit status, or dies of the signal that it died of.
 ///
 /// `prepare` runs in the monitor. Forking first leaves less to copy, and nothing to fault in twice.
+/// `timeout` holds until `prepare` has settled the real one.
 pub fn run<B: Backend>(
     inherited: Inherited,
     timeout: Option<Duration>,
@@ -79,7 +81,7 @@ pub fn run<B: Backend>(
     match fork().context("cannot start a process")? {
         Forked::Child => {
             drop(to_monitor);
-            monitor::run(prepare, timeout, &to_launcher, &caller, inherited)
+            monitor::run(prepare, &to_launcher, &caller, inherited)
         }
         Forked::Parent(monitor) => {
             drop(to_launcher);

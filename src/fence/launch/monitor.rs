@@ -29,14 +29,13 @@ const ORPHAN_SECONDS: u32 = 5;
 
 pub fn run<B: Backend>(
     prepare: impl FnOnce(&Inherited) -> Result<Launch<B>>,
-    timeout: Option<Duration>,
     launcher: &UnixStream,
     caller: &CallerSignals,
     inherited: Inherited,
 ) -> ! {
     process::share_one_heap();
     let supervised = prepare(&inherited).and_then(|mut launch| {
-        let supervised = supervise(&mut launch, timeout, launcher, caller, inherited);
+        let supervised = supervise(&mut launch, launcher, caller, inherited);
         drop(std::mem::take(&mut launch.folders));
         // Closing and freeing the rest would only delay the exit.
         if supervised.is_ok() {
@@ -57,12 +56,15 @@ pub fn run<B: Backend>(
 /// Returns the exit that the launcher is still waiting for.
 fn supervise<B: Backend>(
     launch: &mut Launch<B>,
-    timeout: Option<Duration>,
     launcher: &UnixStream,
     caller: &CallerSignals,
     inherited: Inherited,
 ) -> Result<Option<Exit>> {
     let options = launch.options;
+    let timeout = options.timeout;
+    if let Some(timeout) = timeout {
+        ToLauncher::Timeout(timeout).send(launcher);
+    }
     let (wake_up, waker) = UnixStream::pair().context("cannot make a socket pair")?;
     fcntl(&waker, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).context("cannot set up a socket")?;
     signals::wake_on_child(waker.as_fd());
@@ -121,21 +123,24 @@ fn supervise<B: Backend>(
         );
     }
     let survivors = survivors.into_iter().map(|at| (at.pid, at.name));
-    if let Some(names) = leftovers::describe(&survivors.collect()).filter(|_| !keeps) {
+    if !keeps && let Some(names) = leftovers::describe(&survivors.collect()) {
         lines.push(format!("left running, as they are not certainly the command's, {names}"));
     }
     // Leftovers that are kept go on after a block, since there is no run left to stop.
     dispatch.flags.stops_at_block.store(false, SeqCst);
     let is_relaying = || started.relay.as_ref().is_some_and(Relay::drain);
     let has_leftovers = (is_relaying() || !control.reap()) && keeps;
-    lines.extend(
-        timeout.filter(|_| ending == Ending::TimedOut).map(|at| format!("timed out after {at:?}")),
-    );
-    launch
-        .backend
-        .gate()
-        .filter(|_| !has_leftovers && ending == Ending::Exited)
-        .inspect(|gate| gate.finish_uploads());
+    if ending == Ending::TimedOut
+        && let Some(timeout) = timeout
+    {
+        lines.push(format!("timed out after {timeout:?}"));
+    }
+    if !has_leftovers
+        && ending == Ending::Exited
+        && let Some(gate) = launch.backend.gate()
+    {
+        gate.finish_uploads();
+    }
     lines.iter().for_each(|line| options.say(line));
     if ending == Ending::SupervisorFailed {
         crate::text::say("the supervisor could no longer receive calls, so the command was ended");

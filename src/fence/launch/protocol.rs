@@ -17,11 +17,14 @@
 
 use std::io::Read;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use crate::sys::process::Exit;
 
 #[derive(Clone, Copy)]
 pub enum ToLauncher {
+    /// The timeout that the flags and files have settled on. Its milliseconds follow the usual bytes.
+    Timeout(Duration),
     /// The command is running, and the monitor now acts on signals and on the timeout.
     Started,
     Stopped(i32),
@@ -54,6 +57,10 @@ impl ToLauncher {
     /// A launcher that has gone is noticed when reading, so failures are dropped.
     pub fn send(self, launcher: &UnixStream) {
         let (kind, exit) = match self {
+            Self::Timeout(timeout) => {
+                let millis = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX);
+                return write(launcher, &[&[b'D', 0, 0], &millis.to_le_bytes()[..]].concat());
+            }
             Self::Started => (b'B', Exit::Code(0)),
             Self::Stopped(signal) => (b'T', Exit::Signal(signal)),
             Self::StillStopped => (b'Y', Exit::Code(0)),
@@ -74,6 +81,11 @@ impl ToLauncher {
         let [kind, number, is_signal] = bytes;
         let exit = if is_signal == 0 { Exit::Code } else { Exit::Signal }(number.into());
         Some(match kind {
+            b'D' => {
+                let mut millis = [0; 8];
+                monitor.read_exact(&mut millis).ok()?;
+                Self::Timeout(Duration::from_millis(u64::from_le_bytes(millis)))
+            }
             b'B' => Self::Started,
             b'T' => Self::Stopped(number.into()),
             b'Y' => Self::StillStopped,

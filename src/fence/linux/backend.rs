@@ -150,8 +150,11 @@ impl Backend for Linux {
         // An outer fence can only be asked about a path as a whole.
         let is_open = |protection: &&Protection| {
             mode == SupervisorMode::Nested
-                && matches!(protection.extent, Extent::Everything | Extent::Contents { .. })
-                && !outer_protects(&protection.path)
+                && matches!(
+                    protection.extent,
+                    Extent::Everything | Extent::Contents { .. } | Extent::Matching(_)
+                )
+                && !outer_protects(&protection.shown())
         };
         let backend = Self {
             open_in_outer: rules.protections.iter().filter(is_open).cloned().collect(),
@@ -287,7 +290,7 @@ impl Backend for Linux {
         }
         // The launcher may have had children before it became fenced. They have no filter of ours.
         let filters = |pid| proc::Fields::read(pid, "status")?.number::<u32>("Seccomp_filters", 0);
-        let own = filters(Pid::this().as_raw()).filter(|_| seccomp::has_filters());
+        let own = if seccomp::has_filters() { filters(Pid::this().as_raw()) } else { None };
         let is_fenced = |pid| own.is_none() || filters(pid) > own;
         let live =
             proc::descendants().into_iter().filter(|found| !found.is_dead && is_fenced(found.pid));
@@ -352,7 +355,7 @@ impl Linux {
         };
         let show = |path: &Path| text::path(path, self.rules.home.as_deref());
         if let Some(hidden) = self.rules.hidden.iter().find(|hidden| hidden.is_inside()) {
-            let (source, path) = (hidden.source.describe(show), show(&hidden.path));
+            let (source, path) = (hidden.source.describe(show), show(&hidden.shown()));
             let error = Error::new(format!(
                 "{source}: {path} lies in a writable folder, so hiding it needs the supervisor, but {why}"
             ));
@@ -364,7 +367,7 @@ impl Linux {
         let Some(rule) = self.unenforced_protections().iter().find(is_binding) else {
             return Ok(());
         };
-        let (source, path) = (rule.source.describe(show), show(&rule.path));
+        let (source, path) = (rule.source.describe(show), show(&rule.shown()));
         let error =
             Error::new(format!("{source}: protecting {path} needs the supervisor, but {why}"));
         let hint = "pass --best-effort to run anyway; changes to it are then reported afterwards";

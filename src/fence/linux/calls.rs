@@ -151,8 +151,9 @@ type Row = (libc::c_long, &'static [u32], Call);
 
 pub fn of(architecture: u32) -> impl Iterator<Item = (u32, Call)> {
     table::PORTABLE.iter().chain(table::X86).flat_map(move |&(native, i386, call)| {
-        let native = u32::try_from(native).ok().filter(|_| architecture == NATIVE);
-        let i386 = i386.iter().copied().filter(move |_| architecture == I386);
+        let native = if architecture == NATIVE { u32::try_from(native).ok() } else { None };
+        let i386 = if architecture == I386 { i386 } else { &[] };
+        let i386 = i386.iter().copied();
         native.into_iter().chain(i386).map(move |number| (number, call))
     })
 }

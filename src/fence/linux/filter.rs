@@ -84,10 +84,12 @@ impl Plan {
                 &request::SET_FLAGS,
                 if self.is_interactive { &request::TAKE_TERMINAL } else { &[] },
             ]),
-            // Landlock refuses the rest, so only targets that are probably outside need a card.
-            Call::Process(ProcessCall::Kill) if self.features.signals => {
-                When::Any(vec![older(1), vec![(Low(0), AtLeast(self.monitor.wrapping_neg()))]])
-            }
+            // Signal 0 only asks whether a process exists, and Landlock answers that.
+            Call::Process(ProcessCall::Kill) if self.features.signals => When::Any(vec![
+                vec![(Low(1), Not(0))],
+                vec![(Low(0), AtLeast(self.monitor.wrapping_neg()))],
+            ]),
+            // Runtimes signal their own threads all the time. Landlock refuses a newer process outside.
             Call::Process(ProcessCall::Signal(signal)) if self.features.signals => {
                 When::Any(vec![older(signal)])
             }

@@ -163,8 +163,11 @@ impl Rulesets {
         }
         // The supervisor makes these for the command. Once all are there, it needs no such right.
         let is_one_missing = || rules.makeable.iter().any(|folder| !folder.exists());
-        let home = rules.home.as_deref().filter(|_| supervised && is_one_missing());
-        if let Some(Ok(home)) = home.map(|home| fs::open_no_links(home, SEARCH)) {
+        if supervised
+            && is_one_missing()
+            && let Some(home) = &rules.home
+            && let Ok(home) = fs::open_no_links(home, SEARCH)
+        {
             let _ = add(&mut monitor, &home, AccessFs::MakeDir.into());
             held_open.push(home);
         }

@@ -37,7 +37,10 @@ struct Event {
 /// only the kernel's count.
 pub fn tagged_message(line: &[u8], tag: &str) -> Option<String> {
     let event: Event = serde_json::from_slice(line).ok()?;
-    let message = event.event_message.strip_suffix(tag).filter(|_| event.process_id == 0)?;
+    if event.process_id != 0 {
+        return None;
+    }
+    let message = event.event_message.strip_suffix(tag)?;
     Some(message.strip_suffix('\n').unwrap_or(message).to_owned())
 }
 
@@ -150,21 +153,22 @@ impl<'a> Denial<'a> {
         // The log does not say whether a file or a folder was to be made.
         let is_folder = self.program == "mkdir"
             || !WRITERS.contains(&self.program) && !looks_like_file(Path::new(self.target));
-        Some(
-            match self.operation.strip_prefix("file-").filter(|_| self.target.starts_with('/'))? {
-                "write-create" if is_folder => (Action::Mkdir, Precondition::FreeName),
-                "write-create" | "write-data" => (Action::Write, Precondition::WritableOrNew),
-                "write-unlink" => (Action::Delete, Precondition::Movable),
-                "write-mode" | "write-setugid" => (Action::Chmod, Precondition::Owned),
-                "write-owner" => (Action::Chown, Precondition::Owned),
-                "write-times" => (Action::Times, Precondition::OwnedOrWritable),
-                "write-xattr" => (Action::Xattr, Precondition::OwnedOrWritable),
-                "write-flags" => (Action::Flags, Precondition::Owned),
-                "link" => (Action::Link, Precondition::OwnedOrWritable),
-                other if other.starts_with("write") => (Action::Write, Precondition::Writable),
-                _ => return None,
-            },
-        )
+        if !self.target.starts_with('/') {
+            return None;
+        }
+        Some(match self.operation.strip_prefix("file-")? {
+            "write-create" if is_folder => (Action::Mkdir, Precondition::FreeName),
+            "write-create" | "write-data" => (Action::Write, Precondition::WritableOrNew),
+            "write-unlink" => (Action::Delete, Precondition::Movable),
+            "write-mode" | "write-setugid" => (Action::Chmod, Precondition::Owned),
+            "write-owner" => (Action::Chown, Precondition::Owned),
+            "write-times" => (Action::Times, Precondition::OwnedOrWritable),
+            "write-xattr" => (Action::Xattr, Precondition::OwnedOrWritable),
+            "write-flags" => (Action::Flags, Precondition::Owned),
+            "link" => (Action::Link, Precondition::OwnedOrWritable),
+            other if other.starts_with("write") => (Action::Write, Precondition::Writable),
+            _ => return None,
+        })
     }
 
     /// From `others [Safari(5085)] signum:15`. `None` for signal 0.

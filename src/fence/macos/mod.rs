@@ -2,6 +2,7 @@
 //!
 //! All of it is compiled and tested on every host. What needs a Mac is in `sys::macos`.
 
+mod regex;
 mod rules;
 mod sbpl;
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{
-    Extent, Grant, GrantKind, Hidden, HiddenKind, Protection, Rules, Source, is_abstract,
+    Extent, Grant, GrantKind, Hidden, HiddenKind, Pattern, Protection, Rules, Source, is_abstract,
 };
 
 const WRITE: &str = "file-write*";
@@ -33,10 +33,11 @@ pub enum Filter {
     Subpath(PathBuf),
     Literal(PathBuf),
     Prefix(PathBuf),
-    /// Never built from a user's path, which would need a second layer of escaping.
+    /// It stands in the profile's text, so it holds no quote and no control character.
     Regex(String),
     Folder,
     Not(Box<Filter>),
+    All(Vec<Filter>),
 }
 
 pub fn generate(policy: &Rules) -> Vec<Rule> {
@@ -72,14 +73,31 @@ pub fn generate(policy: &Rules) -> Vec<Rule> {
 }
 
 fn hide(hidden: &Hidden, policy: &Rules) -> Rule {
-    let exceptions = policy.readable.iter().filter(|open| is_below(&open.value, &hidden.path));
+    let mut filters = match &hidden.pattern {
+        Some(pattern) => vec![matching(pattern)],
+        None => vec![subpath(&hidden.path)],
+    };
     // Finding the working directory takes listing each folder above it.
-    let folders = (hidden.kind == HiddenKind::Around).then(|| not(Filter::Folder));
-    let filters = [subpath(&hidden.path)]
-        .into_iter()
-        .chain(folders)
-        .chain(exceptions.map(|open| not(subpath(&open.value))));
-    deny(&["file-read-data"], filters.collect())
+    if hidden.kind == HiddenKind::Around {
+        filters.push(not(Filter::Folder));
+    }
+    let opens = |open: &Path| match &hidden.pattern {
+        Some(pattern) => pattern.match_in(open, || false).is_some(),
+        None => is_below(open, &hidden.path),
+    };
+    let exceptions = policy.readable.iter().filter(|open| opens(&open.value));
+    filters.extend(exceptions.map(|open| not(subpath(&open.value))));
+    if hidden.is_inside() {
+        filters.extend(policy.readable_patterns.iter().map(|open| not(matching(&open.value))));
+    }
+    deny(&["file-read-data"], filters)
+}
+
+/// The base travels as a parameter, and the regex only counts its names.
+fn matching(pattern: &Pattern) -> Filter {
+    let base = as_matched(&pattern.base);
+    let regex = super::regex::of(pattern, base.iter().count() - 1);
+    Filter::All(vec![Filter::Subpath(base), Filter::Regex(regex)])
 }
 
 /// Seatbelt cannot tell who made a socket, and test runners make theirs in temp. So temp is open,
@@ -136,6 +154,7 @@ fn protect(protection: &Protection) -> Vec<Rule> {
     match protection.extent {
         // A rule cannot depend on the program, and the one that it yields to has to delete there.
         Extent::Deletion(_) => Vec::new(),
+        Extent::Matching(ref pattern) => vec![deny(&[WRITE], vec![matching(pattern)])],
         Extent::Contents { except_extension } => vec![
             deny(&[WRITE], vec![subpath(path), not(literal(path)), not_ending(except_extension)]),
             deny(&[WRITE], vec![literal(path), not(Filter::Folder)]),

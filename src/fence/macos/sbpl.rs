@@ -95,6 +95,10 @@ impl Profile {
             Filter::Prefix(path) => format!("(prefix {})", self.parameter(path)),
             Filter::Regex(pattern) => format!("(regex #\"{pattern}\")"),
             Filter::Folder => "(vnode-type DIRECTORY)".to_owned(),
+            Filter::All(all) => {
+                let all: Vec<_> = all.iter().map(|filter| self.filter(filter)).collect();
+                format!("(require-all {})", all.join(" "))
+            }
             Filter::Not(inner) => format!("(require-not {})", self.filter(inner)),
         }
     }

@@ -101,7 +101,7 @@ pub fn choose<'a>(proxies: &'a Proxies, to: &Endpoint) -> Option<&'a Proxy> {
     let is_local =
         to.host == LOCALHOST || address.map(AddressKind::of) == Some(AddressKind::Loopback);
     let proxy = if to.port == HTTP { &proxies.http } else { &proxies.https };
-    proxy.as_ref().filter(|_| !is_local && !proxies.except.iter().any(is_excepted))
+    if is_local || proxies.except.iter().any(is_excepted) { None } else { proxy.as_ref() }
 }
 
 #[cfg(test)]

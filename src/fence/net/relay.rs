@@ -134,7 +134,11 @@ impl Gate {
         let (mut upload, host) = (Some(upload), &host);
         let pumped = pump::run(client, host, move |flow| {
             self.progress.fetch_add(1, SeqCst);
-            upload.take_if(|_| flow == Flow::Ended).inspect(|_| net::reset_on_close(host, false));
+            if flow == Flow::Ended
+                && let Some(_upload) = upload.take()
+            {
+                net::reset_on_close(host, false);
+            }
         });
         // A reset throws away what the client has not been sent yet.
         pumped.inspect_err(|_| net::await_sent(client))

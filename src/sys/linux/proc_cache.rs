@@ -90,7 +90,9 @@ fn with<T>(thread: i32, work: impl FnOnce(&mut Handles) -> Option<T>) -> Option<
             *slot = Some(Handles { thread, folder, links: Default::default(), program: None });
         }
         let result = work(slot.as_mut()?);
-        slot.take_if(|_| result.is_none());
+        if result.is_none() {
+            *slot = None;
+        }
         result
     })
 }

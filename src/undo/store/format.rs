@@ -121,7 +121,7 @@ impl Head {
         let is_shell = |program: &str| SHELLS.iter().any(|name| Path::new(program).ends_with(name));
         match &self.command[..] {
             [shell, flag, line, ..] if is_shell(shell) && ["-c", "-lc"].contains(&&**flag) => {
-                line.clone()
+                text::on_one_line(line.as_ref()).to_string_lossy().into_owned()
             }
             words => words.iter().map(text::quote).collect::<Vec<_>>().join(" "),
         }

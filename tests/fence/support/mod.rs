@@ -1,3 +1,4 @@
+mod dispositions;
 pub mod probe;
 pub mod pty;
 mod world;
@@ -84,6 +85,8 @@ pub trait Run {
     fn run(&mut self) -> Ran;
     /// Runs it with `-c LINE`.
     fn line(&mut self, line: &str) -> Ran;
+    /// Starts it with `-c LINE`, and with its output piped.
+    fn start(&mut self, line: &str) -> Child;
     /// Runs it with this on stdin.
     fn fed(&mut self, input: &str) -> Ran;
 }
@@ -95,6 +98,10 @@ impl Run for Command {
 
     fn line(&mut self, line: &str) -> Ran {
         self.args(["-c", line]).run()
+    }
+
+    fn start(&mut self, line: &str) -> Child {
+        self.args(["-c", line]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
     fn fed(&mut self, input: &str) -> Ran {

@@ -46,6 +46,7 @@ impl World {
     }
 
     pub fn under(parent: impl AsRef<Path>) -> Self {
+        super::dispositions::reset_for_children();
         let scratch = tempfile::tempdir_in(parent).unwrap();
         let top = scratch.path().canonicalize().unwrap();
         let home = top.join("home");
@@ -54,9 +55,8 @@ impl World {
             fs::create_dir_all(folder).unwrap();
         }
         fs::write(sibling.join("file"), "intact").unwrap();
-        if super::always_scans() {
-            fs::write(top.join("system.toml"), "undo.method = 'scan'").unwrap();
-        }
+        let system = if super::always_scans() { "undo.method = 'scan'" } else { "" };
+        fs::write(top.join("system.toml"), system).unwrap();
         Self { top, home, root, sibling, variables: Vec::new(), _scratch: scratch }
     }
 

@@ -1,7 +1,7 @@
 //! What the rules ask about the caller and its surroundings, answered from the disk and /proc.
 
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::caller::Caller;
 use super::judge::Judge;
@@ -17,6 +17,13 @@ pub struct LiveFacts<'a> {
 impl Facts for LiveFacts<'_> {
     fn entry(&self, path: &Path) -> Entry {
         path.symlink_metadata().into()
+    }
+
+    fn entries_of(&self, folder: &Path) -> Vec<(PathBuf, bool)> {
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        entries
+            .map(|entry| (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir())))
+            .collect()
     }
 
     fn invocation(&self, of: Relative) -> Option<Invocation> {

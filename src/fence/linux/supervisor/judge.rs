@@ -73,6 +73,11 @@ pub enum Response {
     Return(i64),
     /// Succeeds, by sending this signal to these processes only.
     Deliver(i32, Vec<i32>),
+    /// Succeeds, by sending a child of the caller a signal that kills it.
+    KillChild {
+        signal: i32,
+        child: i32,
+    },
     Broker(PathBuf, NameOp),
     /// The supervisor makes the call itself.
     Socket(SocketOp),
@@ -208,7 +213,8 @@ impl Judge {
                 }
             }
         }
-        if let Some(learner) = self.learner.as_ref().filter(|_| !learned.is_empty())
+        if let Some(learner) = &self.learner
+            && !learned.is_empty()
             && self.unfenced_outcome(&ops, facts.caller.user().id).is_ok()
         {
             learned.into_iter().for_each(|(action, path)| learner.learn(action, path));
@@ -238,7 +244,7 @@ impl Judge {
                 (Action::Delete, _) if !is_rmdir => None,
                 _ => return None,
             };
-            return is_by_installer(protection, path, caller.process())
+            return is_by_installer(protection, path, caller.process(), flags.is_none())
                 .then(|| Response::Reinstall(path.to_owned(), flags));
         }
         // Landlock knows a grant by its inode, so a cache that is cleaned away has to stay, empty.
@@ -304,7 +310,7 @@ impl Judge {
             action if action.changes_metadata() => Response::Fail(Errno::EPERM),
             _ => Response::Fail(Errno::EACCES),
         };
-        let rule = verdict.refusal().filter(|_| !self.rules.is_optional_write(path, facts));
+        let rule = if self.rules.is_optional_write(path, facts) { None } else { verdict.refusal() };
         response.denying(op.action, Target::Path(path.to_owned()), rule.unwrap_or(Rule::Optional))
     }
 
@@ -323,10 +329,7 @@ impl Judge {
                 Err(_) => continue,
             };
             op.needs.check(path, user)?;
-            // Pruning empty parents ends by failing to remove a granted folder, fence or no fence.
-            // Trying any other full folder is how a recursive delete starts, which is worth a card.
-            let is_rmdir = op.needs == Precondition::RemovableFolder;
-            if is_rmdir && self.rules.is_granted_place(path) && is_full_folder(path) {
+            if op.needs == Precondition::RemovableFolder && is_full_folder(path) {
                 return Err(Errno::ENOTEMPTY);
             }
             devices.extend(path.parent().and_then(|at| at.metadata().ok()).map(|at| at.dev()));
@@ -398,6 +401,7 @@ impl Judge {
                 return deliver(signal, inside, caller).quietly();
             }
             (Verdict::OnlyTo { outsider, .. } | Verdict::ForeignProcess(outsider), _) => outsider,
+            (_, ProcessOp::Signal(signal)) => return to_insider(signal, aim, caller).quietly(),
             _ => return Response::Continue.quietly(),
         };
         let refusal = Response::Fail(Errno::EPERM);
@@ -518,6 +522,26 @@ fn as_change(ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Option<Response> {
         }
     };
     Some(Response::Change { op, is_absent })
+}
+
+/// A child's death interrupts its parent's next call, if that is still waiting for the supervisor. So the
+/// supervisor sends a signal that kills a child, and answers once the child has died.
+fn to_insider(signal: i32, aim: Aim, caller: &Caller) -> Response {
+    const FATAL: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGKILL, libc::SIGTERM];
+    let Aim::Process(child) = aim else { return Response::Continue };
+    let is_child = || proc::Stat::of(child).is_some_and(|at| at.parent == caller.process());
+    // A child that handles the signal could see who has sent it.
+    let would_die = || {
+        let Some(status) = proc::Fields::read(child, "status") else { return false };
+        let has_signal = |mask: &str| {
+            u64::from_str_radix(mask, 16).is_ok_and(|mask| mask >> (signal - 1) & 1 == 1)
+        };
+        ["SigCgt", "SigIgn", "SigBlk"].iter().all(|set| !status.words(set).any(has_signal))
+    };
+    if FATAL.contains(&signal) && is_child() && caller.may_signal(child) && would_die() {
+        return Response::KillChild { signal, child };
+    }
+    Response::Continue
 }
 
 fn deliver(signal: i32, mut members: Vec<i32>, caller: &Caller) -> Response {

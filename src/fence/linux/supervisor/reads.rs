@@ -40,10 +40,13 @@ impl HiddenFiles {
 }
 
 fn identify(rules: &Rules) -> HashMap<(u64, u64), PathBuf> {
-    let inside = rules.hidden.iter().filter(|hidden| hidden.is_inside());
+    let inside =
+        rules.hidden.iter().filter(|hidden| hidden.is_inside() && hidden.pattern.is_none());
     let (mut paths, mut next): (Vec<_>, _) =
         (inside.map(|hidden| hidden.path.clone()).collect(), 0);
-    while let Some(path) = paths.get(next).filter(|_| paths.len() < MOST_IDENTIFIED) {
+    while paths.len() < MOST_IDENTIFIED
+        && let Some(path) = paths.get(next)
+    {
         let entries = (!path.is_symlink()).then(|| path.read_dir().ok()).flatten();
         paths.extend(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
         next += 1;
@@ -96,7 +99,8 @@ impl Judge {
             .rules
             .is_probe(path, |name| caller.as_ref().is_some_and(|caller| caller.is_named(name)));
         // Many tools give up on settings that they cannot read, and carry on with empty ones.
-        let (response, rule) = match (flags.filter(|_| is_probe), verdict) {
+        let probe_flags = if is_probe { flags } else { None };
+        let (response, rule) = match (probe_flags, verdict) {
             (Some(_), _) if path.extension() == Some("json".as_ref()) => {
                 (Response::Fail(Errno::ENOENT), Rule::Optional)
             }

@@ -24,15 +24,13 @@ const LARGEST: u64 = 1 << 20;
 pub struct Reinstalls(Mutex<BTreeMap<PathBuf, (OsString, Option<File>)>>);
 
 /// Whether the caller, or a process above it in the fence, is one that reinstalls this.
-pub fn is_by_installer(protection: &Protection, path: &Path, process: i32) -> bool {
+pub fn is_by_installer(protection: &Protection, path: &Path, process: i32, removes: bool) -> bool {
+    let names = if removes { protection.deleted_first_by } else { protection.reinstalled_by };
     let is_installer = |pid: &i32| {
         let name = proc::program(*pid);
-        protection
-            .reinstalled_by
-            .iter()
-            .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        names.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
     };
-    !protection.reinstalled_by.is_empty()
+    !names.is_empty()
         && path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST)
         && (proc::lineage(process).iter().any(is_installer) || is_copying_alike(path, process))
 }

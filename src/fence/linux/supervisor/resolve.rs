@@ -40,7 +40,7 @@ pub fn resolve(request: Decoded, caller: &Caller, may_be_chrooted: bool) -> Reso
     match request {
         Request::Files(ops, detail) => {
             let locate = |PathOp { action, needs, path, .. }: PathOp<PathArg>| {
-                let path = path.and_then(|path| resolver.locate(path));
+                let path = path.and_then(|path| resolver.locate_with_slash(path));
                 PathOp { action, needs, path, is_absent: std::mem::take(&mut resolver.saw_absence) }
             };
             refine(ops.into_iter().map(locate).collect(), detail)
@@ -82,6 +82,16 @@ fn refine(mut ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Resolved {
 }
 
 impl Resolver<'_> {
+    /// A slash after the name of anything but a folder makes the call fail, fence or no fence.
+    fn locate_with_slash(&mut self, argument: PathArg) -> Located {
+        let has_slash = matches!(&argument, PathArg::At { path, .. } if path.as_os_str().as_bytes().ends_with(b"/"));
+        let path = self.locate(argument)?;
+        if has_slash && path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            return Err(Unresolved::Nameless);
+        }
+        Ok(path)
+    }
+
     fn locate(&mut self, argument: PathArg) -> Located {
         let (fd, path, follow, is_root) = match argument {
             PathArg::Abstract(name) => return Ok(name),

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -21,6 +22,9 @@ use crate::fence::linux::calls::{self, Call, FileCall};
 use crate::sys::fs::Dir;
 use crate::sys::linux::{proc, proc_cache};
 use crate::sys::{signals, thread};
+
+/// How long the answer to a `kill` waits for the child to die.
+const DYING: Duration = Duration::from_millis(5);
 
 type Work = Box<dyn FnOnce(&Arc<Supervisor>) + Send>;
 
@@ -66,6 +70,7 @@ impl Supervisor {
         let acts = matches!(
             response,
             Response::Deliver(..)
+                | Response::KillChild { .. }
                 | Response::Broker(..)
                 | Response::Socket(_)
                 | Response::MakeFolder(_)
@@ -103,6 +108,18 @@ impl Supervisor {
                 if self.holds_calls {
                     listener.respond(id, Ok(0));
                 }
+            }
+            // A caller that the child's death can still interrupt gains nothing from waiting.
+            Response::KillChild { .. } if !self.holds_calls => listener.respond_continue(id),
+            Response::KillChild { signal, child } => {
+                signals::send(Pid::from_raw(child), signal);
+                let started = Instant::now();
+                while started.elapsed() < DYING
+                    && proc::Stat::of(child).is_some_and(|at| !at.is_dead)
+                {
+                    std::thread::sleep(DYING / 100);
+                }
+                listener.respond(id, Ok(0));
             }
             Response::Broker(path, op) => {
                 let closes_on_exec =

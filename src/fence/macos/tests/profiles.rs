@@ -17,8 +17,8 @@ const FOLDER: &[&str] = &["vnode-type DIRECTORY"];
 
 /// A policy with exactly these entries, whatever this machine has.
 fn policy_of(grants: Vec<Grant>, protected: &[(&str, Extent)]) -> Rules {
-    let protection = |&(path, extent): &(&str, Extent)| Protection {
-        extent,
+    let protection = |(path, extent): &(&str, Extent)| Protection {
+        extent: extent.clone(),
         ..Protection::new(path.into(), Source::Default)
     };
     Rules { grants, protections: protected.iter().map(protection).collect(), ..Rules::default() }
@@ -95,6 +95,7 @@ fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
     let policy = Rules {
         sockets: vec![entry("/Users/u/web"), entry("/private/tmp/com.apple.launchd.a/Listeners")],
         hidden: vec![crate::rules::Hidden {
+            pattern: None,
             path: "/Users/u/.ssh".into(),
             kind: crate::rules::HiddenKind::Apart,
             source: Source::Flag,

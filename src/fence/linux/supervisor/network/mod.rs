@@ -172,7 +172,10 @@ impl Network {
         if let Some(refusal) = self.refuse_fast_open(caller, to) {
             return Ok(Some(refusal));
         }
-        let Some(to) = to.filter(|_| !caller.has_own_network()) else { return Ok(None) };
+        let Some(to) = to else { return Ok(None) };
+        if caller.has_own_network() {
+            return Ok(None);
+        }
         let socket = self.table.find(caller)?;
         Ok(Some(match socket.kind {
             Kind::Udp { .. } if to.port() == DNS => {
@@ -323,7 +326,7 @@ impl Network {
     fn named(&self, to: SocketAddr) -> Endpoint {
         let (ip, port) = (to.ip().to_canonical(), to.port());
         let in_file =
-            || self.names.in_hosts_file(ip).first().filter(|_| !ip.is_loopback()).cloned();
+            || if ip.is_loopback() { None } else { self.names.in_hosts_file(ip).first().cloned() };
         self.names
             .made_up_for(ip)
             .or_else(in_file)

@@ -1,9 +1,8 @@
-//! Decides which of a project file's widenings apply.
+//! The things that a project's file needs approval for.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::{Approvals, Host};
+use super::host::Host;
 use crate::rules::Endpoint;
 use crate::text;
 
@@ -19,16 +18,6 @@ pub enum Widening {
     Profile(String),
     Unprotect(String),
     Setting(String, String),
-}
-
-pub struct Trust {
-    pub approvals: Approvals,
-    /// `--trust`.
-    admits_all: bool,
-    seen: HashSet<Widening>,
-    pub asked: Vec<Widening>,
-    /// What was asked for and left out.
-    pub pending: Vec<Widening>,
 }
 
 impl Widening {
@@ -52,20 +41,5 @@ impl Widening {
             Self::Unprotect(name) => format!("unprotect {name}"),
             Self::Setting(key, value) => format!("{key} {value}"),
         }
-    }
-}
-
-impl Trust {
-    pub fn new(approvals: Approvals, admits_all: bool) -> Self {
-        Self { approvals, admits_all, seen: HashSet::new(), asked: Vec::new(), pending: Vec::new() }
-    }
-
-    pub fn admits(&mut self, widening: Widening) -> bool {
-        let admitted = self.admits_all || self.approvals.approved.contains(&widening.key());
-        if self.seen.insert(widening.clone()) {
-            self.pending.extend((!admitted).then(|| widening.clone()));
-            self.asked.push(widening);
-        }
-        admitted
     }
 }

@@ -1,0 +1,65 @@
+//! Reads the patterns among listed paths.
+
+use std::path::{Path, PathBuf};
+
+use super::host::Host;
+use crate::error::Result;
+use crate::rules::{Pattern, Sourced};
+
+const WILDCARDS: [char; 2] = ['*', '?'];
+
+/// A file that really has such a name is meant. Brackets alone make no pattern, since `app/[id]` is a
+/// common folder.
+pub fn is_pattern(written: &Path, located: &Path) -> bool {
+    written.to_string_lossy().contains(WILDCARDS) && located.symlink_metadata().is_err()
+}
+
+impl Sourced<PathBuf> {
+    /// The entry as a pattern, if it is one, with the links that lead to its base. `located` is the
+    /// entry made absolute.
+    pub fn pattern(&self, located: &Path, host: &Host) -> Result<Option<(Pattern, Vec<PathBuf>)>> {
+        if !is_pattern(&self.value, located) {
+            return Ok(None);
+        }
+        let written = self.value.to_string_lossy();
+        let refusal = |what: &str, hint: &str| {
+            Err(self.error(&format!("the pattern {written} {what}"), host).hint(hint))
+        };
+        let names: Vec<_> = written.split('/').filter(|name| !["", "."].contains(name)).collect();
+        let plain = names.iter().take_while(|name| !name.contains(WILDCARDS)).count();
+        let tail = &names[plain..];
+        if written.starts_with('!') {
+            return refusal(
+                "is an exception",
+                "under `hide`, list it as `readable`; else narrow the pattern",
+            );
+        } else if tail.iter().any(|name| *name == ".." || name.contains('$')) {
+            return refusal(
+                "has `..` or `$` after a wildcard",
+                "put those before the first wildcard",
+            );
+        } else if tail.iter().any(|name| name.contains('{') && name.contains(',')) {
+            return refusal(
+                "has braces, which .gitignore does not know",
+                "write one pattern for each name",
+            );
+        }
+        let base = located.ancestors().nth(tail.len()).unwrap_or(located);
+        let (base, links) = host
+            .trace(base)
+            .map_or((base.to_owned(), Vec::new()), |found| (found.path, found.links));
+        // As in .gitignore, a name with no slash before its end is found at any depth.
+        let any_depth = if written.trim_end_matches('/').contains('/') { "" } else { "**/" };
+        let glob = format!("{any_depth}{}", tail.join("/"));
+        Ok(Some((Pattern { base, glob, only_folders: written.ends_with('/') }, links)))
+    }
+
+    /// The kernel grants places, so it could not enforce a pattern.
+    pub fn refuse_pattern(&self, key: &str, located: &Path, host: &Host) -> Result<()> {
+        if is_pattern(&self.value, located) {
+            let what = format!("`{key}` takes paths, not patterns: {}", self.value.display());
+            return Err(self.error(&what, host).hint("list each file, or their folder"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! The keys that say how a run is carried out, as opposed to what it may do.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::admission::{Admission, Consequence, Fate, Rank};
+use super::host::Host;
+use super::layers::Layers;
+use super::precedence::{Key, Order, default};
+use super::widening::Widening;
+use crate::error::{Error, Result};
+use crate::rules::{Source, Sourced};
+use crate::text;
+
+#[derive(Clone, Debug, Default)]
+pub struct RunKeys {
+    pub timeout: Option<Duration>,
+    pub report: Option<PathBuf>,
+    pub quiet: bool,
+    pub kernel_only: bool,
+    pub best_effort: bool,
+}
+
+impl RunKeys {
+    pub(super) fn settle(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<Self> {
+        let timeout = Key::new("timeout", |settings| &settings.timeout);
+        let timeout = timeout.ordered(Order::LessIsStricter).settle(
+            layers,
+            default(Duration::MAX),
+            admission,
+        );
+        let mut switch = |key: Key<bool>| {
+            key.ordered(Order::LessIsStricter).settle(layers, default(false), admission).value
+        };
+        Ok(Self {
+            timeout: (timeout.source != Source::Default).then_some(timeout.value),
+            quiet: switch(Key::new("quiet", |settings| &settings.quiet)),
+            kernel_only: switch(Key::new("kernel_only", |settings| &settings.kernel_only)),
+            best_effort: best_effort(layers, host, admission)?,
+            report: report(layers, host, admission)?,
+        })
+    }
+}
+
+/// `false` in any file forbids it, whatever that file's rank.
+fn best_effort(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<bool> {
+    let entries =
+        || layers.0.iter().filter_map(|at| Some((at.rank, at.settings.best_effort.as_ref()?)));
+    let ban = entries().find(|(_, entry)| !entry.value).map(|(_, entry)| &entry.source);
+    let mut is_on = false;
+    for (rank, entry) in entries() {
+        let consequence = match ban {
+            _ if !entry.value => Consequence::Harmless,
+            Some(ban) if entry.source == Source::Flag => {
+                return Err(Error::new(format!("{} forbids --best-effort", host.describe(ban))));
+            }
+            Some(ban) => Consequence::Contradicts(ban.clone()),
+            None => Consequence::Widens(Widening::Setting("best_effort".into(), "true".into())),
+        };
+        is_on |= admission.admits(rank, "best_effort", entry, consequence) && entry.value;
+    }
+    Ok(is_on)
+}
+
+/// A report is written with the user's rights, so a project's file needs approval for its place.
+fn report(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<Option<PathBuf>> {
+    let mut settled: Option<(&Sourced<PathBuf>, PathBuf)> = None;
+    for layer in &layers.0 {
+        let Some(entry) = &layer.settings.report else { continue };
+        if layer.rank == Rank::Restricting {
+            admission.ignore("report", entry);
+            continue;
+        }
+        let located = match entry.source {
+            Source::Flag => Some(entry.value.clone()),
+            _ => layer.locate_in_project(entry, &host.working_dir, host)?,
+        };
+        let Some(path) = located else {
+            admission.admits(layer.rank, "report", entry, Consequence::Harmless);
+            continue;
+        };
+        let widening = Widening::Setting("report".into(), text::quote(&path));
+        if admission.admits(layer.rank, "report", entry, Consequence::Widens(widening))
+            && let Some((earlier, _)) = settled.replace((entry, path))
+        {
+            admission.revise("report", earlier, Fate::Replaced(entry.source.clone()));
+        }
+    }
+    Ok(settled.map(|(_, path)| path))
+}
