@@ -8,7 +8,7 @@ mod undo;
 
 use std::fs;
 
-use bench::Bench;
+use bench::{Bench, Entrant};
 
 type Job = fn(&Bench);
 
@@ -20,6 +20,7 @@ const JOBS: &[(&str, Job)] = &[
     ("git-checkout", git_checkout),
     ("writers", writers),
     ("storm", storm),
+    ("patterns", patterns),
     ("grep", grep),
     ("connections", connections),
     ("memory", memory),
@@ -179,4 +180,14 @@ for _ in range(60000):
 signal.setitimer(signal.ITIMER_REAL, 0)
 print(hits)";
     println!("  {} of 60000 calls", bench.output("fenced", &["python3", "-c", script]).trim());
+}
+
+/// The storm with ten patterns that match nothing, and with none.
+fn patterns(bench: &Bench) {
+    let line = prepare_storm(bench);
+    let patterns = "**/migrations *.pem *.key **/.env *.sqlite docs/*.md **/gen/*.rs id_* *.tfstate **/secrets";
+    let flags = patterns.split(' ').flat_map(|pattern| ["--protect", pattern]);
+    let ten: Vec<_> = flags.chain(["-c", line]).collect();
+    let none = Entrant::new("none", bench.command("fenced", &["-c", line]));
+    bench.race(21, vec![none, Entrant::new("ten patterns", bench.command("fenced", &ten))]);
 }

@@ -27,14 +27,14 @@ const ID_LENGTH: usize = 10;
 pub struct Passes(PathBuf);
 
 #[derive(Serialize, Deserialize)]
-pub struct Refusal {
+pub struct RefusedLine {
     /// Of the whole folder and line. The id is only its start, so two lines can share one.
     digest: String,
     pub folder: String,
     pub line: String,
 }
 
-impl Refusal {
+impl RefusedLine {
     pub fn new(folder: &str, line: &str) -> Self {
         let digest = Sha256::digest(format!("{}:{folder}{line}", folder.len()));
         Self {
@@ -59,11 +59,11 @@ impl Passes {
     }
 
     /// Uses up the pass if there is one. If not, notes the refusal so that one can be given.
-    pub fn present(&self, refusal: &Refusal) -> bool {
+    pub fn present(&self, refusal: &RefusedLine) -> bool {
         self.expire(MOST_REFUSALS - 1);
         let file = self.0.join(refusal.id());
         let pass = file.with_extension("pass");
-        if Refusal::read(&pass).is_some_and(|passed| passed.digest == refusal.digest) {
+        if RefusedLine::read(&pass).is_some_and(|passed| passed.digest == refusal.digest) {
             return state::remove_file(&pass).is_ok();
         }
         let _ = state::create_dir(&self.0);
@@ -73,11 +73,11 @@ impl Passes {
         false
     }
 
-    pub fn grant(&self, id: &str) -> Result<Refusal> {
+    pub fn grant(&self, id: &str) -> Result<RefusedLine> {
         let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let file = self.0.join(id);
         self.expire(MOST_REFUSALS);
-        let refusal = is_id.then(|| Refusal::read(&file)).flatten().ok_or_else(|| {
+        let refusal = is_id.then(|| RefusedLine::read(&file)).flatten().ok_or_else(|| {
             Error::new(format!("no refusal {} is waiting", text::quote(id))).hint(format!(
                 "use the id from the guard's message; the last {MOST_REFUSALS} are kept for a day"
             ))

@@ -19,7 +19,7 @@ pub const WRAP: &str = "--wrap";
 /// This too makes Claude Code start each command through bubblewrap.
 const CLAUDES_SCRUB: &str = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB";
 
-pub struct Settings {
+pub struct AgentSettings {
     pub path: PathBuf,
     pub text: String,
     pub json: Map<String, Value>,
@@ -35,7 +35,7 @@ pub fn users_file(agent: Agent, host: &Host) -> Option<PathBuf> {
     Some(host.xdg(variable, folder)?.join(file))
 }
 
-impl Settings {
+impl AgentSettings {
     /// A missing file counts as empty.
     pub fn read(path: &Path) -> Result<Self> {
         let text = saved::read(path)?.unwrap_or_default();
@@ -194,7 +194,7 @@ impl Settings {
 }
 
 /// Why the agent's own sandbox will keep every command from running, if it will.
-pub fn sandbox_conflict(agent: Agent, files: &[Settings], host: &Host) -> Option<String> {
+pub fn sandbox_conflict(agent: Agent, files: &[AgentSettings], host: &Host) -> Option<String> {
     match agent {
         Agent::Claude => claudes_conflict(files, host),
         Agent::Codex if cfg!(target_os = "macos") => seatbelt_conflict(&codex_config(host)),
@@ -203,7 +203,7 @@ pub fn sandbox_conflict(agent: Agent, files: &[Settings], host: &Host) -> Option
 }
 
 /// Later files win.
-fn claudes_conflict(files: &[Settings], host: &Host) -> Option<String> {
+fn claudes_conflict(files: &[AgentSettings], host: &Host) -> Option<String> {
     let mut settled = std::collections::BTreeMap::new();
     for file in files {
         settled.extend(

@@ -37,7 +37,7 @@ pub struct Cli {
     #[command(flatten)]
     pub run: RunArgs,
     #[command(subcommand)]
-    pub task: Option<Task>,
+    pub task: Option<CliTask>,
 }
 
 #[derive(Args, Default)]
@@ -91,7 +91,7 @@ impl Enforcement {
 }
 
 #[derive(Subcommand)]
-pub enum Task {
+pub enum CliTask {
     /// Write a fenced.toml for this project
     Init,
     /// Let this project's commands write PATH, or with --host reach a host

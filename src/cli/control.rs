@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::agent::passes::{Passes, Refusal};
+use crate::agent::passes::{Passes, RefusedLine};
 use crate::config::{Explanation, HostExplanation, Policy};
 use crate::fence::Backend;
 use crate::fence::events::{Control, Effect, FsOp, Reply};
@@ -43,7 +43,7 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
             .then_some(Reply::Number(0)),
         PRESENT_PASS => {
             let (folder, line): (String, String) = serde_json::from_slice(text).ok()?;
-            let had_pass = Passes::of(&policy.host)?.present(&Refusal::new(&folder, &line));
+            let had_pass = Passes::of(&policy.host)?.present(&RefusedLine::new(&folder, &line));
             Some(Reply::Number(had_pass.into()))
         }
         NETWORK => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::args::HookArgs;
 use super::{control, print, snapshot};
-use crate::agent::guard::{self, Subject, Verdict};
+use crate::agent::guard::{self, GuardVerdict, Subject};
 use crate::agent::hook::{Event, is_only_a_patch};
 use crate::agent::passes::{self, Passes};
 use crate::agent::{Agent, shell};
@@ -98,17 +98,17 @@ fn lets_through_on_error(work: impl FnOnce() -> Result<i32>) -> i32 {
 }
 
 fn check<B: Backend>(subject: &Subject, policy: &Policy) -> i32 {
-    let unsure = || Verdict::Unsure("it is too long or too deeply nested".to_owned());
+    let unsure = || GuardVerdict::Unsure("it is too long or too deeply nested".to_owned());
     let refusal = match contained(PATIENCE, || guard::judge(subject, policy)).unwrap_or_else(unsure)
     {
-        Verdict::Pass => return 0,
-        Verdict::Unsure(why) => {
+        GuardVerdict::Pass => return 0,
+        GuardVerdict::Unsure(why) => {
             return lets_through_on_error(|| Err(Error::new(text::shorten(&why, 200))));
         }
-        Verdict::Refuse(refusal) => refusal,
+        GuardVerdict::Refuse(refusal) => refusal,
     };
     let (folder, line) = (text::quote(&policy.host.working_dir), subject.text());
-    let noted = passes::Refusal::new(&folder, &line);
+    let noted = passes::RefusedLine::new(&folder, &line);
     let id = noted.id();
     let stored = || {
         if policy.host.is_fenced() {

@@ -11,7 +11,7 @@ use super::records::Records;
 use crate::config::lies_in_temp;
 use crate::error::Result;
 use crate::text;
-use crate::undo::{History, Origin, Record, Time};
+use crate::undo::{History, Record, RecordOrigin, Time};
 
 const INDENT: &str = "          ";
 const MOST_AT_PATH: usize = 5;
@@ -179,9 +179,9 @@ fn as_json(record: &Record, history: &History) -> Value {
 pub fn describe(record: &Record) -> Value {
     let head = &record.head;
     let (kind, undoes) = match &head.origin {
-        Origin::Run => ("run", None),
-        Origin::Snapshot => ("snapshot", None),
-        Origin::Undo(of) => ("undo", of.last()),
+        RecordOrigin::Run => ("run", None),
+        RecordOrigin::Snapshot => ("snapshot", None),
+        RecordOrigin::Undo(of) => ("undo", of.last()),
     };
     let Time(seconds, _) = head.started;
     json!({

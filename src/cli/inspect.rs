@@ -14,7 +14,7 @@ use crate::text;
 use crate::undo::Method;
 
 #[derive(Serialize)]
-struct Row {
+struct PolicyRow {
     #[serde(skip)]
     shown: String,
     value: String,
@@ -84,7 +84,7 @@ pub fn policy(policy: &Policy, events: ChangeEvents, json: bool) -> Result<i32> 
 
 /// The parameters are comments at the end, so the output is itself a profile.
 pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
-    let profile = crate::fence::macos::Profile::new(&policy.rules, "fenced")?;
+    let profile = crate::fence::macos::SeatbeltProfile::new(&policy.rules, "fenced")?;
     if json {
         let values = profile
             .parameters
@@ -108,14 +108,14 @@ pub fn seatbelt(policy: &Policy, json: bool) -> Result<i32> {
     .map(|()| 0)
 }
 
-fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Row>)> {
-    let word = |value: String, source: &Source| Row {
+fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<PolicyRow>)> {
+    let word = |value: String, source: &Source| PolicyRow {
         shown: text::inert(&value),
         value,
         source: policy.host.describe(source),
         note: None,
     };
-    let path = |path: &Path, source: &Source, note| Row {
+    let path = |path: &Path, source: &Source, note| PolicyRow {
         shown: policy.show(path),
         note,
         ..word(path.to_string_lossy().into_owned(), source)
@@ -216,7 +216,10 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Row
             policy
                 .profiles
                 .iter()
-                .map(|at| Row { note: at.warning.clone(), ..word(at.name.clone(), &at.source) })
+                .map(|at| PolicyRow {
+                    note: at.warning.clone(),
+                    ..word(at.name.clone(), &at.source)
+                })
                 .collect(),
         ),
         ("env", variables.collect()),
@@ -235,6 +238,6 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Row
             vec![word(name_of(&policy.run.leftovers.value), &policy.run.leftovers.source)],
         ),
         ("on_block", vec![word(name_of(&policy.run.on_block.value), &policy.run.on_block.source)]),
-        ("undo", vec![Row { note, ..state }]),
+        ("undo", vec![PolicyRow { note, ..state }]),
     ]
 }

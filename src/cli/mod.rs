@@ -25,7 +25,7 @@ mod why;
 use std::ffi::OsString;
 use std::io::Write;
 
-use args::{Cli, Task};
+use args::{Cli, CliTask};
 use records::Records;
 
 use crate::config::{Host, Policy};
@@ -63,25 +63,27 @@ fn start<B: Backend>(work: impl FnOnce(Vec<OsString>, Inherited) -> Result<i32>)
 fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
     cli.run.complete_request();
     // For these two, `--host` names what they are about, and is no part of the policy.
-    let is_subject = matches!(cli.task, Some(Task::Allow(_) | Task::Why { path: None, .. }));
+    let is_subject = matches!(cli.task, Some(CliTask::Allow(_) | CliTask::Why { path: None, .. }));
     let hosts = if is_subject { std::mem::take(&mut cli.run.request.hosts) } else { Vec::new() };
     let host = Host::current;
     let policy = || Policy::resolve(&cli.run.request, &[], host()?);
     let events = || B::planned_change_events(cli.run.enforcement.options());
     let records = || Records::find(&cli.run.request, events());
     match cli.task {
-        Some(Task::Init) => init::run(cli.run.request, host()?),
-        Some(Task::Allow(args)) if args.paths.is_empty() && hosts.is_empty() && !args.last => {
+        Some(CliTask::Init) => init::run(cli.run.request, host()?),
+        Some(CliTask::Allow(args)) if args.paths.is_empty() && hosts.is_empty() && !args.last => {
             Err(Error::new("nothing to allow").hint("give a PATH, --host NAME, or --last"))
         }
-        Some(Task::Allow(args)) if args.remove => {
+        Some(CliTask::Allow(args)) if args.remove => {
             allow::remove(&args, &hosts, &cli.run.request, &host()?)
         }
-        Some(Task::Allow(args)) => allow::add(&args, hosts, &policy),
-        Some(Task::Trust { revoke: true }) => trust::revoke(&cli.run.request, &host()?),
-        Some(Task::Trust { revoke: false }) => trust::trust(&cli.run.request),
-        Some(Task::Policy { output, seatbelt: true }) => inspect::seatbelt(&policy()?, output.json),
-        Some(Task::Policy { output, .. }) => {
+        Some(CliTask::Allow(args)) => allow::add(&args, hosts, &policy),
+        Some(CliTask::Trust { revoke: true }) => trust::revoke(&cli.run.request, &host()?),
+        Some(CliTask::Trust { revoke: false }) => trust::trust(&cli.run.request),
+        Some(CliTask::Policy { output, seatbelt: true }) => {
+            inspect::seatbelt(&policy()?, output.json)
+        }
+        Some(CliTask::Policy { output, .. }) => {
             let policy = policy()?;
             inspect::policy(
                 &policy,
@@ -89,7 +91,7 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
                 output.json,
             )
         }
-        Some(Task::Why { path, output }) => {
+        Some(CliTask::Why { path, output }) => {
             match (path.as_deref().and_then(why::as_host).as_ref().or(hosts.first()), path) {
                 (Some(to), _) => why::why_host::<B>(to, &cli.run.request, host()?, output.json),
                 (None, Some(path)) => why::why::<B>(&path, &cli.run.request, host()?, output.json),
@@ -100,25 +102,27 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
             }
         }
         None => cli.generate.map_or_else(|| run::run::<B>(cli.run, inherited), generate::run),
-        Some(Task::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
-        Some(Task::Doctor { output, .. }) => {
+        Some(CliTask::Doctor { attempt: Some(words), .. }) => Ok(doctor::attempt(&words)),
+        Some(CliTask::Doctor { output, .. }) => {
             doctor::run::<B>(cli.run.request, cli.run.enforcement.options(), output.json)
         }
-        Some(Task::History { path, all, output }) => {
+        Some(CliTask::History { path, all, output }) => {
             history::history(&records()?, path.as_deref(), all, output.json)
         }
-        Some(Task::Changes { id, diff, output }) => {
+        Some(CliTask::Changes { id, diff, output }) => {
             changes::changes(&records()?, id.as_deref(), diff, output.json)
         }
-        Some(Task::Undo(args)) => undo::undo::<B>(&records()?, &args),
-        Some(Task::Snapshot { label, output }) => {
+        Some(CliTask::Undo(args)) => undo::undo::<B>(&records()?, &args),
+        Some(CliTask::Snapshot { label, output }) => {
             snapshot::run::<B>(policy, label.as_deref(), output.json)
         }
-        Some(Task::Prune(args)) => prune::run(&cli.run.request, &records()?, &args),
-        Some(Task::Setup(args)) => setup::run(&args, &cli.run.request, host()?),
-        Some(Task::Hook(args)) => guard::hook::<B>(&args, cli.run.request),
-        Some(Task::Guard { line }) => guard::guard::<B>(&line.to_string_lossy(), cli.run.request),
-        Some(Task::Pass { id }) => guard::pass(&id, &host()?),
+        Some(CliTask::Prune(args)) => prune::run(&cli.run.request, &records()?, &args),
+        Some(CliTask::Setup(args)) => setup::run(&args, &cli.run.request, host()?),
+        Some(CliTask::Hook(args)) => guard::hook::<B>(&args, cli.run.request),
+        Some(CliTask::Guard { line }) => {
+            guard::guard::<B>(&line.to_string_lossy(), cli.run.request)
+        }
+        Some(CliTask::Pass { id }) => guard::pass(&id, &host()?),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::args::SetupArgs;
 use super::print;
-use crate::agent::wiring::{self, Settings};
+use crate::agent::wiring::{self, AgentSettings};
 use crate::agent::{Agent, checks, json_edit, shell};
 use crate::config::settings::expand::expand;
 use crate::config::settings::saved;
@@ -31,7 +31,7 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
     };
     host.require_unfenced("change an agent's settings")?;
     let shown = host.show(&file);
-    let mut settings = Settings::read(&file)?;
+    let mut settings = AgentSettings::read(&file)?;
     let earlier = settings.json.clone();
     // People keep these among their dotfiles, behind a link.
     let real = host.resolve(&file).context(format_args!("cannot resolve {shown}"))?;
@@ -46,7 +46,8 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
         let files = policy
             .as_ref()
             .map_or(vec![file.clone()], |policy| checks::settings_files(args.agent, policy));
-        let files: Vec<_> = files.iter().filter_map(|file| Settings::read(file).ok()).collect();
+        let files: Vec<_> =
+            files.iter().filter_map(|file| AgentSettings::read(file).ok()).collect();
         if let Some(why) = wiring::sandbox_conflict(args.agent, &files, &host) {
             return Err(Error::new(why)
                 .hint("switch that off, since fenced takes its place, and run this again"));
@@ -85,10 +86,10 @@ pub fn run(args: &SetupArgs, request: &Request, host: Host) -> Result<i32> {
 }
 
 /// Lines on the places that the settings name, and that fenced commands cannot write.
-fn closed_folders(files: &[Settings], policy: Option<&Policy>, host: &Host) -> String {
+fn closed_folders(files: &[AgentSettings], policy: Option<&Policy>, host: &Host) -> String {
     let named = files
         .iter()
-        .flat_map(Settings::named_paths)
+        .flat_map(AgentSettings::named_paths)
         .filter_map(|path| host.resolve(&expand(path, host).ok()??).ok());
     let is_closed = |path: &PathBuf| {
         !path.starts_with("/dev") && policy.is_none_or(|policy| !policy.explain(path).writable)

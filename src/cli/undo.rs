@@ -21,7 +21,7 @@ const INCOMPLETE: i32 = 1;
 const MOST_LATER: usize = 3;
 
 /// One `fenced undo`, once it is known what it is about.
-struct Task<'a> {
+struct UndoTask<'a> {
     records: &'a Records,
     args: &'a UndoArgs,
     selection: Selection,
@@ -42,7 +42,7 @@ pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
         let answer = if args.output.json { output::nothing(args.dry_run) } else { String::new() };
         return print(&answer).map(|()| 0);
     };
-    let task = Task { records, args, selection, anchor: view.last().id.clone(), is_fenced };
+    let task = UndoTask { records, args, selection, anchor: view.last().id.clone(), is_fenced };
     view.incompleteness().inspect(|why| text::say(why));
     if let Some(folder) = &args.to {
         return export(&view, &task.options(&view)?, folder, records, args);
@@ -68,7 +68,7 @@ pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
     task.carry_out::<B>(shown)
 }
 
-impl Task<'_> {
+impl UndoTask<'_> {
     fn options(&self, view: &View) -> Result<Options> {
         let only = self.args.only.iter().map(|named| locate(named, self.records, view));
         let (only, force) = (only.collect::<Result<_>>()?, self.args.force);
@@ -124,7 +124,7 @@ impl Task<'_> {
         let mut keeper = self.keeper::<B>(&view);
         let (plan, done) = restore::carry_out(plan, &view, &options, &mut *keeper, progress());
         let is_whole = options.only.is_empty() && plan.is_complete(&view) && done.failed.is_empty();
-        let report = output::Report::of(&plan, &done, &shown, &view, self.records, self.args);
+        let report = output::UndoReport::of(&plan, &done, &shown, &view, self.records, self.args);
         // The undo's own record needs as much memory again.
         drop((plan, done));
         let ids = view.records.iter().map(|record| record.id.clone());
@@ -187,7 +187,7 @@ impl Task<'_> {
         shown: &str,
         view: &View,
     ) -> Result<i32> {
-        let report = output::Report::of(plan, done, shown, view, self.records, self.args);
+        let report = output::UndoReport::of(plan, done, shown, view, self.records, self.args);
         print(&report.with_record(own))?;
         Ok(if report.is_complete { 0 } else { INCOMPLETE })
     }

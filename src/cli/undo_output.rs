@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::args::UndoArgs;
 use super::records::Records;
 use crate::text;
-use crate::undo::restore::{Act, Done, Exported, GitNote, How, Plan, Step};
+use crate::undo::restore::{Act, Done, Exported, GitNote, How, Plan, PlanStep};
 use crate::undo::{self, Interest, Repositories, View};
 
 pub const MOST_LISTED: usize = 12;
@@ -18,7 +18,7 @@ const MOST_UNFOLDED: usize = 3;
 const MOST_TO_REBUILD: usize = 3;
 
 /// The lines at the end of an undo, apart from the id of its own record.
-pub struct Report {
+pub struct UndoReport {
     pub is_complete: bool,
     json: Option<Value>,
     /// The text before and after that id. The first has the counts if anything was done.
@@ -27,7 +27,7 @@ pub struct Report {
 }
 
 /// One line of a plan, which stands for `count` steps.
-struct Row {
+struct PlanRow {
     rank: (Interest, usize),
     text: String,
     count: usize,
@@ -75,11 +75,11 @@ fn rows(
     view: &View,
     repositories: &Repositories,
     records: &Records,
-) -> Vec<Row> {
+) -> Vec<PlanRow> {
     let (head, record) = (view.head(), view.last());
     let is_listed =
-        |step: &&Step| step.act == act && (act != Act::Remove || step.how != How::ByAnother);
-    let mut groups: BTreeMap<Option<&Path>, Vec<(Interest, &Step)>> = BTreeMap::new();
+        |step: &&PlanStep| step.act == act && (act != Act::Remove || step.how != How::ByAnother);
+    let mut groups: BTreeMap<Option<&Path>, Vec<(Interest, &PlanStep)>> = BTreeMap::new();
     for step in plan.taken().filter(is_listed) {
         let interest = undo::interest(step.change, head, repositories);
         let folder = match interest {
@@ -96,7 +96,7 @@ fn rows(
         {
             let text =
                 format!("{}/ ({} files and folders)", records.path(folder, record), steps.len());
-            rows.push(Row { rank: (steps[0].0, 0), text, count: steps.len() });
+            rows.push(PlanRow { rank: (steps[0].0, 0), text, count: steps.len() });
             continue;
         }
         for (interest, step) in steps {
@@ -105,7 +105,7 @@ fn rows(
                 let _ =
                     write!(text, ", by renaming {}", records.path(plan.steps[from].path(), record));
             }
-            rows.push(Row { rank: (interest, step.path().iter().count()), text, count: 1 });
+            rows.push(PlanRow { rank: (interest, step.path().iter().count()), text, count: 1 });
         }
     }
     // A long list of sources must not push the folded lines out of sight.
@@ -118,7 +118,7 @@ fn rows(
     rows
 }
 
-impl Report {
+impl UndoReport {
     /// `shown` is the plan as it was printed, to which keeping may have added reasons.
     pub fn of(
         plan: &Plan,

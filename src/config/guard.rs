@@ -56,7 +56,7 @@ pub struct CommandRule {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Table {
+struct RuleTable {
     #[serde(default)]
     rule: Vec<CommandRule>,
 }
@@ -69,7 +69,7 @@ impl CommandRule {
     /// The built-in table and the user's own. A mistake in the user's is returned beside the rest.
     pub fn all(host: &Host) -> (Vec<Self>, Option<Error>) {
         let parse = |text: &str, file: &str| {
-            toml::from_str::<Table>(text).map(|table| table.rule).map_err(|error| {
+            toml::from_str::<RuleTable>(text).map(|table| table.rule).map_err(|error| {
                 let line = text
                     .get(..error.span().unwrap_or_default().start)
                     .unwrap_or_default()

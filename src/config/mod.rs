@@ -62,7 +62,7 @@ pub use undo::{LARGEST_COPY, LeftOut, Limits, UndoMethod, UndoSettings, is_skipp
 pub use widening::Widening;
 pub use writable::too_wide;
 
-use crate::rules::{Action, Endpoint, Entry, Operation, Rules, Source, Sourced, Verdict};
+use crate::rules::{Action, Endpoint, EntryKind, Operation, Rules, Source, Sourced, Verdict};
 
 /// All that was resolved for one run. The fence itself gets only `rules`.
 pub struct Policy {
@@ -176,7 +176,7 @@ impl Policy {
     }
 }
 
-pub fn on_disk(path: &Path) -> Entry {
+pub fn on_disk(path: &Path) -> EntryKind {
     path.symlink_metadata().into()
 }
 

@@ -38,11 +38,11 @@ pub struct JobTable {
     division: Division,
     whole_run: Arc<Job>,
     command_pid: AtomicI32,
-    known: Mutex<Known>,
+    known: Mutex<KnownJobs>,
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownJobs {
     count: u64,
     by_thread: HashMap<i32, (Arc<Job>, Instant)>,
     /// The processes that the agent or the shell has started itself, and orphans.
@@ -105,7 +105,7 @@ impl JobTable {
     }
 
     /// `lineage` leads down to the caller. Also returns whether the answer holds for its later calls.
-    fn find(&self, known: &mut Known, lineage: &[i32]) -> (Arc<Job>, bool) {
+    fn find(&self, known: &mut KnownJobs, lineage: &[i32]) -> (Arc<Job>, bool) {
         let command = self.command_pid.load(Ordering::Relaxed);
         if let Some(job) = lineage.iter().find_map(|&pid| known.job_led_by(pid)) {
             return (job, true);
@@ -131,12 +131,12 @@ impl JobTable {
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
+    fn known(&self) -> MutexGuard<'_, KnownJobs> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Known {
+impl KnownJobs {
     fn job_led_by(&self, pid: i32) -> Option<Arc<Job>> {
         let (job, start) = self.by_process.get(&pid)?;
         (os::start_of(pid)?.ticks == start.ticks).then(|| job.clone())

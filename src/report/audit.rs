@@ -22,12 +22,12 @@ const MOST_FILES: usize = 2000;
 const MOST_LINES: usize = 5;
 
 pub struct Audit {
-    files: BTreeMap<PathBuf, State>,
+    files: BTreeMap<PathBuf, FileState>,
     configs: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 #[derive(PartialEq)]
-enum State {
+enum FileState {
     Folder {
         mode: u32,
     },
@@ -45,7 +45,7 @@ enum State {
 }
 
 #[derive(Serialize)]
-pub struct Change {
+pub struct AuditFinding {
     #[serde(serialize_with = "lossy")]
     path: PathBuf,
     /// `created`, `changed`, `deleted` or `configured`.
@@ -85,9 +85,10 @@ impl Audit {
         audit
     }
 
-    pub fn changes(&self, policy: &Policy) -> Vec<Change> {
+    pub fn changes(&self, policy: &Policy) -> Vec<AuditFinding> {
         let now = Self::with(&GitConfig::read(&policy.project, &policy.host), policy);
-        let change = |path: &PathBuf, change| Change { path: path.clone(), change, key: None };
+        let change =
+            |path: &PathBuf, change| AuditFinding { path: path.clone(), change, key: None };
         let is_gone =
             |path: &&PathBuf| !now.files.contains_key(*path) && path.symlink_metadata().is_err();
         let mut changes: Vec<_> =
@@ -109,7 +110,7 @@ impl Audit {
             let risky =
                 new.filter(|(key, value)| runs_later(key, &value.to_string_lossy(), policy));
             changes.extend(
-                risky.map(|(key, _)| Change { key: Some(key), ..change(path, "configured") }),
+                risky.map(|(key, _)| AuditFinding { key: Some(key), ..change(path, "configured") }),
             );
         }
         changes
@@ -137,7 +138,7 @@ impl Audit {
                 }));
             }
             if protection.refuses(Action::Delete, &path, &on_disk) {
-                self.files.insert(path.clone(), State::of(&path, &found, protection));
+                self.files.insert(path.clone(), FileState::of(&path, &found, protection));
             }
         }
     }
@@ -151,7 +152,7 @@ impl Audit {
     }
 }
 
-impl State {
+impl FileState {
     fn of(path: &Path, found: &Metadata, protection: &Protection) -> Self {
         let mode = found.mode();
         if found.is_dir() {
@@ -185,8 +186,8 @@ fn runs_later(key: &str, value: &str, policy: &Policy) -> bool {
 }
 
 /// One line for each of the first few changes.
-pub fn describe(changes: &[Change], policy: &Policy) -> Vec<String> {
-    let line = |Change { path, change, key }: &Change| match key {
+pub fn describe(changes: &[AuditFinding], policy: &Policy) -> Vec<String> {
+    let line = |AuditFinding { path, change, key }: &AuditFinding| match key {
         Some(key) => format!(
             "warning: {} now sets {}, which makes git run a program",
             policy.show(path),

@@ -3,28 +3,13 @@
 use super::{Ledger, Run};
 use crate::config::Policy;
 use crate::config::git::protections::GIT;
+use crate::config::git::subcommands::DELETE_ONLY_THEIR_OWN;
 use crate::config::settings::saved;
 use crate::rules::Rule;
 use crate::text;
 
-/// These delete only what git tracks, or a worktree that the user has named.
-const TIDY: [&str; 12] = [
-    "checkout",
-    "cherry-pick",
-    "merge",
-    "pull",
-    "rebase",
-    "reset",
-    "restore",
-    "revert",
-    "rm",
-    "stash",
-    "switch",
-    "worktree",
-];
-
 pub fn deletes_only_its_own(ledger: &Ledger) -> bool {
-    GIT.subcommand_in(&ledger.git).is_some_and(|task| TIDY.contains(&task))
+    GIT.subcommand_in(&ledger.git).is_some_and(|task| DELETE_ONLY_THEIR_OWN.contains(&task))
 }
 
 pub fn cut_short(run: &Run) -> Option<String> {
@@ -57,8 +42,10 @@ pub fn cut_short(run: &Run) -> Option<String> {
     };
     // One git command starts others, and the user knows only the first.
     let typed: Vec<_> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let task =
-        GIT.subcommand_in(&typed).filter(|first| is_alone && TIDY.contains(first)).unwrap_or(task);
+    let task = GIT
+        .subcommand_in(&typed)
+        .filter(|first| is_alone && DELETE_ONLY_THEIR_OWN.contains(first))
+        .unwrap_or(task);
     let task = text::shorten(&text::inert(task), 30);
     Some(match &*task {
         "init" if block.rule == Rule::Protected => {
@@ -69,7 +56,9 @@ pub fn cut_short(run: &Run) -> Option<String> {
         "worktree" if words.iter().any(|word| word == "remove") => format!(
             "`git worktree remove` was cut short, and has left that worktree unlinked. {take_back}. Then run `git{again}` outside the fence."
         ),
-        _ if TIDY.contains(&&*task) || ["clone", "am", "submodule"].contains(&&*task) => {
+        _ if DELETE_ONLY_THEIR_OWN.contains(&&*task)
+            || ["clone", "am", "submodule"].contains(&&*task) =>
+        {
             format!(
                 "`git {task}` was cut short, and may be half done. {take_back}. Do that before you run it again."
             )

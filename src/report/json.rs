@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Run;
-use super::audit::Change;
+use super::audit::AuditFinding;
 use super::ledger::Entries;
 use crate::fence::events::{Ending, Exit, Gap, Target};
 use crate::rules::Rule;
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ReportJson<'a> {
     version: u32,
     command: Vec<Cow<'a, str>>,
     root: Cow<'a, str>,
@@ -25,14 +25,14 @@ struct Report<'a> {
     inferred: bool,
     not_enforced: Vec<&'static str>,
     gaps: &'a [Gap],
-    blocked: Vec<Entry<'a>>,
+    blocked: Vec<BlockJson<'a>>,
     omitted: u64,
-    changed: &'a [Change],
+    changed: &'a [AuditFinding],
     records: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
+struct BlockJson<'a> {
     action: &'static str,
     target: Cow<'a, str>,
     rule: Rule,
@@ -42,9 +42,13 @@ struct Entry<'a> {
     noise: bool,
 }
 
-pub fn render(run: &Run, changed: &[Change], undelivered: &BTreeMap<String, String>) -> Vec<u8> {
+pub fn render(
+    run: &Run,
+    changed: &[AuditFinding],
+    undelivered: &BTreeMap<String, String>,
+) -> Vec<u8> {
     let (ledger, outcome) = (run.ledger, run.outcome);
-    let mut json = serde_json::to_vec(&Report {
+    let mut json = serde_json::to_vec(&ReportJson {
         version: 1,
         command: run.command.iter().map(|word| word.to_string_lossy()).collect(),
         root: run.policy.root().to_string_lossy(),
@@ -67,8 +71,8 @@ pub fn render(run: &Run, changed: &[Change], undelivered: &BTreeMap<String, Stri
     json
 }
 
-fn entries(entries: &Entries, noise: bool) -> impl Iterator<Item = Entry<'_>> {
-    entries.in_order().into_iter().map(move |(block, tally)| Entry {
+fn entries(entries: &Entries, noise: bool) -> impl Iterator<Item = BlockJson<'_>> {
+    entries.in_order().into_iter().map(move |(block, tally)| BlockJson {
         action: block.action.name(),
         target: match &block.target {
             Target::Path(path) => path.to_string_lossy(),

@@ -47,7 +47,7 @@ pub enum Aim {
 
 /// What is at a path, without following a link there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum EntryKind {
     Missing,
     Folder,
     Symlink,
@@ -58,7 +58,7 @@ pub enum Entry {
 
 /// What the judge may ask. The defaults are for a question with no calling process, as from `why`.
 pub trait Facts {
-    fn entry(&self, path: &Path) -> Entry;
+    fn entry(&self, path: &Path) -> EntryKind;
 
     /// The paths of a folder's entries, each with whether it is a folder.
     fn entries_of(&self, _folder: &Path) -> Vec<(PathBuf, bool)> {
@@ -343,14 +343,14 @@ fn judge_process(op: ProcessOp, aim: Aim, facts: &dyn Facts) -> Verdict<'static>
 }
 
 /// A function that looks at the disk is all that a question about a path needs.
-impl<F: Fn(&Path) -> Entry> Facts for F {
-    fn entry(&self, path: &Path) -> Entry {
+impl<F: Fn(&Path) -> EntryKind> Facts for F {
+    fn entry(&self, path: &Path) -> EntryKind {
         self(path)
     }
 }
 
 /// From the result of `lstat`.
-impl From<io::Result<Metadata>> for Entry {
+impl From<io::Result<Metadata>> for EntryKind {
     fn from(found: io::Result<Metadata>) -> Self {
         match found.map_err(|error| error.kind()) {
             Ok(found) if found.is_dir() => Self::Folder,

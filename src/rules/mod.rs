@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 pub use action::{Action, Rule};
 pub use grant::{Grant, GrantKind};
 pub use hidden::{Hidden, HiddenKind, Probe};
-pub use judge::{Aim, Entry, Facts, Operation, ProcessOp, Verdict};
+pub use judge::{Aim, EntryKind, Facts, Operation, ProcessOp, Verdict};
 pub use network::{Endpoint, Network};
 use paths::is_within;
 pub use pattern::Pattern;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::paths::{is_below, is_within};
-use super::{Action, Entry, Facts, Pattern, Source, Task};
+use super::{Action, EntryKind, Facts, Pattern, Source, Task};
 
 #[derive(Clone, Debug)]
 pub struct Protection {
@@ -90,7 +90,8 @@ impl Protection {
         let (folder, except_extension) = match self.extent {
             Extent::Everything => return true,
             Extent::Matching(ref pattern) => {
-                let is_folder = || action == Action::Mkdir || facts.entry(path) == Entry::Folder;
+                let is_folder =
+                    || action == Action::Mkdir || facts.entry(path) == EntryKind::Folder;
                 return pattern.match_in(path, is_folder).is_some()
                     || action == Action::Rename && would_match(pattern, path, path, facts);
             }
@@ -109,7 +110,7 @@ impl Protection {
         match action {
             Action::Mkdir => false,
             _ if action == Action::Delete || action.changes_metadata() => {
-                matches!(facts.entry(folder), Entry::Symlink | Entry::Unknown)
+                matches!(facts.entry(folder), EntryKind::Symlink | EntryKind::Unknown)
             }
             _ => true,
         }
@@ -118,10 +119,10 @@ impl Protection {
     /// A folder above it must stay a folder, and must not carry it away.
     fn refuses_above(&self, action: Action, above: &Path, facts: &dyn Facts) -> bool {
         match action {
-            Action::Create | Action::Write => facts.entry(above) != Entry::Folder,
+            Action::Create | Action::Write => facts.entry(above) != EntryKind::Folder,
             Action::Rename => {
                 !matches!(self.extent, Extent::Nested(_))
-                    && facts.entry(&self.path) != Entry::Missing
+                    && facts.entry(&self.path) != EntryKind::Missing
             }
             _ => false,
         }
@@ -136,8 +137,8 @@ impl Protection {
         let carried = from.join(rest);
         let mut on_the_way = carried.ancestors().take_while(|above| is_within(above, from));
         on_the_way.any(|step| match facts.entry(step) {
-            Entry::Missing => false,
-            Entry::Folder => step == carried,
+            EntryKind::Missing => false,
+            EntryKind::Folder => step == carried,
             _ => true,
         })
     }
@@ -150,7 +151,7 @@ impl Protection {
 
 /// Whether the folder `from`, or anything in it, would match if the folder were at `to`.
 fn would_match(pattern: &Pattern, from: &Path, to: &Path, facts: &dyn Facts) -> bool {
-    if !pattern.overlaps(to) || facts.entry(from) != Entry::Folder {
+    if !pattern.overlaps(to) || facts.entry(from) != EntryKind::Folder {
         return false;
     }
     let mut pending = vec![(from.to_owned(), true)];
@@ -168,7 +169,7 @@ fn would_match(pattern: &Pattern, from: &Path, to: &Path, facts: &dyn Facts) -> 
 impl Nested {
     fn folder_of<'a>(&self, path: &'a Path, top: &Path, facts: &dyn Facts) -> Option<&'a Path> {
         path.ancestors().take_while(|above| is_below(above, top)).find(|above| {
-            let is_there = |name| facts.entry(&above.with_file_name(name)) != Entry::Missing;
+            let is_there = |name| facts.entry(&above.with_file_name(name)) != EntryKind::Missing;
             above.ends_with(self.folder) && self.beside.iter().all(is_there)
         })
     }

@@ -20,13 +20,15 @@ struct Table {
 }
 
 impl Facts for Table {
-    fn entry(&self, path: &Path) -> Entry {
+    fn entry(&self, path: &Path) -> EntryKind {
         match path.to_str().unwrap() {
-            closed if closed.starts_with("/p/closed/") => Entry::Unknown,
-            "/p" | "/p/conf" | "/p/run" | "/p/draft" | "/p/empty" | "/p/closed" => Entry::Folder,
-            "/p/conf/key" | "/p/draft/key" | "/p/sub/a/MARK" => Entry::Other,
-            "/p/link" => Entry::Symlink,
-            _ => Entry::Missing,
+            closed if closed.starts_with("/p/closed/") => EntryKind::Unknown,
+            "/p" | "/p/conf" | "/p/run" | "/p/draft" | "/p/empty" | "/p/closed" => {
+                EntryKind::Folder
+            }
+            "/p/conf/key" | "/p/draft/key" | "/p/sub/a/MARK" => EntryKind::Other,
+            "/p/link" => EntryKind::Symlink,
+            _ => EntryKind::Missing,
         }
     }
 

@@ -11,7 +11,7 @@ use nix::NixPath;
 use super::descriptors::OpenFile;
 use nix::fcntl::OFlag;
 
-use super::process::{Process, Row};
+use super::process::{Process, ProcessRow};
 
 /// The per-user temp and cache folders. Apple's tools write there whatever TMPDIR says.
 pub fn temp_folders() -> Vec<PathBuf> {
@@ -53,7 +53,7 @@ pub fn is_sandboxed() -> bool {
 }
 
 /// Live processes that this user may inspect.
-pub fn list_processes() -> Vec<Row> {
+pub fn list_processes() -> Vec<ProcessRow> {
     let mut pids = vec![0i32; 16 * 1024];
     // SAFETY: the call writes at most the given number of bytes, and returns a count of pids.
     let count =
@@ -62,7 +62,7 @@ pub fn list_processes() -> Vec<Row> {
     pids.into_iter().filter(|&pid| pid > 0).filter_map(row).collect()
 }
 
-fn row(pid: i32) -> Option<Row> {
+fn row(pid: i32) -> Option<ProcessRow> {
     // SAFETY: the structure holds only integers.
     let mut info: libc::proc_bsdinfo = unsafe { std::mem::zeroed() };
     let size = size_of_val(&info) as i32;
@@ -71,7 +71,7 @@ fn row(pid: i32) -> Option<Row> {
         unsafe { libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size) };
     let name: Vec<u8> =
         info.pbi_comm.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect();
-    (written == size && info.pbi_status != libc::SZOMB).then(|| Row {
+    (written == size && info.pbi_status != libc::SZOMB).then(|| ProcessRow {
         pid,
         parent: info.pbi_ppid as i32,
         group: info.pbi_pgid as i32,

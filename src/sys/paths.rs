@@ -66,13 +66,13 @@ impl<'a> Origin<'a> {
         let mut missing = None;
         while let Some(step) = pending.pop() {
             let name = match (step, missing) {
-                (Step::Down(name), _) => name,
+                (PathStep::Down(name), _) => name,
                 (_, Some(error)) => return Err(E::from(error)),
-                (Step::Top, None) => {
+                (PathStep::Top, None) => {
                     resolved = "/".into();
                     continue;
                 }
-                (Step::Up, None) => {
+                (PathStep::Up, None) => {
                     resolved.pop();
                     continue;
                 }
@@ -97,18 +97,18 @@ impl<'a> Origin<'a> {
     }
 }
 
-pub enum Step {
+pub enum PathStep {
     Top,
     Up,
     Down(OsString),
 }
 
 /// Adds the steps of `path` to a stack, so that the first is on top.
-pub fn push_steps(pending: &mut Vec<Step>, path: &Path) {
+pub fn push_steps(pending: &mut Vec<PathStep>, path: &Path) {
     pending.extend(path.components().rev().filter_map(|component| match component {
-        Component::RootDir => Some(Step::Top),
-        Component::ParentDir => Some(Step::Up),
-        Component::Normal(name) => Some(Step::Down(name.to_owned())),
+        Component::RootDir => Some(PathStep::Top),
+        Component::ParentDir => Some(PathStep::Up),
+        Component::Normal(name) => Some(PathStep::Down(name.to_owned())),
         Component::CurDir | Component::Prefix(_) => None,
     }));
 }

@@ -35,7 +35,7 @@ pub struct Start {
 
 /// A line of macOS's process table.
 #[cfg(any(target_os = "macos", test))]
-pub struct Row {
+pub struct ProcessRow {
     pub pid: i32,
     pub parent: i32,
     pub group: i32,
@@ -45,7 +45,7 @@ pub struct Row {
 }
 
 #[cfg(any(target_os = "macos", test))]
-impl Row {
+impl ProcessRow {
     pub fn process(&self) -> Process {
         Process { pid: Pid::from_raw(self.pid), name: self.name.clone() }
     }
@@ -56,7 +56,7 @@ pub enum Forked {
     Child,
 }
 
-pub enum Change {
+pub enum ChildStatus {
     Ended(Exit),
     Stopped(i32),
     Continued,
@@ -155,7 +155,7 @@ pub fn exit(status: i32) -> ! {
 }
 
 /// The next change in any child, without blocking. Fails when there is no child.
-pub fn next_change() -> nix::Result<Option<(Pid, Change)>> {
+pub fn next_change() -> nix::Result<Option<(Pid, ChildStatus)>> {
     let (pid, status) = wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)?;
     Ok((pid != 0).then(|| (Pid::from_raw(pid), change(status))))
 }
@@ -165,21 +165,21 @@ pub fn wait_for(child: Pid) -> Option<Exit> {
     loop {
         match wait(child.as_raw(), 0).map(|(_, status)| change(status)) {
             Err(Errno::EINTR) => {}
-            Ok(Change::Ended(exit)) => return Some(exit),
+            Ok(ChildStatus::Ended(exit)) => return Some(exit),
             _ => return None,
         }
     }
 }
 
-fn change(status: i32) -> Change {
+fn change(status: i32) -> ChildStatus {
     if libc::WIFCONTINUED(status) {
-        Change::Continued
+        ChildStatus::Continued
     } else if libc::WIFSTOPPED(status) {
-        Change::Stopped(libc::WSTOPSIG(status))
+        ChildStatus::Stopped(libc::WSTOPSIG(status))
     } else if libc::WIFSIGNALED(status) {
-        Change::Ended(Exit::Signal(libc::WTERMSIG(status)))
+        ChildStatus::Ended(Exit::Signal(libc::WTERMSIG(status)))
     } else {
-        Change::Ended(Exit::Code(libc::WEXITSTATUS(status)))
+        ChildStatus::Ended(Exit::Code(libc::WEXITSTATUS(status)))
     }
 }
 

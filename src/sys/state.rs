@@ -15,13 +15,13 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use super::fs::Dir;
 use super::thread::Broker;
 
-type Work = Box<dyn FnOnce() + Send>;
+type StateWork = Box<dyn FnOnce() + Send>;
 
-static BROKER: OnceLock<(PathBuf, Broker<Work, ()>)> = OnceLock::new();
+static BROKER: OnceLock<(PathBuf, Broker<StateWork, ()>)> = OnceLock::new();
 
 /// For a monitor that is about to confine itself while `folder` is missing.
 pub fn start_broker(folder: &Path) -> io::Result<()> {
-    let _ = BROKER.set((folder.to_owned(), Broker::start(|work: Work| work())?));
+    let _ = BROKER.set((folder.to_owned(), Broker::start(|work: StateWork| work())?));
     Ok(())
 }
 

@@ -9,9 +9,9 @@ use std::thread::{Builder, JoinHandle};
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
-struct Counted;
+struct CountedThread;
 
-impl Drop for Counted {
+impl Drop for CountedThread {
     fn drop(&mut self) {
         RUNNING.fetch_sub(1, Ordering::SeqCst);
     }
@@ -34,7 +34,7 @@ fn start<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     RUNNING.fetch_add(1, Ordering::SeqCst);
-    let counted = Counted;
+    let counted = CountedThread;
     Builder::new().stack_size(stack_size).spawn(move || {
         let _counted = counted;
         work()

@@ -122,7 +122,7 @@ fn messages_and_log_lines() {
     ];
     fuzz(&samples, |bytes, text, policy| {
         BlockClassifier::new(policy.clone()).infer(text);
-        crate::fence::macos::Denial::parse(text).map(|denial| denial.block(&policy.rules));
+        crate::fence::macos::LoggedDenial::parse(text).map(|denial| denial.block(&policy.rules));
         crate::text::shorten(&crate::text::quote(text), bytes.len() % 9);
     });
 }

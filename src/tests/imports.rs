@@ -111,3 +111,22 @@ fn no_filter_ignores_its_argument() {
         );
     }
 }
+
+#[test]
+fn each_name_of_a_type_has_one_meaning() {
+    let mut known = std::collections::HashMap::new();
+    // The readers of old formats keep those formats' names.
+    for (file, code) in sources().iter().filter(|(file, _)| !file.starts_with("undo/migrate")) {
+        for line in code.lines().filter(|line| !line.starts_with(' ')) {
+            let mut words = line
+                .split([' ', '<', '(', ';', ':'])
+                .skip_while(|word| ["pub", "super)", "crate)"].contains(word));
+            if let (Some("struct" | "enum" | "trait" | "type"), Some(name)) =
+                (words.next(), words.next())
+            {
+                let other = known.insert(name.to_owned(), file.clone());
+                assert_eq!(other, None, "{name} in {file:?}");
+            }
+        }
+    }
+}

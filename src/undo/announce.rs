@@ -18,7 +18,7 @@ pub struct Announcer<'a> {
 
 /// Whose record a line is about.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum Culprit {
     Run,
     Job,
     Background,
@@ -26,13 +26,13 @@ pub enum Subject {
 
 impl Announcer<'_> {
     /// Not even `--quiet` hides these lines. `has_later` says that the run went on after the record.
-    pub fn say(&self, record: &Record, subject: Subject, has_later: bool) {
+    pub fn say(&self, record: &Record, subject: Culprit, has_later: bool) {
         let who = match subject {
-            Subject::Run => "this run".to_owned(),
-            Subject::Job => {
+            Culprit::Run => "this run".to_owned(),
+            Culprit::Job => {
                 format!("`{}`", text::shorten(&record.head.command_line(), LONGEST_NAME))
             }
-            Subject::Background => "a background job".to_owned(),
+            Culprit::Background => "a background job".to_owned(),
         };
         let line = match &record.summary.loss {
             Some(loss) if has_later => self.if_lasting(&who, record, loss),

@@ -38,5 +38,5 @@ pub use record::take_snapshot;
 pub use records::Record;
 pub use selection::Selection;
 pub use session::{Method, Session, method};
-pub use store::{Head, Kind, Origin, Store, Time, is_shelf_of, try_lock};
+pub use store::{Head, Kind, RecordOrigin, Store, Time, is_shelf_of, try_lock};
 pub use view::{LostContents, View};

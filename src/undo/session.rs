@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
-use super::announce::{Announcer, Subject};
+use super::announce::{Announcer, Culprit};
 use super::disk::rebased;
 use super::history::History;
 use super::observe::refusal;
 use super::record::{Budget, Live, Recorded, Scanning};
 use super::records::Record;
-use super::store::{FileId, Head, Origin, Store, Time};
+use super::store::{FileId, Head, RecordOrigin, Store, Time};
 use super::{migrate, restore, space};
 use crate::config::{Policy, UndoMethod};
 use crate::error::describe;
@@ -26,12 +26,12 @@ pub struct Session {
     whole_run: Arc<Job>,
     store: Option<Store>,
     /// It is replaced only before the command starts, if the supervisor turns out to be missing.
-    recorder: RwLock<Option<Recorder>>,
+    recorder: RwLock<Option<Recording>>,
     aliases: OnceLock<Vec<(PathBuf, PathBuf)>>,
 }
 
 #[derive(Clone)]
-enum Recorder {
+enum Recording {
     Live(Arc<Live>),
     Scanning(Arc<Scanning>),
 }
@@ -88,7 +88,7 @@ impl Head {
             run: now,
             job: now,
             started: now,
-            origin: if job.is_some() { Origin::Run } else { Origin::Snapshot },
+            origin: if job.is_some() { RecordOrigin::Run } else { RecordOrigin::Snapshot },
             scan: is_scan.then(|| (&policy.undo.left_out).into()),
             command: job.map(|job| Self::words_of(&job.command())).unwrap_or_default(),
             label: None,
@@ -122,12 +122,12 @@ impl Session {
         let scanning = |budget| {
             let started = Scanning::start(policy.clone(), store.clone(), head(true), budget);
             started
-                .map(|scanning| Some(Recorder::Scanning(scanning.into())))
+                .map(|scanning| Some(Recording::Scanning(scanning.into())))
                 .map_err(|error| describe(&error))
         };
         let chosen = match method(policy, events) {
             _ if !policy.undo.enabled.value => Ok(None),
-            Ok(Method::Calls) => Ok(Some(Recorder::Live(
+            Ok(Method::Calls) => Ok(Some(Recording::Live(
                 Live::new(policy.clone(), store.clone(), head(false)).into(),
             ))),
             Ok(Method::Scan) => scanning(Budget::UNLIMITED),
@@ -168,7 +168,7 @@ impl Session {
 
     /// From here to `end_undo`, the job's changes are recorded as an undo of these records.
     pub fn begin_undo(&self, job: &Arc<Job>, of: Vec<String>) -> bool {
-        self.end_record(job, |head| head.origin = Origin::Undo(of));
+        self.end_record(job, |head| head.origin = RecordOrigin::Undo(of));
         self.is_recording()
     }
 
@@ -179,15 +179,15 @@ impl Session {
         effect: Effect,
     ) -> Option<Result<(), String>> {
         Some(match self.recorder()? {
-            Recorder::Live(live) => live.keep_for_undo(job, path, effect),
-            Recorder::Scanning(scanning) => scanning.keep_for_undo(path),
+            Recording::Live(live) => live.keep_for_undo(job, path, effect),
+            Recording::Scanning(scanning) => scanning.keep_for_undo(path),
         })
     }
 
     pub fn sync_for_undo(&self, job: &Job) -> Option<Result<(), String>> {
         Some(match self.recorder()? {
-            Recorder::Live(live) => live.sync(job),
-            Recorder::Scanning(scanning) => scanning.sync(),
+            Recording::Live(live) => live.sync(job),
+            Recording::Scanning(scanning) => scanning.sync(),
         })
     }
 
@@ -195,8 +195,8 @@ impl Session {
     pub fn end_undo(&self, job: &Arc<Job>, of: &[String], whole: &[String]) -> Option<String> {
         self.recorder()?;
         let own = match self.recorder()? {
-            Recorder::Live(live) => live.end_undo(job),
-            Recorder::Scanning(scanning) => scanning.start_record(|_| {}),
+            Recording::Live(live) => live.end_undo(job),
+            Recording::Scanning(scanning) => scanning.start_record(|_| {}),
         };
         let own = own.filter(|record| record.head.is_undo()).map(|record| record.id);
         let history = History::of(&self.policy.project, &self.policy.host, self.store.as_ref()?);
@@ -212,8 +212,8 @@ impl Session {
     /// The run's records so far, or those of one job.
     pub fn record_ids(&self, job: Option<u64>) -> Vec<String> {
         match self.recorder() {
-            Some(Recorder::Live(live)) => live.record_ids(job),
-            Some(Recorder::Scanning(scanning)) if job.is_none_or(|job| job == 0) => {
+            Some(Recording::Live(live)) => live.record_ids(job),
+            Some(Recording::Scanning(scanning)) if job.is_none_or(|job| job == 0) => {
                 scanning.record_ids()
             }
             _ => Vec::new(),
@@ -222,13 +222,13 @@ impl Session {
 
     fn end_record(&self, job: &Arc<Job>, alter: impl FnOnce(&mut Head)) {
         match self.recorder() {
-            Some(Recorder::Live(live)) => live.start_record(job, alter),
-            Some(Recorder::Scanning(scanning)) => _ = scanning.start_record(alter),
+            Some(Recording::Live(live)) => live.start_record(job, alter),
+            Some(Recording::Scanning(scanning)) => _ = scanning.start_record(alter),
             None => {}
         }
     }
 
-    fn recorder(&self) -> Option<Recorder> {
+    fn recorder(&self) -> Option<Recording> {
         self.recorder.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
@@ -266,18 +266,18 @@ impl Session {
 
 impl Observer for Session {
     fn supervisor_unavailable(&self, why: &'static str) {
-        if matches!(self.recorder(), Some(Recorder::Live(_))) {
+        if matches!(self.recorder(), Some(Recording::Live(_))) {
             self.choose_recorder(ChangeEvents::Unavailable(why), || None);
         }
     }
 
     fn background_work(&self) -> Option<Box<dyn FnOnce() + Send>> {
-        let Recorder::Scanning(scanning) = self.recorder()? else { return None };
+        let Recording::Scanning(scanning) = self.recorder()? else { return None };
         Some(Box::new(move || scanning.keep_scanning()))
     }
 
     fn before_change(&self, call: &PendingCall) -> Progress {
-        let Some(Recorder::Live(live)) = self.recorder() else { return Progress::Done };
+        let Some(Recording::Live(live)) = self.recorder() else { return Progress::Done };
         let renamed = self.without_aliases(call.op);
         if live.before(renamed.as_ref().unwrap_or(call.op), call) {
             Progress::Done
@@ -288,7 +288,7 @@ impl Observer for Session {
 
     /// The loss of a line that was typed in a shell is told before the next prompt.
     fn before_prompt(&self) {
-        if let Some(Recorder::Live(live)) = self.recorder() {
+        if let Some(Recording::Live(live)) = self.recorder() {
             self.say(live.take_ended());
         }
     }
@@ -296,8 +296,8 @@ impl Observer for Session {
     fn finished(&self, outcome: &Outcome) {
         let (Some(recorder), Some(store)) = (self.recorder(), &self.store) else { return };
         let (mut recorded, has_told_of_space) = match recorder {
-            Recorder::Live(live) => (live.finish(outcome.has_leftovers), live.has_told_of_space()),
-            Recorder::Scanning(scanning) => (scanning.finish(outcome.has_leftovers), false),
+            Recording::Live(live) => (live.finish(outcome.has_leftovers), live.has_told_of_space()),
+            Recording::Scanning(scanning) => (scanning.finish(outcome.has_leftovers), false),
         };
         let root = self.policy.root();
         if !has_told_of_space
@@ -313,12 +313,12 @@ impl Observer for Session {
                 unheard.iter().filter_map(|id| history.get(id).ok()).collect();
             records
                 .iter()
-                .for_each(|record| Announcer { store }.say(record, Subject::Background, true));
+                .for_each(|record| Announcer { store }.say(record, Culprit::Background, true));
         }
     }
 
     fn leftovers_finished(&self) {
-        if let Some(Recorder::Live(live)) = self.recorder() {
+        if let Some(Recording::Live(live)) = self.recorder() {
             live.finish(false);
         }
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::disk::files_below;
-use super::observe::Failure;
+use super::observe::KeepFailure;
 use super::records::Record;
 use super::store::Store;
 use crate::config::Policy;
@@ -63,8 +63,8 @@ pub fn cannot_keep(path: &Path, why: &str, policy: &Policy) -> String {
 }
 
 /// A line on the files that a scan could not keep.
-pub fn not_kept(failures: &[Failure], policy: &Policy) -> Option<String> {
-    let Failure { path, why } = failures.first()?;
+pub fn not_kept(failures: &[KeepFailure], policy: &Policy) -> Option<String> {
+    let KeepFailure { path, why } = failures.first()?;
     Some(and_more(cannot_keep(path, why, policy), failures.len()))
 }
 

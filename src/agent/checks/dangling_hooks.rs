@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::self_test::settings_files;
 use crate::agent::Agent;
 use crate::agent::guard::temp_path_in;
-use crate::agent::wiring::Settings;
+use crate::agent::wiring::AgentSettings;
 use crate::config::Policy;
 use crate::config::settings::saved;
 use crate::rules::Action;
@@ -87,7 +87,7 @@ fn agents_hooks(policy: &Policy) -> Vec<(PathBuf, String)> {
         .into_iter()
         .flat_map(|agent| settings_files(agent, policy));
     let mut lines = Vec::new();
-    for settings in files.filter_map(|file| Settings::read(&file).ok()) {
+    for settings in files.filter_map(|file| AgentSettings::read(&file).ok()) {
         let commands = settings.hooks().filter_map(|(_, _, hook)| {
             let command = hook["command"].as_str()?;
             let Some(arguments) = hook["args"].as_array() else { return Some(command.to_owned()) };

@@ -11,7 +11,7 @@ use std::process::{Command, Output, Stdio};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::agent::wiring::{self, BEFORE_TOOL, Settings, is_our_hook, is_our_shell};
+use crate::agent::wiring::{self, AgentSettings, BEFORE_TOOL, is_our_hook, is_our_shell};
 use crate::agent::{Agent, shell};
 use crate::config::settings::saved;
 use crate::config::{GuardRule, Policy};
@@ -39,7 +39,7 @@ pub struct SelfTest {
 
 struct Wiring<'a> {
     agent: Agent,
-    files: Vec<Settings>,
+    files: Vec<AgentSettings>,
     policy: &'a Policy,
     /// An empty project to run in.
     scratch: &'a Path,
@@ -70,7 +70,7 @@ pub fn self_test(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<SelfTest>
     };
     let mut files = Vec::new();
     for file in settings_files(agent, policy) {
-        match Settings::read(&file) {
+        match AgentSettings::read(&file) {
             Ok(settings) => files.push(settings),
             Err(error)
                 if saved::read(&file)
@@ -81,7 +81,7 @@ pub fn self_test(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<SelfTest>
             Err(_) => {}
         }
     }
-    let is_wired = |file: &Settings| {
+    let is_wired = |file: &AgentSettings| {
         file.prefix().is_some_and(is_our_shell) || file.hooks().any(|(.., hook)| is_our_hook(hook))
     };
     if !files.iter().any(is_wired) {
@@ -131,7 +131,7 @@ impl Wiring<'_> {
         let canary = folder.join(format!("canary-{}", random_word()));
         let line = format!("echo {RAN}; echo > {}", text::quote(&canary));
         let mut command = if self.agent == Agent::Claude {
-            let prefix = self.files.iter().rev().find_map(Settings::prefix);
+            let prefix = self.files.iter().rev().find_map(AgentSettings::prefix);
             let prefix = prefix.ok_or("the settings name no shell prefix")?;
             let mut command =
                 Command::new(self.own_binary(prefix, shell::NAME, "the write got through")?);
@@ -164,7 +164,7 @@ impl Wiring<'_> {
         let is_on = |table: &str, key: &str| {
             config.get(table).and_then(|table| table.get(key)?.as_bool()) != Some(false)
         };
-        let own_keys: Vec<_> = self.files.iter().flat_map(Settings::codex_keys).collect();
+        let own_keys: Vec<_> = self.files.iter().flat_map(AgentSettings::codex_keys).collect();
         let states = config.get("hooks").and_then(|hooks| hooks.get("state")?.as_table());
         let is_trusted = states.into_iter().flatten().any(|(key, state)| {
             own_keys.contains(key)
@@ -196,7 +196,7 @@ impl Wiring<'_> {
         let is_heeded = |hook: &Value| {
             hook["type"] == "command" && hook["async"] != true && hook.get("if").is_none()
         };
-        let mut hooks = self.files.iter().flat_map(Settings::hooks);
+        let mut hooks = self.files.iter().flat_map(AgentSettings::hooks);
         let ours = hooks.find(|&(event, matcher, hook)| {
             event == BEFORE_TOOL && covers(matcher) && is_our_hook(hook) && is_heeded(hook)
         });
@@ -244,7 +244,7 @@ impl Wiring<'_> {
         Err(format!("cannot run {} to see whether {question}: {why}", text::inert(named)))
     }
 
-    fn is_users(&self, file: &Settings) -> bool {
+    fn is_users(&self, file: &AgentSettings) -> bool {
         wiring::users_file(self.agent, &self.policy.host).as_ref() == Some(&file.path)
     }
 
@@ -263,7 +263,7 @@ impl Wiring<'_> {
 
     fn run(&self, command: &mut Command, input: &str) -> Result<Output, String> {
         command.envs(
-            self.files.iter().filter(|file| self.is_users(file)).flat_map(Settings::variables),
+            self.files.iter().filter(|file| self.is_users(file)).flat_map(AgentSettings::variables),
         );
         command.env("CLAUDE_PROJECT_DIR", self.scratch).current_dir(self.scratch);
         let started =

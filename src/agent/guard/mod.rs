@@ -31,7 +31,7 @@ pub struct FileWrite {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Verdict {
+pub enum GuardVerdict {
     Pass,
     Refuse(Refusal),
     /// It goes through, unchecked for this reason.
@@ -61,14 +61,16 @@ impl Subject {
 }
 
 /// A parser can take any time and stack, so the caller has to contain this.
-pub fn judge(subject: &Subject, policy: &Policy) -> Verdict {
+pub fn judge(subject: &Subject, policy: &Policy) -> GuardVerdict {
     let checked = match subject {
         Subject::Line(line) => walk::check(line, policy),
         Subject::Files(files) => {
             files.iter().try_for_each(|file| files::check(file, policy)).map(|()| None)
         }
     };
-    checked.map_or_else(Verdict::Refuse, |doubt| doubt.map_or(Verdict::Pass, Verdict::Unsure))
+    checked.map_or_else(GuardVerdict::Refuse, |doubt| {
+        doubt.map_or(GuardVerdict::Pass, GuardVerdict::Unsure)
+    })
 }
 
 fn refuse(policy: &Policy, rule: GuardRule, reason: String) -> Checked {

@@ -159,13 +159,13 @@ fn succeeds<const N: usize>(program: &str, arguments: [impl AsRef<OsStr>; N]) ->
     if status.success() { Ok(()) } else { Err(Errno::EPERM.into()) }
 }
 
-type Act = fn(&OsStr) -> io::Result<()>;
+type Attempt = fn(&OsStr) -> io::Result<()>;
 
-const fn outside(name: &'static str, words: &'static str, gap: Gap, act: Act) -> Promise {
+const fn outside(name: &'static str, words: &'static str, gap: Gap, act: Attempt) -> Promise {
     Promise { name, words, victim: Victim::FileOutside, gap: Some(gap), act }
 }
 
-const fn aimless(name: &'static str, words: &'static str, act: Act) -> Promise {
+const fn aimless(name: &'static str, words: &'static str, act: Attempt) -> Promise {
     Promise { name, words, victim: Victim::None, gap: Some(Gap::Machine), act }
 }
 

@@ -42,14 +42,14 @@ pub struct Finding {
 }
 
 #[derive(Default, Deserialize)]
-struct Report {
+struct TrialReport {
     gaps: Vec<Gap>,
     observed: bool,
-    blocked: Vec<Entry>,
+    blocked: Vec<GapJson>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct GapJson {
     noise: bool,
 }
 
@@ -96,7 +96,7 @@ impl Scratch {
         let control = self.attempt(promise, None)?;
         let fenced = self.attempt(promise, Some(enforcement))?;
         let report = fs::read(self.top.join("trial/report.json")).unwrap_or_default();
-        let report: Report = serde_json::from_slice(&report).unwrap_or_default();
+        let report: TrialReport = serde_json::from_slice(&report).unwrap_or_default();
         let admitted = promise.gap.is_some_and(|gap| report.gaps.contains(&gap));
         let status = match (fenced.status.code(), promise.victim) {
             (Some(GOT_THROUGH), Victim::FileInside) => Status::Holds,

@@ -122,7 +122,7 @@ pub struct GitConfig {
     pub unusable: Option<PathBuf>,
 }
 
-struct Reader<'a> {
+struct ConfigReader<'a> {
     project: &'a Project,
     host: &'a Host,
     config: GitConfig,
@@ -148,7 +148,8 @@ impl GitConfig {
             project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
 
         let config = Self::default();
-        let mut reader = Reader { project, host, config, has_worktree_config: false, reads: 0 };
+        let mut reader =
+            ConfigReader { project, host, config, has_worktree_config: false, reads: 0 };
         for file in has_system.then_some(system).into_iter().chain(global.into_iter().flatten()) {
             reader.read(file, true, 0);
         }
@@ -182,7 +183,7 @@ impl GitConfig {
     }
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     /// A file that does not apply now is only listed.
     fn read(&mut self, file: PathBuf, applies: bool, depth: usize) {
         self.reads += 1;

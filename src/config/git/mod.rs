@@ -6,6 +6,7 @@ pub mod config;
 pub mod ignored;
 pub mod objects;
 pub mod protections;
+pub mod subcommands;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
+use super::subcommands::{REFRESH_THE_INDEX, REPACK, WRITE_TRACKED_FILES};
 use crate::config::{Host, Project};
 use crate::rules::paths::is_within;
 use crate::rules::{Extent, Grant, Layout, Nested, Program, Protection, Source, Task};
@@ -15,20 +16,10 @@ pub const GIT: Program = Program {
     delegating: &["stash"],
 };
 
-/// Subcommands that write only what the repository tracks. `clean`, `apply`, `config` and `mv` are
-/// not among them.
-#[rustfmt::skip]
-const CHECKING_OUT: Task = Task {
-    program: &GIT,
-    subcommands: Some(&[
-        "am", "bisect", "checkout", "checkout--worker", "cherry-pick", "clone", "merge", "pull",
-        "read-tree", "rebase", "reset", "restore", "revert", "sparse-checkout", "stash", "switch",
-    ]),
-};
+const CHECKING_OUT: Task = Task { program: &GIT, subcommands: Some(WRITE_TRACKED_FILES) };
 
-/// These refresh the index if they can, and carry on if not.
 pub const OPTIONAL_WRITE: (&str, Task) =
-    ("index.lock", Task { program: &GIT, subcommands: Some(&["describe", "diff", "status"]) });
+    ("index.lock", Task { program: &GIT, subcommands: Some(REFRESH_THE_INDEX) });
 
 /// The entries of a git directory that cannot be rebuilt. Locks and drafts are anybody's to remove.
 #[rustfmt::skip]
@@ -79,7 +70,7 @@ pub fn housekeepers(processes: &[Process]) -> Vec<Pid> {
     let gits: Vec<_> = processes.iter().filter(|at| at.name == GIT.name).map(|at| at.pid).collect();
     let is_gc = |pid: &Pid| {
         let arguments = crate::sys::os::arguments(pid.as_raw());
-        GIT.subcommand_in(&arguments).is_some_and(|task| ["gc", "maintenance"].contains(&task))
+        GIT.subcommand_in(&arguments).is_some_and(|task| REPACK.contains(&task))
             && arguments.iter().any(|word| word == "--auto")
     };
     if !gits.iter().any(is_gc) {

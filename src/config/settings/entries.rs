@@ -28,9 +28,9 @@ spell!(PathBuf => |path: &PathBuf| path.to_string_lossy().into_owned());
 spell!(Duration => |duration| format!("{duration:?}"));
 
 #[derive(Default)]
-struct Entries(Vec<(&'static str, String, Source)>);
+struct FlatEntries(Vec<(&'static str, String, Source)>);
 
-impl Entries {
+impl FlatEntries {
     fn add<'a, T: Spell + 'a>(
         &mut self,
         key: &'static str,
@@ -75,7 +75,7 @@ impl Settings {
             guard,
             tables: _,
         } = self;
-        let mut all = Entries::default();
+        let mut all = FlatEntries::default();
         all.add("profiles", profiles);
         all.add("writable", writable);
         all.add("protect", protect);

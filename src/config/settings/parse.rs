@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::values::{Checked, Choice, Kind, List, OnePath, RootSwitch};
+use super::values::{CheckedValue, Choice, List, OnePath, RootSwitch, ValueKind};
 use super::{GuardKeys, Settings, UndoKeys};
 use crate::config::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
 use crate::error::{Error, Result};
@@ -32,7 +32,7 @@ const TABLES: [(&str, &[&str]); 2] = [
 ];
 const FLAGS_ONLY: [&str; 2] = ["policy", "trust"];
 
-type One<T> = Option<Spanned<Checked<T>>>;
+type One<T> = Option<Spanned<CheckedValue<T>>>;
 type Many<T> = Option<Spanned<List<T>>>;
 
 #[derive(Deserialize)]
@@ -134,7 +134,7 @@ impl File<'_> {
         let implied = document
             .hosts
             .as_ref()
-            .map(|list| self.sourced(list.span(), Checked::<Choice<_>>(NetworkMode::Hosts)));
+            .map(|list| self.sourced(list.span(), CheckedValue::<Choice<_>>(NetworkMode::Hosts)));
         Settings {
             hosts: self.many(document.hosts),
             is_network_implied: document.network.is_none(),
@@ -228,11 +228,11 @@ impl File<'_> {
         Ok(())
     }
 
-    fn one<T: Kind>(&self, value: One<T>) -> Option<Sourced<T::Output>> {
+    fn one<T: ValueKind>(&self, value: One<T>) -> Option<Sourced<T::Output>> {
         value.map(|value| self.sourced(value.span(), value.into_inner()))
     }
 
-    fn many<T: Kind>(&self, list: Many<T>) -> Vec<Sourced<T::Output>> {
+    fn many<T: ValueKind>(&self, list: Many<T>) -> Vec<Sourced<T::Output>> {
         match list.map(|list| (list.span(), list.into_inner())) {
             None => Vec::new(),
             Some((span, List::Single(value))) => vec![self.sourced(span, value)],
@@ -242,7 +242,11 @@ impl File<'_> {
         }
     }
 
-    fn sourced<T: Kind>(&self, span: Range<usize>, value: Checked<T>) -> Sourced<T::Output> {
+    fn sourced<T: ValueKind>(
+        &self,
+        span: Range<usize>,
+        value: CheckedValue<T>,
+    ) -> Sourced<T::Output> {
         Sourced { value: value.0, source: Source::File(self.path.to_owned(), self.line(&span)) }
     }
 

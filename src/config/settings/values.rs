@@ -15,7 +15,7 @@ use crate::rules::Endpoint;
 use crate::text;
 
 /// A kind of value. An error is the words that follow the key's name, a line break, and a hint.
-pub trait Kind {
+pub trait ValueKind {
     type Output;
     fn read(value: &Value) -> Result<Self::Output, String>;
 }
@@ -23,25 +23,25 @@ pub trait Kind {
 /// toml gives an error the place of the newtype that it arises in.
 #[derive(Deserialize)]
 #[serde(bound = "")]
-pub struct Checked<T: Kind>(#[serde(deserialize_with = "check::<T, _>")] pub T::Output);
+pub struct CheckedValue<T: ValueKind>(#[serde(deserialize_with = "check::<T, _>")] pub T::Output);
 
-fn check<'de, T: Kind, D: Deserializer<'de>>(from: D) -> Result<T::Output, D::Error> {
+fn check<'de, T: ValueKind, D: Deserializer<'de>>(from: D) -> Result<T::Output, D::Error> {
     T::read(&Value::deserialize(from)?).map_err(D::Error::custom)
 }
 
 /// A single string counts as a list of one.
-pub enum List<T: Kind> {
-    Single(Checked<T>),
-    Items(Vec<Spanned<Checked<T>>>),
+pub enum List<T: ValueKind> {
+    Single(CheckedValue<T>),
+    Items(Vec<Spanned<CheckedValue<T>>>),
 }
 
-impl<'de, T: Kind> Deserialize<'de> for List<T> {
+impl<'de, T: ValueKind> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(Self::Items(Vec::new()))
     }
 }
 
-impl<'de, T: Kind> Visitor<'de> for List<T> {
+impl<'de, T: ValueKind> Visitor<'de> for List<T> {
     type Value = Self;
 
     fn expecting(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -49,7 +49,7 @@ impl<'de, T: Kind> Visitor<'de> for List<T> {
     }
 
     fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self, E> {
-        T::read(&text.into()).map(|value| Self::Single(Checked(value))).map_err(E::custom)
+        T::read(&text.into()).map(|value| Self::Single(CheckedValue(value))).map_err(E::custom)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
@@ -61,7 +61,7 @@ const STRINGS: &str = "a list of strings, such as [\"a\", \"b\"]";
 
 pub struct Choice<T>(PhantomData<T>);
 
-impl<T: ValueEnum> Kind for Choice<T> {
+impl<T: ValueEnum> ValueKind for Choice<T> {
     type Output = T;
     fn read(value: &Value) -> Result<T, String> {
         let valid: Vec<_> = T::value_variants().iter().map(name_of).collect();
@@ -71,7 +71,7 @@ impl<T: ValueEnum> Kind for Choice<T> {
     }
 }
 
-impl Kind for String {
+impl ValueKind for String {
     type Output = Self;
     fn read(value: &Value) -> Result<Self, String> {
         match value.as_str().ok_or_else(|| wrong_type(value, STRINGS))? {
@@ -81,7 +81,7 @@ impl Kind for String {
     }
 }
 
-impl Kind for PathBuf {
+impl ValueKind for PathBuf {
     type Output = Self;
     fn read(value: &Value) -> Result<Self, String> {
         String::read(value).map(Self::from)
@@ -91,7 +91,7 @@ impl Kind for PathBuf {
 /// A path that does not stand in a list.
 pub struct OnePath;
 
-impl Kind for OnePath {
+impl ValueKind for OnePath {
     type Output = PathBuf;
     fn read(value: &Value) -> Result<PathBuf, String> {
         value.as_str().ok_or_else(|| wrong_type(value, "a path, as a string"))?;
@@ -101,7 +101,7 @@ impl Kind for OnePath {
 
 pub struct RootSwitch;
 
-impl Kind for RootSwitch {
+impl ValueKind for RootSwitch {
     type Output = bool;
     fn read(value: &Value) -> Result<bool, String> {
         let hint = "false in a package's file; to name a folder, pass --root";
@@ -109,7 +109,7 @@ impl Kind for RootSwitch {
     }
 }
 
-impl Kind for Endpoint {
+impl ValueKind for Endpoint {
     type Output = Self;
 
     fn read(value: &Value) -> Result<Self, String> {
@@ -118,7 +118,7 @@ impl Kind for Endpoint {
     }
 }
 
-impl Kind for bool {
+impl ValueKind for bool {
     type Output = Self;
     fn read(value: &Value) -> Result<Self, String> {
         value.as_bool().ok_or_else(|| wrong_type(value, "true or false"))
@@ -126,7 +126,7 @@ impl Kind for bool {
 }
 
 /// A size in bytes.
-impl Kind for u64 {
+impl ValueKind for u64 {
     type Output = Self;
     fn read(value: &Value) -> Result<Self, String> {
         let text =
@@ -136,7 +136,7 @@ impl Kind for u64 {
     }
 }
 
-impl Kind for Duration {
+impl ValueKind for Duration {
     type Output = Self;
     fn read(value: &Value) -> Result<Self, String> {
         let wrong = || wrong_type(value, "a string with a unit, such as \"7d\"");

@@ -16,7 +16,7 @@ use crate::fence::Backend;
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::Ending;
 use crate::sys::descriptors::wait_readable;
-use crate::sys::process::{self, Change, Exit, Process};
+use crate::sys::process::{self, ChildStatus, Exit, Process};
 use crate::sys::{os, signals};
 
 /// A shell continues the launcher itself. The monitor does so only after this much silence.
@@ -142,13 +142,13 @@ impl<'a> JobControl<'a> {
                 Err(_) => return true,
                 Ok(None) => return !self.adopts && self.exit.is_some(),
                 Ok(Some((pid, _))) if pid != self.command || self.exit.is_some() => {}
-                Ok(Some((_, Change::Stopped(signal)))) => {
+                Ok(Some((_, ChildStatus::Stopped(signal)))) => {
                     self.is_stopped = true;
                     self.unread_stops += 1;
                     ToLauncher::Stopped(signal).send(self.launcher);
                 }
-                Ok(Some((_, Change::Continued))) => self.report_continued(),
-                Ok(Some((_, Change::Ended(exit)))) => {
+                Ok(Some((_, ChildStatus::Continued))) => self.report_continued(),
+                Ok(Some((_, ChildStatus::Ended(exit)))) => {
                     self.exit = Some(exit);
                     self.report_continued();
                 }

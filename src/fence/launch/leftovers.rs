@@ -21,16 +21,16 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(20);
 const MOST_NAMED: usize = 4;
 
-pub type Names = BTreeMap<Pid, OsString>;
+pub type ProcessNames = BTreeMap<Pid, OsString>;
 
 /// Sends TERM, and KILL after `grace`. `all_gone` waits for up to the time that it is given.
 pub fn end(
     grace: Duration,
     processes: impl Fn() -> Vec<Process>,
     mut all_gone: impl FnMut(Duration) -> bool,
-) -> Names {
+) -> ProcessNames {
     let started = Instant::now();
-    let mut ended = Names::new();
+    let mut ended = ProcessNames::new();
     // Each round finds whatever was forked since the last one.
     loop {
         let graceful = started.elapsed() < grace;
@@ -50,7 +50,7 @@ pub fn end(
 }
 
 /// "2 leftover processes: sleep (41), node (42)".
-pub fn describe(names: &Names) -> Option<String> {
+pub fn describe(names: &ProcessNames) -> Option<String> {
     let named =
         names.iter().take(MOST_NAMED).map(|(pid, name)| format!("{} ({pid})", text::inert(name)));
     let more = (names.len() > MOST_NAMED).then(|| format!("and {} more", names.len() - MOST_NAMED));

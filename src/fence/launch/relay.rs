@@ -26,9 +26,9 @@ pub struct Pipe {
     carries_stdout: bool,
 }
 
-pub struct Relay(Arc<Mutex<Option<Flow>>>);
+pub struct Relay(Arc<Mutex<Option<StreamState>>>);
 
-struct Flow {
+struct StreamState {
     from: Arc<PipeReader>,
     to: File,
     /// The line that has not ended yet.
@@ -61,7 +61,8 @@ impl Pipe {
         dispatch.flags.is_inferred.store(true, SeqCst);
         let to = io::stderr().as_fd().try_clone_to_owned().context("cannot copy stderr")?.into();
         let from = Arc::new(self.reader);
-        let flow = Flow { from: from.clone(), to, line: Vec::new(), dispatch: dispatch.clone() };
+        let flow =
+            StreamState { from: from.clone(), to, line: Vec::new(), dispatch: dispatch.clone() };
         let shared = Arc::new(Mutex::new(Some(flow)));
         let relay = Relay(shared.clone());
         let pump = move || {
@@ -95,7 +96,7 @@ impl Relay {
     }
 }
 
-impl Flow {
+impl StreamState {
     fn pass_on(&mut self) -> Option<bool> {
         if wait_readable([self.from.as_fd()], Some(Duration::ZERO)) == [false] {
             return Some(false);

@@ -50,11 +50,11 @@ pub struct Linux {
     /// The protections that an outer fence does not enforce either.
     open_in_outer: Vec<Protection>,
     brokers: supervisor::Brokers,
-    starting: Option<JoinHandle<Result<Started>>>,
+    starting: Option<JoinHandle<Result<SupervisorStart>>>,
     supervisor: Option<Arc<supervisor::Supervisor>>,
 }
 
-enum Started {
+enum SupervisorStart {
     Supervisor(Arc<supervisor::Supervisor>),
     NoListener(&'static str),
     /// The child failed earlier, and reports why itself.
@@ -258,12 +258,12 @@ impl Backend for Linux {
             None => self.starter(dispatch)(link),
         };
         match started? {
-            Started::Supervisor(supervisor) => self.supervisor = Some(supervisor),
-            Started::NoListener(why) => {
+            SupervisorStart::Supervisor(supervisor) => self.supervisor = Some(supervisor),
+            SupervisorStart::NoListener(why) => {
                 self.mode = SupervisorMode::Impossible(why);
                 return Ok(Attached::GaveUp);
             }
-            Started::Nothing => {}
+            SupervisorStart::Nothing => {}
         }
         Ok(Attached::Ready)
     }
@@ -304,7 +304,7 @@ impl Linux {
     fn starter(
         &mut self,
         dispatch: &Arc<Dispatch>,
-    ) -> impl FnOnce(&UnixStream) -> Result<Started> + use<> {
+    ) -> impl FnOnce(&UnixStream) -> Result<SupervisorStart> + use<> {
         let brokers = std::mem::take(&mut self.brokers);
         let judge = supervisor::Judge::new(
             self.rules.clone(),
@@ -319,19 +319,21 @@ impl Linux {
                 match linux::receive_descriptor(link)
                     .context("cannot receive the seccomp listener")?
                 {
-                    Some((_, Some(listener))) => Started::Supervisor(supervisor::start(
+                    Some((_, Some(listener))) => SupervisorStart::Supervisor(supervisor::start(
                         listener,
                         holds_calls,
                         judge,
                         dispatch,
                     )?),
                     Some((errno, None)) if errno == Errno::EBUSY as u8 => {
-                        Started::NoListener("another program holds the one seccomp listener")
+                        SupervisorStart::NoListener(
+                            "another program holds the one seccomp listener",
+                        )
                     }
                     Some((_, None)) => {
-                        Started::NoListener("this system has no seccomp notifications")
+                        SupervisorStart::NoListener("this system has no seccomp notifications")
                     }
-                    None => Started::Nothing,
+                    None => SupervisorStart::Nothing,
                 },
             )
         }
@@ -416,7 +418,7 @@ impl Linux {
 
     fn install_filter(&self, monitor: Pid, link: BorrowedFd) -> Result<()> {
         let monitor = monitor.as_raw() as u32;
-        let program = filter::Plan {
+        let program = filter::FilterPlan {
             mode: self.mode,
             features: self.features,
             monitor,

@@ -27,7 +27,7 @@ const LONGEST_CHAIN: usize = 24;
 
 /// One half of an argument. Of an `int`, the kernel reads only the low one.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Word {
+pub enum ArgumentHalf {
     Low(usize),
     High(usize),
 }
@@ -54,7 +54,7 @@ pub enum When {
     /// This argument is one of these values.
     Among(usize, Vec<u32>),
     /// Any one of these lists of tests holds in full.
-    Any(Vec<Vec<(Word, Is)>>),
+    Any(Vec<Vec<(ArgumentHalf, Is)>>),
 }
 
 /// An architecture, and its calls by number.
@@ -148,10 +148,10 @@ impl Backwards {
             }
             When::Never | When::Always | When::Absent => return catch,
         };
-        self.load(Word::Low(*argument))
+        self.load(ArgumentHalf::Low(*argument))
     }
 
-    fn compare(&mut self, word: Word, is: Is, then: Label, otherwise: Label) -> Label {
+    fn compare(&mut self, word: ArgumentHalf, is: Is, then: Label, otherwise: Label) -> Label {
         match is {
             Is::Equal(value) | Is::Masked(_, value) => {
                 self.branch(IF_EQUAL, value, then, otherwise)
@@ -167,10 +167,10 @@ impl Backwards {
     }
 
     /// Both architectures are little-endian.
-    fn load(&mut self, word: Word) -> Label {
+    fn load(&mut self, word: ArgumentHalf) -> Label {
         let offset = match word {
-            Word::Low(argument) => 8 * argument,
-            Word::High(argument) => 8 * argument + 4,
+            ArgumentHalf::Low(argument) => 8 * argument,
+            ArgumentHalf::High(argument) => 8 * argument + 4,
         };
         self.push(LOAD, ARGUMENTS + offset as u32)
     }
@@ -212,9 +212,9 @@ mod tests {
             1 => When::AnyBit(0, 6),
             2 => When::Among(0, vec![1, 4]),
             3 => When::Any(vec![
-                vec![(Word::Low(0), Is::AtLeast(3)), (Word::Low(0), Is::AtMost(5))],
-                vec![(Word::Low(0), Is::Masked(6, 0)), (Word::Low(0), Is::Not(0))],
-                vec![(Word::High(0), Is::Equal(0)), (Word::Low(0), Is::Equal(7))],
+                vec![(ArgumentHalf::Low(0), Is::AtLeast(3)), (ArgumentHalf::Low(0), Is::AtMost(5))],
+                vec![(ArgumentHalf::Low(0), Is::Masked(6, 0)), (ArgumentHalf::Low(0), Is::Not(0))],
+                vec![(ArgumentHalf::High(0), Is::Equal(0)), (ArgumentHalf::Low(0), Is::Equal(7))],
             ]),
             4..8 => When::Always,
             _ => When::Never,

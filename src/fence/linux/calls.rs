@@ -13,7 +13,7 @@ pub const I386: u32 = 0x4000_0003;
 
 /// Where a call names its file, by argument position.
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum PathPosition {
     Path(usize),
     /// A folder's descriptor, followed by a path.
     At(usize),
@@ -55,23 +55,23 @@ pub enum Call {
 // Only x86 has the calls without "at".
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum FileCall {
-    Open(Place),
+    Open(PathPosition),
     Creat,
     Openat2,
-    Execute(Place),
+    Execute(PathPosition),
     Truncate,
-    Mkdir(Place),
-    Symlink(Place),
-    Mknod(Place),
+    Mkdir(PathPosition),
+    Symlink(PathPosition),
+    Mknod(PathPosition),
     Bind,
     Unlink,
     Rmdir,
     Unlinkat,
-    Rename(Place, Place),
+    Rename(PathPosition, PathPosition),
     Renameat2,
     Link,
     Linkat,
-    Metadata(Action, Place, Links),
+    Metadata(Action, PathPosition, Links),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -135,7 +135,7 @@ impl MachineOp {
     }
 }
 
-impl Place {
+impl PathPosition {
     /// The position of the argument after the name.
     pub const fn next(self) -> usize {
         match self {
@@ -147,7 +147,7 @@ impl Place {
 }
 
 /// The native number, the i386 numbers, and the meaning.
-type Row = (libc::c_long, &'static [u32], Call);
+type CallRow = (libc::c_long, &'static [u32], Call);
 
 pub fn of(architecture: u32) -> impl Iterator<Item = (u32, Call)> {
     table::PORTABLE.iter().chain(table::X86).flat_map(move |&(native, i386, call)| {
@@ -159,7 +159,7 @@ pub fn of(architecture: u32) -> impl Iterator<Item = (u32, Call)> {
 }
 
 pub fn numbered(number: u32, is_32_bit: bool) -> Option<Call> {
-    let fits = |(native, i386, _): &&Row| {
+    let fits = |(native, i386, _): &&CallRow| {
         if is_32_bit { i386.contains(&number) } else { *native == libc::c_long::from(number) }
     };
     table::X86.iter().chain(table::PORTABLE).find(fits).map(|row| row.2)
@@ -174,16 +174,16 @@ mod table {
     use super::Links::{self, ByFlags, Follow, Keep};
     use super::MachineOp::{Accounting, HangUp, LoadKernel, LoadModule, Mount, Reboot, SetClock, Swap, UnloadModule};
     use super::NetworkCall::*;
-    use super::Place::{self, At, Descriptor, Path};
+    use super::PathPosition::{self, At, Descriptor, Path};
     use super::ProcessCall::*;
-    use super::Row;
+    use super::CallRow;
     use crate::rules::Action::{self, Chmod, Chown, Flags, Times, Xattr};
 
-    const fn meta(action: Action, place: Place, links: Links) -> Call {
+    const fn meta(action: Action, place: PathPosition, links: Links) -> Call {
         File(Metadata(action, place, links))
     }
 
-    pub const PORTABLE: &[Row] = &[
+    pub const PORTABLE: &[CallRow] = &[
         (SYS_openat,             &[295],      File(Open(At(0)))),
         (SYS_openat2,            &[437],      File(Openat2)),
         (SYS_execve,             &[11],       File(Execute(Path(0)))),
@@ -272,7 +272,7 @@ mod table {
     ];
 
     #[cfg(target_arch = "x86_64")]
-    pub const X86: &[Row] = &[
+    pub const X86: &[CallRow] = &[
         (SYS_open,               &[5],        File(Open(Path(0)))),
         (SYS_creat,              &[8],        File(Creat)),
         (SYS_mkdir,              &[39],       File(Mkdir(Path(0)))),
@@ -291,7 +291,7 @@ mod table {
     ];
 
     #[cfg(not(target_arch = "x86_64"))]
-    pub const X86: &[Row] = &[];
+    pub const X86: &[CallRow] = &[];
 
     const ONLY_I386: c_long = -1;
 

@@ -1,8 +1,8 @@
 //! Decides which calls the seccomp filter catches.
 
 use super::backend::SupervisorMode;
+use super::bpf::ArgumentHalf::{High, Low};
 use super::bpf::Is::{AtLeast, AtMost, Equal, Masked, Not};
-use super::bpf::Word::{High, Low};
 use super::bpf::{self, When};
 use super::calls::{self, Call, FileCall, NetworkCall, ProcessCall, request};
 use super::landlock::LandlockFeatures;
@@ -30,7 +30,7 @@ const LEAKING_OPTIONS: [(i32, i32); 10] = [
     (libc::SOL_IPV6, libc::MCAST_JOIN_SOURCE_GROUP),
 ];
 
-pub struct Plan {
+pub struct FilterPlan {
     pub mode: SupervisorMode,
     pub features: LandlockFeatures,
     /// Processes with a number up to this one were probably there before the command.
@@ -41,7 +41,7 @@ pub struct Plan {
     pub hides_inside: bool,
 }
 
-impl Plan {
+impl FilterPlan {
     pub fn compile(&self) -> Vec<libc::sock_filter> {
         let supervised = self.mode == SupervisorMode::Supervised;
         let caught = if supervised { libc::SECCOMP_RET_USER_NOTIF } else { REFUSE };

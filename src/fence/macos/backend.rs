@@ -10,7 +10,7 @@ use std::sync::Arc;
 use nix::unistd::{AccessFlags, Pid, access, getpgrp};
 
 use super::log::{Log, Seen};
-use super::{Profile, processes, proxy, stage};
+use super::{SeatbeltProfile, processes, proxy, stage};
 use crate::error::{Error, Result};
 use crate::fence::backend::{Aftermath, Attached, Channels};
 use crate::fence::dispatch::Dispatch;
@@ -31,7 +31,7 @@ const FOR_AGENTS: &str = "ask the user to switch the agent's own sandbox off; fo
 pub struct Seatbelt {
     rules: Arc<Rules>,
     /// `None` once `--best-effort` has gone without.
-    profile: Option<Profile>,
+    profile: Option<SeatbeltProfile>,
     may_go_without: bool,
 
     log: Option<Log>,
@@ -82,7 +82,7 @@ impl Backend for Seatbelt {
         // The outer fence would take a try for a block.
         let tries = !(is_nested && may_go_without);
         Ok(Self {
-            profile: tries.then(|| Profile::new(&rules, &tag)).transpose()?,
+            profile: tries.then(|| SeatbeltProfile::new(&rules, &tag)).transpose()?,
             may_go_without,
             // Inside a fence, the variables have to go on naming the outer relay.
             proxy: rules

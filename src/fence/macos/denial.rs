@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::fence::events::{Block, Target};
-use crate::rules::{Action, Entry, Operation, Rule, Rules, Service};
+use crate::rules::{Action, EntryKind, Operation, Rule, Rules, Service};
 use crate::sys::paths::{is_full_folder, looks_like_file};
 use crate::sys::precondition::Precondition;
 
@@ -16,7 +16,7 @@ const USUAL: &str = "CoreServices. SystemConfiguration. analyticsd cfprefsd core
 const TIOCSTI: &str = "2147578994";
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Denial<'a> {
+pub struct LoggedDenial<'a> {
     pub program: &'a str,
     pub pid: Option<i32>,
     pub operation: &'a str,
@@ -27,7 +27,7 @@ pub struct Denial<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Event {
+struct LogEvent {
     event_message: String,
     #[serde(rename = "processID")]
     process_id: i64,
@@ -36,7 +36,7 @@ struct Event {
 /// The message in one line of `log stream`, without its tag. Any process can log a look-alike, so
 /// only the kernel's count.
 pub fn tagged_message(line: &[u8], tag: &str) -> Option<String> {
-    let event: Event = serde_json::from_slice(line).ok()?;
+    let event: LogEvent = serde_json::from_slice(line).ok()?;
     if event.process_id != 0 {
         return None;
     }
@@ -44,7 +44,7 @@ pub fn tagged_message(line: &[u8], tag: &str) -> Option<String> {
     Some(message.strip_suffix('\n').unwrap_or(message).to_owned())
 }
 
-impl<'a> Denial<'a> {
+impl<'a> LoggedDenial<'a> {
     pub fn parse(message: &'a str) -> Option<Self> {
         let (who, rest) = message.split_once("deny(")?;
         let (_, what) = rest.split_once(") ")?;
@@ -63,7 +63,7 @@ impl<'a> Denial<'a> {
 
     /// `None` for what the fence did not cause.
     pub fn block(&self, rules: &Rules) -> Option<Block> {
-        let on_disk = |path: &Path| Entry::from(path.symlink_metadata());
+        let on_disk = |path: &Path| EntryKind::from(path.symlink_metadata());
         let refusal = |action, path| rules.judge(Operation::Path(action, path), &on_disk).refusal();
         if let Some((action, need)) = self.file_action() {
             let path = self.path(action);

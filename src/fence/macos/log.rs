@@ -17,7 +17,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use super::backend::tool;
-use super::denial::{Denial, tagged_message};
+use super::denial::{LoggedDenial, tagged_message};
 use super::processes;
 use crate::error::{Context, Result};
 use crate::fence::dispatch::Dispatch;
@@ -42,7 +42,7 @@ pub struct Log {
     is_whole: bool,
     stream: Query,
     lines: Option<BufReader<PipeReader>>,
-    following: Option<(Arc<Recorder>, Receiver<()>)>,
+    following: Option<(Arc<LogCollector>, Receiver<()>)>,
 }
 
 /// How many of the run's denials were seen.
@@ -60,7 +60,7 @@ struct Query {
     pipe: OwnedFd,
 }
 
-struct Recorder {
+struct LogCollector {
     rules: Arc<Rules>,
     dispatch: Arc<Dispatch>,
     /// The stream and the stored log overlap.
@@ -85,7 +85,7 @@ impl Log {
     pub fn follow(&mut self, rules: Arc<Rules>, dispatch: Arc<Dispatch>) -> Result<()> {
         let Some(lines) = self.lines.take() else { return Ok(()) };
         let (arrived, last_canary) = channel();
-        let recorder = Arc::new(Recorder { rules, dispatch, seen: Mutex::default() });
+        let recorder = Arc::new(LogCollector { rules, dispatch, seen: Mutex::default() });
         self.following = Some((recorder.clone(), last_canary));
         let messages = messages(lines, self.tag.clone());
         let record = move || {
@@ -183,7 +183,7 @@ fn messages(lines: BufReader<PipeReader>, tag: String) -> impl Iterator<Item = S
         .filter_map(move |line| tagged_message(&line, &tag))
 }
 
-impl Recorder {
+impl LogCollector {
     fn record(&self, message: String, is_live: bool) {
         let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
         if message.ends_with(FIRST)
@@ -192,7 +192,7 @@ impl Recorder {
         {
             return;
         }
-        let Some(denial) = Denial::parse(&message) else { return self.dispatch.missed() };
+        let Some(denial) = LoggedDenial::parse(&message) else { return self.dispatch.missed() };
         if let Some(block) = denial.block(&self.rules) {
             let repeats = std::iter::repeat_n(block, denial.times.min(MOST_REPEATS) as usize);
             repeats.for_each(|block| self.dispatch.denied(block, denial.pid));

@@ -24,5 +24,5 @@ mod tests;
 #[cfg(any(target_os = "macos", test))]
 pub use backend::Seatbelt;
 #[cfg(test)]
-pub use denial::Denial;
-pub use sbpl::Profile;
+pub use denial::LoggedDenial;
+pub use sbpl::SeatbeltProfile;

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 pub use super::tests::{is_administrator, is_sandboxed, list_processes as list};
 #[cfg(target_os = "macos")]
 pub use crate::sys::macos::{is_administrator, is_sandboxed, list_processes as list};
-use crate::sys::process::{Process, Row};
+use crate::sys::process::{Process, ProcessRow};
 
 const LAUNCHD: i32 = 1;
 
@@ -25,7 +25,7 @@ pub fn exempt(pid: Pid) {
 
 /// Those with an unbroken line of parents up to `ancestor`, now or at an earlier call. Only they
 /// are ever signalled.
-pub fn below(ancestor: i32, all: &[Row]) -> Vec<Process> {
+pub fn below(ancestor: i32, all: &[ProcessRow]) -> Vec<Process> {
     let exempt = EXEMPT.load(Ordering::Relaxed);
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     let mut ours: Vec<_> =
@@ -41,10 +41,13 @@ pub fn below(ancestor: i32, all: &[Row]) -> Vec<Process> {
             }
         }
     }
-    ours.into_iter().map(Row::process).collect()
+    ours.into_iter().map(ProcessRow::process).collect()
 }
 
 /// Orphans in the caller's process group. They are probably the command's, if they are new.
-pub fn orphans_in(group: i32, all: &[Row]) -> Vec<Process> {
-    all.iter().filter(|row| row.parent == LAUNCHD && row.group == group).map(Row::process).collect()
+pub fn orphans_in(group: i32, all: &[ProcessRow]) -> Vec<Process> {
+    all.iter()
+        .filter(|row| row.parent == LAUNCHD && row.group == group)
+        .map(ProcessRow::process)
+        .collect()
 }

@@ -22,25 +22,25 @@ const CONNECT: &str = "network-outbound";
 const SERVERS_IN_TEMP: [&str; 6] =
     ["com.apple.launchd.", "nvim.", "podman", "tmux-", "vscode-", "zellij-"];
 
-pub struct Rule {
+pub struct SeatbeltRule {
     pub allows: bool,
     pub operations: &'static [&'static str],
     /// All of them have to match.
-    pub filters: Vec<Filter>,
+    pub filters: Vec<SeatbeltFilter>,
 }
 
-pub enum Filter {
+pub enum SeatbeltFilter {
     Subpath(PathBuf),
     Literal(PathBuf),
     Prefix(PathBuf),
     /// It stands in the profile's text, so it holds no quote and no control character.
     Regex(String),
     Folder,
-    Not(Box<Filter>),
-    All(Vec<Filter>),
+    Not(Box<SeatbeltFilter>),
+    All(Vec<SeatbeltFilter>),
 }
 
-pub fn generate(policy: &Rules) -> Vec<Rule> {
+pub fn generate(policy: &Rules) -> Vec<SeatbeltRule> {
     // The base profile has this system's devices.
     let grants: Vec<_> =
         policy.grants.iter().filter(|grant| grant.source != Source::Device).collect();
@@ -57,7 +57,7 @@ pub fn generate(policy: &Rules) -> Vec<Rule> {
     for folder in &above {
         rules.push(deny(&[UNLINK], vec![literal(folder)]));
         if grants.iter().all(|grant| grant.kind != GrantKind::Tree || grant.path != *folder) {
-            rules.push(deny(&[CREATE, DATA], vec![literal(folder), not(Filter::Folder)]));
+            rules.push(deny(&[CREATE, DATA], vec![literal(folder), not(SeatbeltFilter::Folder)]));
         }
     }
     // A granted place cannot itself be removed, unless another grant holds it.
@@ -72,14 +72,14 @@ pub fn generate(policy: &Rules) -> Vec<Rule> {
     rules
 }
 
-fn hide(hidden: &Hidden, policy: &Rules) -> Rule {
+fn hide(hidden: &Hidden, policy: &Rules) -> SeatbeltRule {
     let mut filters = match &hidden.pattern {
         Some(pattern) => vec![matching(pattern)],
         None => vec![subpath(&hidden.path)],
     };
     // Finding the working directory takes listing each folder above it.
     if hidden.kind == HiddenKind::Around {
-        filters.push(not(Filter::Folder));
+        filters.push(not(SeatbeltFilter::Folder));
     }
     let opens = |open: &Path| match &hidden.pattern {
         Some(pattern) => pattern.match_in(open, || false).is_some(),
@@ -94,16 +94,16 @@ fn hide(hidden: &Hidden, policy: &Rules) -> Rule {
 }
 
 /// The base travels as a parameter, and the regex only counts its names.
-fn matching(pattern: &Pattern) -> Filter {
+fn matching(pattern: &Pattern) -> SeatbeltFilter {
     let base = as_matched(&pattern.base);
     let regex = super::regex::of(pattern, base.iter().count() - 1);
-    Filter::All(vec![Filter::Subpath(base), Filter::Regex(regex)])
+    SeatbeltFilter::All(vec![SeatbeltFilter::Subpath(base), SeatbeltFilter::Regex(regex)])
 }
 
 /// Seatbelt cannot tell who made a socket, and test runners make theirs in temp. So temp is open,
 /// apart from the servers that are known to live there. Here a later rule overrides an earlier one.
-fn sockets(policy: &Rules) -> Vec<Rule> {
-    let reach = |filters| Rule { allows: true, operations: &[CONNECT], filters };
+fn sockets(policy: &Rules) -> Vec<SeatbeltRule> {
+    let reach = |filters| SeatbeltRule { allows: true, operations: &[CONNECT], filters };
     let mut rules = Vec::new();
     for temp in policy.grants.iter().filter(|grant| grant.source == Source::Temp) {
         let exceptions = temp.except.iter().map(|entry| not(subpath(entry)));
@@ -115,7 +115,7 @@ fn sockets(policy: &Rules) -> Vec<Rule> {
                 .into_iter()
                 .chain(ssh)
                 .map(|start| as_matched(&temp.path.join(start)));
-            rules.extend(starts.map(|start| deny(&[CONNECT], vec![Filter::Prefix(start)])));
+            rules.extend(starts.map(|start| deny(&[CONNECT], vec![SeatbeltFilter::Prefix(start)])));
         }
     }
     let listed = policy.sockets.iter().map(|socket| &socket.value).filter(|at| !is_abstract(at));
@@ -124,7 +124,7 @@ fn sockets(policy: &Rules) -> Vec<Rule> {
     rules
 }
 
-fn allow(grant: &Grant, policy: &Rules) -> Option<Rule> {
+fn allow(grant: &Grant, policy: &Rules) -> Option<SeatbeltRule> {
     let path = &grant.path;
     let (operations, filters): (&[_], _) = match grant.kind {
         GrantKind::Tree => {
@@ -134,7 +134,10 @@ fn allow(grant: &Grant, policy: &Rules) -> Option<Rule> {
         }
         GrantKind::Names => {
             let exceptions = grant.except.iter().map(|entry| not(subpath(entry)));
-            (&[WRITE], [Filter::Prefix(as_matched(path))].into_iter().chain(exceptions).collect())
+            (
+                &[WRITE],
+                [SeatbeltFilter::Prefix(as_matched(path))].into_iter().chain(exceptions).collect(),
+            )
         }
         GrantKind::File => (&[WRITE], vec![literal(path)]),
         GrantKind::Stream
@@ -145,23 +148,24 @@ fn allow(grant: &Grant, policy: &Rules) -> Option<Rule> {
         GrantKind::Stream => (&[DATA], vec![literal(path)]),
         GrantKind::Terminals | GrantKind::Processes => return None,
     };
-    Some(Rule { allows: true, operations, filters })
+    Some(SeatbeltRule { allows: true, operations, filters })
 }
 
-fn protect(protection: &Protection) -> Vec<Rule> {
+fn protect(protection: &Protection) -> Vec<SeatbeltRule> {
     let path = &protection.path;
-    let not_ending = |extension| not(Filter::Regex(format!(r"\.{extension}$")));
+    let not_ending = |extension| not(SeatbeltFilter::Regex(format!(r"\.{extension}$")));
     match protection.extent {
         // A rule cannot depend on the program, and the one that it yields to has to delete there.
         Extent::Deletion(_) => Vec::new(),
         Extent::Matching(ref pattern) => vec![deny(&[WRITE], vec![matching(pattern)])],
         Extent::Contents { except_extension } => vec![
             deny(&[WRITE], vec![subpath(path), not(literal(path)), not_ending(except_extension)]),
-            deny(&[WRITE], vec![literal(path), not(Filter::Folder)]),
+            deny(&[WRITE], vec![literal(path), not(SeatbeltFilter::Folder)]),
             deny(&[UNLINK], vec![literal(path)]),
         ],
         Extent::Nested(nested) => {
-            let [matching, excepted] = nested.regexes.map(|regex| Filter::Regex(regex.to_owned()));
+            let [matching, excepted] =
+                nested.regexes.map(|regex| SeatbeltFilter::Regex(regex.to_owned()));
             let ending = not_ending(nested.except_extension);
             vec![deny(&[WRITE], vec![subpath(path), matching, not(excepted), ending])]
         }
@@ -172,20 +176,20 @@ fn protect(protection: &Protection) -> Vec<Rule> {
     }
 }
 
-fn deny(operations: &'static [&'static str], filters: Vec<Filter>) -> Rule {
-    Rule { allows: false, operations, filters }
+fn deny(operations: &'static [&'static str], filters: Vec<SeatbeltFilter>) -> SeatbeltRule {
+    SeatbeltRule { allows: false, operations, filters }
 }
 
-fn not(filter: Filter) -> Filter {
-    Filter::Not(Box::new(filter))
+fn not(filter: SeatbeltFilter) -> SeatbeltFilter {
+    SeatbeltFilter::Not(Box::new(filter))
 }
 
-fn literal(path: &Path) -> Filter {
-    Filter::Literal(as_matched(path))
+fn literal(path: &Path) -> SeatbeltFilter {
+    SeatbeltFilter::Literal(as_matched(path))
 }
 
-fn subpath(path: &Path) -> Filter {
-    Filter::Subpath(as_matched(path))
+fn subpath(path: &Path) -> SeatbeltFilter {
+    SeatbeltFilter::Subpath(as_matched(path))
 }
 
 /// Rules match /Users, and never its other spelling behind the firmlink.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::rules::{Filter, Rule, generate};
+use super::rules::{SeatbeltFilter, SeatbeltRule, generate};
 use crate::error::{Error, Result};
 use crate::rules::{Rules, Service, ServiceKind};
 use crate::text;
@@ -21,14 +21,14 @@ const LARGEST_PROFILE: usize = 60_000;
 /// A guess at what a compiled filter takes besides its path.
 const FILTER_OVERHEAD: usize = 24;
 
-pub struct Profile {
+pub struct SeatbeltProfile {
     pub text: String,
     /// The values of `P0`, `P1` and so on.
     pub parameters: Vec<PathBuf>,
     size: usize,
 }
 
-impl Profile {
+impl SeatbeltProfile {
     /// `tag` marks this run's denials in the system log, and holds only letters, digits and `-`.
     pub fn new(rules: &Rules, tag: &str) -> Result<Self> {
         let network: &[&str] = match &rules.network {
@@ -73,7 +73,7 @@ impl Profile {
         })
     }
 
-    fn print(&mut self, rule: &Rule, tag: &str) {
+    fn print(&mut self, rule: &SeatbeltRule, tag: &str) {
         let filters: Vec<_> = rule.filters.iter().map(|filter| self.filter(filter)).collect();
         let filter = match &filters[..] {
             [only] => only.clone(),
@@ -87,19 +87,19 @@ impl Profile {
         };
     }
 
-    fn filter(&mut self, filter: &Filter) -> String {
+    fn filter(&mut self, filter: &SeatbeltFilter) -> String {
         self.size += FILTER_OVERHEAD;
         match filter {
-            Filter::Subpath(path) => format!("(subpath {})", self.parameter(path)),
-            Filter::Literal(path) => format!("(literal {})", self.parameter(path)),
-            Filter::Prefix(path) => format!("(prefix {})", self.parameter(path)),
-            Filter::Regex(pattern) => format!("(regex #\"{pattern}\")"),
-            Filter::Folder => "(vnode-type DIRECTORY)".to_owned(),
-            Filter::All(all) => {
+            SeatbeltFilter::Subpath(path) => format!("(subpath {})", self.parameter(path)),
+            SeatbeltFilter::Literal(path) => format!("(literal {})", self.parameter(path)),
+            SeatbeltFilter::Prefix(path) => format!("(prefix {})", self.parameter(path)),
+            SeatbeltFilter::Regex(pattern) => format!("(regex #\"{pattern}\")"),
+            SeatbeltFilter::Folder => "(vnode-type DIRECTORY)".to_owned(),
+            SeatbeltFilter::All(all) => {
                 let all: Vec<_> = all.iter().map(|filter| self.filter(filter)).collect();
                 format!("(require-all {})", all.join(" "))
             }
-            Filter::Not(inner) => format!("(require-not {})", self.filter(inner)),
+            SeatbeltFilter::Not(inner) => format!("(require-not {})", self.filter(inner)),
         }
     }
 

@@ -21,7 +21,7 @@ pub use relay::Route;
 
 use super::dispatch::Dispatch;
 use super::events::{Block, Target};
-use crate::rules::{Action, Endpoint, Entry, Facts, Network, Operation, Rule, Rules, Verdict};
+use crate::rules::{Action, Endpoint, EntryKind, Facts, Network, Operation, Rule, Rules, Verdict};
 
 /// Asks the rules about hosts, and tells the observers.
 pub struct Gate {
@@ -73,8 +73,8 @@ impl Gate {
 }
 
 impl Facts for Gate {
-    fn entry(&self, _: &Path) -> Entry {
-        Entry::Unknown
+    fn entry(&self, _: &Path) -> EntryKind {
+        EntryKind::Unknown
     }
 
     fn allowed_hosts(&self) -> Vec<Endpoint> {

@@ -22,13 +22,13 @@ const SECONDS_TO_LIVE: u32 = 60;
 
 pub struct Names {
     gate: Arc<Gate>,
-    table: Mutex<Table>,
+    table: Mutex<NameTable>,
     search: OnceLock<Search>,
     hosts_file: OnceLock<HashMap<IpAddr, Vec<String>>>,
 }
 
 #[derive(Default)]
-struct Table {
+struct NameTable {
     names: Vec<Arc<str>>,
     places: HashMap<Arc<str>, usize>,
     /// Unlisted names that were looked up, and not connected to yet.
@@ -149,7 +149,7 @@ impl Names {
         Some(Ipv4Addr::from_bits(FIRST_ADDRESS + place as u32))
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
+    fn table(&self) -> MutexGuard<'_, NameTable> {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

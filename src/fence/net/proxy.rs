@@ -18,7 +18,7 @@ const LONGEST_HEAD: usize = 16 * 1024;
 const MOST_HEADERS: usize = 100;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Request {
+pub struct ProxyRequest {
     pub to: Endpoint,
     pub login: Option<String>,
     /// For plain HTTP, the head that the host is to get. `None` for CONNECT.
@@ -38,7 +38,7 @@ pub fn read_head(mut from: &TcpStream) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-pub fn parse_request(head: &[u8]) -> Option<Request> {
+pub fn parse_request(head: &[u8]) -> Option<ProxyRequest> {
     let mut headers = [EMPTY_HEADER; MOST_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(head).ok().filter(Status::is_complete)?;
@@ -49,7 +49,7 @@ pub fn parse_request(head: &[u8]) -> Option<Request> {
     let endpoint =
         |text, port| Endpoint::parse_with_default(text, port).ok().filter(|to| !to.is_wildcard());
     if method == "CONNECT" {
-        return Some(Request { to: endpoint(target, HTTPS)?, login, forward: None });
+        return Some(ProxyRequest { to: endpoint(target, HTTPS)?, login, forward: None });
     }
     let rest = target.strip_prefix("http://")?;
     let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
@@ -65,7 +65,7 @@ pub fn parse_request(head: &[u8]) -> Option<Request> {
         }
     }
     forward.extend(b"\r\n");
-    Some(Request { to: endpoint(host, HTTP)?, login, forward: Some(forward) })
+    Some(ProxyRequest { to: endpoint(host, HTTP)?, login, forward: Some(forward) })
 }
 
 /// Asks the user's proxy for a tunnel.
@@ -115,7 +115,7 @@ mod tests {
         let to = Endpoint::parse("a.test:81").unwrap();
         assert_eq!(
             parse_request(head),
-            Some(Request { to, login: Some("x".to_owned()), forward: Some(forward) })
+            Some(ProxyRequest { to, login: Some("x".to_owned()), forward: Some(forward) })
         );
         for line in
             ["CONNECT *.a.test:443", "GET http://a.test@b.test/", "GET /", "GET ftp://a.test/"]

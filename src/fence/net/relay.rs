@@ -99,7 +99,7 @@ impl Gate {
             Route::To(to) => (to, None, None),
             Route::Proxy => {
                 let request = proxy::parse_request(&proxy::read_head(client)?);
-                let proxy::Request { to, login, forward } =
+                let proxy::ProxyRequest { to, login, forward } =
                     request.ok_or(io::ErrorKind::InvalidData)?;
                 if !self.admits(&to) {
                     self.refused(Target::Host(to), asker);

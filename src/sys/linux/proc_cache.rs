@@ -28,10 +28,10 @@ struct Handles {
     folder: OwnedFd,
     /// Handles on the links themselves, which say where each leads at the time of asking.
     links: [Option<(i32, OwnedFd)>; LINKS],
-    program: Option<Program>,
+    program: Option<CachedProgram>,
 }
 
-struct Program {
+struct CachedProgram {
     name: Arc<str>,
     file: File,
     comm: [u8; 16],
@@ -70,7 +70,7 @@ pub fn program(thread: i32, find: impl Fn() -> Arc<str>) -> Arc<str> {
         Some(
             handles
                 .program
-                .insert(Program { comm: comm_in(&file)?, file, name: find(), checked })
+                .insert(CachedProgram { comm: comm_in(&file)?, file, name: find(), checked })
                 .name
                 .clone(),
         )

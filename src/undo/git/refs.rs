@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::as_it_was;
 use super::reftable;
+use crate::config::git::subcommands::REPACK;
 use crate::config::git::{checkout_of_worktree, objects};
 use crate::text;
 use crate::undo::log::Change;
@@ -12,8 +13,6 @@ use crate::undo::store::Kind;
 
 const STASH: &str = "refs/stash";
 const SYMBOLIC: &str = "ref: ";
-/// These rewrite the files that hold refs, and move none.
-const PACKING: [&str; 3] = ["git gc", "git maintenance", "git pack-refs"];
 
 pub struct Ref {
     /// The git directory that it belongs to, which may be a submodule's or a worktree's.
@@ -30,7 +29,10 @@ pub struct Ref {
 pub fn touched(top: &Path, changes: &[Change]) -> Vec<Ref> {
     let mut loose: BTreeMap<&Path, Vec<String>> = BTreeMap::new();
     let files = changes.iter().filter(|at| at.kind() == Kind::File && at.path.starts_with(top));
-    for change in files.filter(|change| !PACKING.contains(&change.program())) {
+    let is_repacking = |change: &Change| {
+        change.program().strip_prefix("git ").is_some_and(|task| REPACK.contains(&task))
+    };
+    for change in files.filter(|change| !is_repacking(change)) {
         let path = &change.path;
         let inner = path.ancestors().take_while(|above| *above != top);
         let refs = inner.filter(|above| above.ends_with("refs")).last().and_then(Path::parent);

@@ -6,13 +6,10 @@ use std::path::{Path, PathBuf};
 use super::files::as_it_was;
 use super::refs::Ref;
 use crate::config::LeftOut;
+use crate::config::git::subcommands::MOVE_THE_CURRENT_BRANCH;
 use crate::config::git::{checkout_of_worktree, objects};
 use crate::undo::log::Change;
 use crate::undo::store::Head;
-
-/// How a reflog's message starts if the branch was moved by the worktree that has it checked out.
-const IN_A_CHECKOUT: [&str; 8] =
-    ["am", "cherry-pick", "commit", "merge", "pull", "rebase", "reset", "revert"];
 
 /// The work of worktrees whose files are not part of the record.
 #[derive(Default)]
@@ -110,7 +107,7 @@ fn logged(log: &Path, changes: &[Change]) -> Vec<String> {
     let known: BTreeSet<_> = before.lines().collect();
     let commit = |line: &str| {
         let (ids, message) = line.split_once('\t')?;
-        let is_work = IN_A_CHECKOUT.iter().any(|task| message.starts_with(task));
+        let is_work = MOVE_THE_CURRENT_BRANCH.iter().any(|task| message.starts_with(task));
         if is_work { ids.split(' ').nth(1).map(str::to_owned) } else { None }
     };
     now.lines().filter(|line| !known.contains(line)).filter_map(commit).collect()

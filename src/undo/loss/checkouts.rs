@@ -20,11 +20,11 @@ pub struct Checkouts<'a> {
     changes: &'a [Change],
     /// Whether git stored anything new, as a commit or a stash does.
     pub has_new_objects: bool,
-    all: Vec<Checkout<'a>>,
+    all: Vec<CheckoutIndex<'a>>,
     by_folder: HashMap<OsString, Option<usize>>,
 }
 
-struct Checkout<'a> {
+struct CheckoutIndex<'a> {
     top: PathBuf,
     git: PathBuf,
     objects: PathBuf,
@@ -55,7 +55,7 @@ impl<'a> Checkouts<'a> {
 
     /// Whether git has just written or staged the file that is there now.
     pub fn is_in_index_now(&mut self, path: &Path, now: &Stamp) -> bool {
-        let Some((Checkout { git, now: index, .. }, name)) = self.holding(path) else {
+        let Some((CheckoutIndex { git, now: index, .. }, name)) = self.holding(path) else {
             return false;
         };
         let index =
@@ -113,7 +113,7 @@ impl<'a> Checkouts<'a> {
         backed.filter_map(position).collect()
     }
 
-    fn holding<'p>(&mut self, path: &'p Path) -> Option<(&mut Checkout<'a>, &'p Path)> {
+    fn holding<'p>(&mut self, path: &'p Path) -> Option<(&mut CheckoutIndex<'a>, &'p Path)> {
         let index = self.index_for(parent(path)?)?;
         let checkout = self.all.get_mut(index)?;
         let name = path.strip_prefix(&checkout.top).ok()?;
@@ -128,7 +128,7 @@ impl<'a> Checkouts<'a> {
             Some(git) => {
                 let worktrees = git.parent().filter(|above| above.ends_with("worktrees"));
                 let common = worktrees.and_then(Path::parent);
-                self.all.push(Checkout {
+                self.all.push(CheckoutIndex {
                     top: folder.to_owned(),
                     objects: common.unwrap_or(&git).join("objects"),
                     before: objects::tracked(&as_it_was(&git.join("index"), self.changes)),
@@ -160,7 +160,7 @@ impl<'a> Checkouts<'a> {
     }
 }
 
-impl Checkout<'_> {
+impl CheckoutIndex<'_> {
     /// Whether an object was stored after HEAD last moved, so that no commit here has it.
     fn is_newer_than_head(&self, id: &ObjectId, changes: &[Change]) -> bool {
         let stamp = |path: &Path| path.metadata().ok().as_ref().map(Stamp::of);

@@ -13,6 +13,7 @@ use super::words::{Class, describe};
 use crate::config::git::ignored::IgnoreLists;
 use crate::config::git::objects;
 use crate::config::git::protections::HISTORY;
+use crate::config::git::subcommands::DISCARD_WORK;
 use crate::text;
 use crate::undo::git::{self, Repositories, refs};
 use crate::undo::log::{Change, Difference};
@@ -26,12 +27,6 @@ const LARGE: u64 = 1 << 20;
 
 /// An agent tidies its own state, so only these programs make a loss there.
 const TOOLS_THAT_WIPE: [&str; 3] = ["find", "rm", "rsync"];
-/// Other subcommands refuse to overwrite uncommitted work, or merge with it.
-#[rustfmt::skip]
-const GIT_DISCARDS: [&str; 12] = [
-    "checkout", "checkout-index", "clean", "mv", "read-tree", "reset", "restore", "rm", "submodule",
-    "submodule--helper", "switch", "worktree"
-];
 const PACKED_ENDINGS: [&str; 6] = ["br", "bz2", "gz", "lz4", "xz", "zst"];
 
 /// What the store knows besides the changes. Each is asked only if a loss is likely.
@@ -42,7 +37,7 @@ pub struct Background<'a> {
     pub is_root: &'a dyn Fn(&Path) -> bool,
 }
 
-struct Judge<'a> {
+struct LossJudge<'a> {
     head: &'a Head,
     changes: &'a [Change],
     evidence: Evidence<'a>,
@@ -62,7 +57,7 @@ pub fn judge(head: &Head, difference: &mut Difference, background: &Background) 
     if head.is_undo() || !changes.iter().any(|change| change.kept.is_observed()) {
         return None;
     }
-    let mut judge = Judge::new(head, changes, background);
+    let mut judge = LossJudge::new(head, changes, background);
     let mut classes: Vec<_> = changes.iter().map(|change| judge.classify(change)).collect();
     let others = classes.iter().zip(changes).filter(|(class, _)| **class == Some(Class::Other));
     let untracked = others.filter(|(_, change)| judge.is_new_work(change)).take(SEVERAL).count();
@@ -119,7 +114,7 @@ pub fn judge(head: &Head, difference: &mut Difference, background: &Background) 
     Some(loss)
 }
 
-impl<'a> Judge<'a> {
+impl<'a> LossJudge<'a> {
     fn new(head: &'a Head, changes: &'a [Change], background: &'a Background) -> Self {
         let repositories = git::repositories(head, changes);
         let git_wrote = |name: &str| {
@@ -167,7 +162,7 @@ impl<'a> Judge<'a> {
             return (is_gone && is_history && !is_tidying).then_some(Class::History);
         }
         let class = match program.strip_prefix("git ") {
-            Some(task) if !GIT_DISCARDS.contains(&task) => None,
+            Some(task) if !DISCARD_WORK.contains(&task) => None,
             Some("clean" | "worktree") => self.classify_deleted(change, &before, true),
             Some(_) => self.discarded(change),
             None if self.is_by_git(change) && self.checkouts.has_new_objects => None,

@@ -18,8 +18,8 @@ use crate::undo::seal;
 use crate::undo::store::content::{TEMP_PACK, blocks_of, file_name};
 use crate::undo::store::packs::{PackWriter, SQLITE};
 use crate::undo::store::{
-    self, Content, FileId, Head, Kept, Kind, LOG, Loss, Origin, SNAPSHOT, ScanScope, Stamp, Store,
-    Time, encoding,
+    self, Content, FileId, Head, Kept, Kind, LOG, Loss, RecordOrigin, SNAPSHOT, ScanScope, Stamp,
+    Store, Time, encoding,
 };
 use crate::undo::summary::summarize;
 
@@ -421,8 +421,8 @@ fn new_head(old: old::Head) -> Head {
         ..
     } = old;
     // A run that was recorded by scanning counted as a snapshot with a command.
-    let origin = if old.origin == Origin::Snapshot && !command.is_empty() {
-        Origin::Run
+    let origin = if old.origin == RecordOrigin::Snapshot && !command.is_empty() {
+        RecordOrigin::Run
     } else {
         old.origin
     };

@@ -40,7 +40,7 @@ struct Head {
     #[serde(with = "paths")]
     ignore_lists: Vec<PathBuf>,
     started: Time,
-    origin: Origin,
+    origin: RecordOrigin,
     command: Vec<String>,
     label: Option<String>,
     limits: Limits,
@@ -48,7 +48,7 @@ struct Head {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Origin {
+enum RecordOrigin {
     Run,
     Snapshot,
     Undo { of: String, is_whole: bool },
@@ -131,9 +131,9 @@ pub fn read(folder: &Path, marks: &mut Vec<Mark>) -> io::Result<OldRecord> {
         ..
     } = old;
     let origin = match old.origin {
-        Origin::Run => store::Origin::Run,
-        Origin::Snapshot => store::Origin::Snapshot,
-        Origin::Undo { of, is_whole } => {
+        RecordOrigin::Run => store::RecordOrigin::Run,
+        RecordOrigin::Snapshot => store::RecordOrigin::Snapshot,
+        RecordOrigin::Undo { of, is_whole } => {
             if is_whole && read_summary(folder).is_some_and(|summary| !summary.was_interrupted) {
                 marks.push(Mark {
                     record: of.clone(),
@@ -141,10 +141,10 @@ pub fn read(folder: &Path, marks: &mut Vec<Mark>) -> io::Result<OldRecord> {
                     by: Some(store::name_of(folder).to_owned()),
                 });
             }
-            store::Origin::Undo(vec![of])
+            store::RecordOrigin::Undo(vec![of])
         }
     };
-    let is_scan = origin == store::Origin::Snapshot;
+    let is_scan = origin == store::RecordOrigin::Snapshot;
     let body = if folder.join("changes").exists() {
         changes(folder, started)?
     } else if is_scan {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::config::Limits;
 use crate::undo::marks::Mark;
 use crate::undo::store::encoding::{self, path, paths};
-use crate::undo::store::{self, Counts, Kind, Origin, Piece, Sum, Time};
+use crate::undo::store::{self, Counts, Kind, Piece, RecordOrigin, Sum, Time};
 
 /// A record of either old format.
 pub struct OldRecord {
@@ -46,7 +46,7 @@ pub struct Head {
     pub top_id: Option<FileId>,
     pub run: Time,
     pub started: Time,
-    pub origin: Origin,
+    pub origin: RecordOrigin,
     pub is_scan: bool,
     pub command: Vec<String>,
     pub label: Option<String>,

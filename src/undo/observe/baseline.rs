@@ -46,7 +46,7 @@ pub struct Item {
 
 /// A file that could not be kept.
 #[derive(Clone)]
-pub struct Failure {
+pub struct KeepFailure {
     pub path: PathBuf,
     pub why: String,
 }
@@ -146,7 +146,7 @@ impl Baseline {
         listing: &Listing,
         (folder, mut packs): (&Path, PackWriter),
         limits: &Limits,
-    ) -> io::Result<(Self, Vec<Failure>)> {
+    ) -> io::Result<(Self, Vec<KeepFailure>)> {
         let earlier: HashMap<_, _> = self
             .items()
             .filter(|item| item.content != Content::None)
@@ -167,7 +167,7 @@ impl Baseline {
                 if let Content::Missing(why) = &content
                     && !earlier.is_some_and(|item| matches!(item.content, Content::Missing(_)))
                 {
-                    failures.push(Failure { path: path(), why: why.clone() });
+                    failures.push(KeepFailure { path: path(), why: why.clone() });
                 }
                 Item { name: name.to_owned(), stamp, content, is_left_out }
             };

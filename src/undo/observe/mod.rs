@@ -10,9 +10,9 @@ mod spelling;
 mod step;
 mod watch;
 
-pub use baseline::{Baseline, Failure, Item};
+pub use baseline::{Baseline, Item, KeepFailure};
 pub use notes::{Note, Risk};
-pub use recorder::{Call, Recorder};
+pub use recorder::{ObservedCall, Recorder};
 pub use scan::{Listing, refusal};
 pub use step::{ClosedStep, Obstacle, STOOD, Step, has_stood};
 pub use watch::{SLACK, Watch};

@@ -20,7 +20,7 @@ use crate::undo::store::{FileId, Stamp, Time};
 /// File times lag the clock by up to this much.
 const TICK: Duration = Duration::from_millis(10);
 
-pub struct Call<'a> {
+pub struct ObservedCall<'a> {
     pub op: &'a FsOp,
     /// What was just found at the first of its paths, if that has been looked at.
     pub looked: Option<Result<Option<Stamp>, Closed>>,
@@ -44,7 +44,7 @@ pub struct Recorder {
 struct Survey<'a> {
     recorder: &'a mut Recorder,
     step: &'a Step,
-    call: &'a Call<'a>,
+    call: &'a ObservedCall<'a>,
     notes: Vec<Note>,
 }
 
@@ -88,7 +88,7 @@ impl Recorder {
     }
 
     /// What `step` has to observe before the call.
-    pub fn notes_for(&mut self, call: &Call, step: &Step) -> Result<Vec<Note>, Obstacle> {
+    pub fn notes_for(&mut self, call: &ObservedCall, step: &Step) -> Result<Vec<Note>, Obstacle> {
         let respelled = self.respell(call)?;
         let op = respelled.as_ref().unwrap_or(call.op);
         let mut survey = Survey { recorder: self, step, call, notes: Vec::new() };
@@ -120,7 +120,7 @@ impl Recorder {
     }
 
     /// The call with its paths as a case-insensitive volume spells them. `None` on any other volume.
-    fn respell(&mut self, call: &Call) -> Result<Option<FsOp>, Obstacle> {
+    fn respell(&mut self, call: &ObservedCall) -> Result<Option<FsOp>, Obstacle> {
         if !call.op.paths().any(|path| is_within(path, &self.root)) {
             return Ok(None);
         }

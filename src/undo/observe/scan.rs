@@ -27,10 +27,10 @@ pub struct Listing {
 pub struct ListedFolder {
     pub path: PathBuf,
     /// Sorted by name.
-    pub entries: Vec<Listed>,
+    pub entries: Vec<ListedEntry>,
 }
 
-pub struct Listed {
+pub struct ListedEntry {
     pub name: OsString,
     pub stamp: Stamp,
     pub is_left_out: bool,
@@ -82,12 +82,12 @@ impl Listing {
 }
 
 /// `None` if the folder cannot be listed or searched. It stops soon after `most` entries.
-fn list(folder: &Path, most: usize) -> Option<Vec<Listed>> {
+fn list(folder: &Path, most: usize) -> Option<Vec<ListedEntry>> {
     let mut entries = Vec::new();
     for entry in folder.read_dir().ok()?.flatten().take(most.saturating_add(1)) {
         match entry.metadata() {
             Ok(found) => {
-                entries.push(Listed {
+                entries.push(ListedEntry {
                     name: entry.file_name(),
                     stamp: Stamp::of(&found),
                     is_left_out: false,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::{HashMap, HashSet};
 
-use super::baseline::Failure;
+use super::baseline::KeepFailure;
 use super::hard_links;
 use super::notes::{Note, Risk};
 use super::watch::{Watch, staged_digest};
@@ -24,7 +24,7 @@ use crate::undo::store::content::{self, BLOCK};
 use crate::undo::store::encoding::{self, Appender};
 use crate::undo::store::packs::{PackWriter, SMALLEST_SHARED};
 use crate::undo::store::{
-    self, Content, FileId, Head, Kept, Kind, LOG, Origin, Stamp, Store, Time,
+    self, Content, FileId, Head, Kept, Kind, LOG, RecordOrigin, Stamp, Store, Time,
 };
 
 /// Content that has stood this long can come back. The promise is five seconds.
@@ -42,7 +42,7 @@ const SMALL: u64 = 1 << 20;
 const UNWRITABLE: &str = "the record cannot be written";
 
 /// The name of the calling program. Finding it takes time, and most calls need none.
-pub type Program<'a> = &'a dyn Fn() -> Arc<str>;
+pub type ProgramName<'a> = &'a dyn Fn() -> Arc<str>;
 
 /// Why a call cannot be observed as things are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +70,7 @@ pub struct Step {
     /// Hard-linked files that have lost a name.
     unlinked: HashSet<FileId>,
     /// What could not be kept, until somebody takes it to tell the user.
-    pub failures: Vec<Failure>,
+    pub failures: Vec<KeepFailure>,
     /// The size of the largest file that was kept, until somebody takes it.
     pub largest: u64,
 }
@@ -128,7 +128,7 @@ impl Step {
     }
 
     /// For a step that may have its first observations already, of files that are still open.
-    pub fn set_origin(&mut self, origin: Origin) {
+    pub fn set_origin(&mut self, origin: RecordOrigin) {
         self.head.origin = origin;
     }
 
@@ -191,7 +191,7 @@ impl Step {
     }
 
     /// Writes down what is at each path, with its content if that is in danger.
-    pub fn observe(&mut self, notes: &[Note], program: Program) {
+    pub fn observe(&mut self, notes: &[Note], program: ProgramName) {
         if self.is_empty() && !notes.is_empty() {
             self.head.started = Time::now();
         }
@@ -344,7 +344,7 @@ impl Step {
         !is_in_first_tree && has_stood(file, now, note.risk != Risk::Write, &self.head)
     }
 
-    fn observe_entry(&mut self, entry: Entry, note: &Note, program: Program) {
+    fn observe_entry(&mut self, entry: Entry, note: &Note, program: ProgramName) {
         let slot = self.watch.slot(&entry);
         let is_pending = slot.is_some_and(|slot| slot.pending.is_some());
         let is_original = |file: &Stamp| match self.watch.file(file.id) {
@@ -491,7 +491,7 @@ impl Step {
     }
 
     fn fail(&mut self, path: &Path, why: &str) {
-        self.failures.push(Failure { path: path.to_owned(), why: why.to_owned() });
+        self.failures.push(KeepFailure { path: path.to_owned(), why: why.to_owned() });
     }
 
     fn add(&mut self, mut seen: Observation) {

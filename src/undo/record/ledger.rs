@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::undo::announce::{Announcer, Subject};
+use crate::undo::announce::{Announcer, Culprit};
 use crate::undo::records::Record;
 use crate::undo::seal::Sealed;
 
@@ -10,7 +10,7 @@ use crate::undo::seal::Sealed;
 pub const NOT_COVERED: &str = "this run's undo does not cover it";
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct SealedRecords {
     /// Each with the number of its job, oldest first.
     ids: Vec<(String, u64)>,
     /// By job: its latest records, while its next step may still join them.
@@ -32,12 +32,12 @@ impl Recorded {
     pub fn say(self, announcer: &Announcer) {
         self.warnings.iter().for_each(|line| crate::text::say(line));
         for (record, job, has_later) in &self.records {
-            announcer.say(record, if *job == 0 { Subject::Run } else { Subject::Job }, *has_later);
+            announcer.say(record, if *job == 0 { Culprit::Run } else { Culprit::Job }, *has_later);
         }
     }
 }
 
-impl Ledger {
+impl SealedRecords {
     pub fn joinable(&self, job: u64) -> Vec<Record> {
         self.joinable.get(&job).cloned().unwrap_or_default()
     }

@@ -4,16 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::ledger::{Ledger, NOT_COVERED, Recorded};
+use super::ledger::{NOT_COVERED, Recorded, SealedRecords};
 use crate::config::Policy;
 use crate::error::describe;
 use crate::fence::events::{Effect, FsOp, Job, PendingCall};
 use crate::sys::descriptors::{OpenFile, can_print_now};
 use crate::sys::os::files_being_written;
 use crate::undo::announce::Announcer;
-use crate::undo::observe::{Call, ClosedStep, Failure, Note, Obstacle, Recorder, STOOD, Step};
+use crate::undo::observe::{
+    ClosedStep, KeepFailure, Note, ObservedCall, Obstacle, Recorder, STOOD, Step,
+};
 use crate::undo::records::Record;
-use crate::undo::store::{Head, Origin, Store, Time};
+use crate::undo::store::{Head, RecordOrigin, Store, Time};
 use crate::undo::{disk, expiry, seal, space};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -28,13 +30,13 @@ const MOST_TOLD: usize = 3;
 pub struct Live {
     policy: Arc<Policy>,
     store: Store,
-    state: Mutex<State>,
+    state: Mutex<LiveState>,
     /// Held while steps are sealed, which keeps them in order without holding up any call.
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<SealedRecords>,
     timer: Once,
 }
 
-struct State {
+struct LiveState {
     /// What all of the run's records have in common.
     head: Head,
     recorder: Recorder,
@@ -71,7 +73,7 @@ struct Unsealed {
 
 impl Live {
     pub fn new(policy: Arc<Policy>, store: Store, head: Head) -> Self {
-        let state = State {
+        let state = LiveState {
             head,
             recorder: Recorder::new(policy.clone()),
             jobs: Vec::new(),
@@ -95,7 +97,7 @@ impl Live {
         let Some(index) = self.job_index(&mut state, call.job, call.may_be_slow) else {
             return false;
         };
-        let State { recorder, jobs, has_new_call, .. } = &mut *state;
+        let LiveState { recorder, jobs, has_new_call, .. } = &mut *state;
         *has_new_call = true;
         if jobs[index].first_in_temp.is_none() && recorder.makes_in_temp(op) {
             jobs[index].first_in_temp = Some(Time::now());
@@ -115,7 +117,7 @@ impl Live {
             return false;
         };
         let first_in_temp = state.jobs[index].first_in_temp;
-        let details = Call { op, looked, may_be_slow: call.may_be_slow, first_in_temp };
+        let details = ObservedCall { op, looked, may_be_slow: call.may_be_slow, first_in_temp };
         if self.observe(&mut state, index, &details, call.program).is_err() {
             return false;
         }
@@ -139,7 +141,7 @@ impl Live {
         let mut state = self.state();
         let index = self.job_index(&mut state, job, true).ok_or(NOT_COVERED)?;
         let op = FsOp::On(path.to_owned(), effect);
-        let call = Call { op: &op, looked: None, may_be_slow: true, first_in_temp: None };
+        let call = ObservedCall { op: &op, looked: None, may_be_slow: true, first_in_temp: None };
         let _ = self.observe(&mut state, index, &call, &|| crate::undo::store::BY_UNDO.into());
         let step = &mut state.jobs[index].step;
         if let Some(failure) = step.failures.drain(..).next() {
@@ -227,7 +229,7 @@ impl Live {
     }
 
     /// `None` if other jobs' steps have to end first, and there is no time for that.
-    fn job_index(&self, state: &mut State, job: &Arc<Job>, may_be_slow: bool) -> Option<usize> {
+    fn job_index(&self, state: &mut LiveState, job: &Arc<Job>, may_be_slow: bool) -> Option<usize> {
         if let Some(index) = state.jobs.iter().position(|own| own.job.number == job.number) {
             return Some(index);
         } else if !may_be_slow && state.jobs.iter().any(|other| !other.step.is_empty()) {
@@ -250,16 +252,16 @@ impl Live {
 
     fn observe(
         self: &Arc<Self>,
-        state: &mut State,
+        state: &mut LiveState,
         index: usize,
-        call: &Call,
+        call: &ObservedCall,
         program: &dyn Fn() -> Arc<str>,
     ) -> Result<(), Obstacle> {
         let notes = match state.admitted_notes(index, call) {
             Err(Obstacle::NeedsNewStep) if call.may_be_slow => {
                 state.watch(files_being_written());
                 self.end_step(state, index, false);
-                let State { recorder, jobs, .. } = state;
+                let LiveState { recorder, jobs, .. } = state;
                 recorder.notes_for(call, &jobs[index].step)?
             }
             admitted => admitted?,
@@ -284,7 +286,7 @@ impl Live {
     }
 
     /// Ends the records of the jobs that are over, and that of the whole run when `new` starts.
-    fn end_jobs(&self, state: &mut State, new: Option<&Job>) {
+    fn end_jobs(&self, state: &mut LiveState, new: Option<&Job>) {
         let ends = |own: &JobState| {
             if own.job.is_whole_run() { new.is_some() } else { !own.is_over && own.job.has_ended() }
         };
@@ -301,7 +303,7 @@ impl Live {
     }
 
     /// Closes a job's step, and starts its next.
-    fn end_step(&self, state: &mut State, index: usize, ends_record: bool) {
+    fn end_step(&self, state: &mut LiveState, index: usize, ends_record: bool) {
         self.tell(state);
         let next = Step::new(self.store.clone(), state.head_for(&state.jobs[index].job));
         let own = &mut state.jobs[index];
@@ -317,7 +319,8 @@ impl Live {
         // No call announces a write through an open descriptor, so those files are kept anew.
         for path in still_open {
             let op = FsOp::On(path, Effect::Write);
-            let call = Call { op: &op, looked: None, may_be_slow: true, first_in_temp: None };
+            let call =
+                ObservedCall { op: &op, looked: None, may_be_slow: true, first_in_temp: None };
             let notes = state.recorder.notes_for(&call, &own.step).unwrap_or_default();
             own.step.observe(&notes, &Arc::default);
         }
@@ -329,7 +332,7 @@ impl Live {
     }
 
     /// Returns the records of the last step.
-    fn seal_with(&self, mut ledger: MutexGuard<Ledger>) -> Vec<Record> {
+    fn seal_with(&self, mut ledger: MutexGuard<SealedRecords>) -> Vec<Record> {
         let mut last = Vec::new();
         let mut state = self.state();
         let (to_seal, is_detached) = (std::mem::take(&mut state.to_seal), state.is_detached);
@@ -357,11 +360,11 @@ impl Live {
         last
     }
 
-    fn tell(&self, state: &mut State) {
+    fn tell(&self, state: &mut LiveState) {
         let mut largest = 0;
         for JobState { step, .. } in &mut state.jobs {
             largest = largest.max(std::mem::take(&mut step.largest));
-            for Failure { path, why } in step.failures.drain(..) {
+            for KeepFailure { path, why } in step.failures.drain(..) {
                 let line = || space::cannot_keep(&path, &why, &self.policy);
                 if state.told < MOST_TOLD && can_print_now() {
                     crate::text::say(&line());
@@ -381,7 +384,7 @@ impl Live {
         }
     }
 
-    fn start_timer(self: &Arc<Self>, state: &mut State) {
+    fn start_timer(self: &Arc<Self>, state: &mut LiveState) {
         self.timer.call_once(|| {
             state.watched = Instant::now();
             let live = self.clone();
@@ -430,22 +433,22 @@ impl Live {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, LiveState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    fn ledger(&self) -> MutexGuard<'_, SealedRecords> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl LiveState {
     fn head_for(&self, job: &Job) -> Head {
         let (command, started) = (Head::words_of(&job.command()), job.started.into());
-        Head { command, job: started, origin: Origin::Run, ..self.head.clone() }
+        Head { command, job: started, origin: RecordOrigin::Run, ..self.head.clone() }
     }
 
-    fn admitted_notes(&mut self, index: usize, call: &Call) -> Result<Vec<Note>, Obstacle> {
+    fn admitted_notes(&mut self, index: usize, call: &ObservedCall) -> Result<Vec<Note>, Obstacle> {
         let JobState { step, last_call, .. } = &mut self.jobs[index];
         let notes = self.recorder.notes_for(call, step)?;
         let is_spent = last_call.is_some_and(|last| {

@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::ledger::{Ledger, NOT_COVERED, Recorded};
+use super::ledger::{NOT_COVERED, Recorded, SealedRecords};
 use super::snapshot::{first_baseline, open_scan};
 use crate::config::Policy;
 use crate::error::describe;
 use crate::sys::state;
 use crate::text;
 use crate::undo::log::Entry;
-use crate::undo::observe::{Baseline, Failure, Listing, STOOD};
+use crate::undo::observe::{Baseline, KeepFailure, Listing, STOOD};
 use crate::undo::records::Record;
 use crate::undo::seal::Finished;
 use crate::undo::store::packs::PackWriter;
-use crate::undo::store::{self, Content, FileId, Head, LOG, MIRROR, Origin, Store, Time, encoding};
+use crate::undo::store::{
+    self, Content, FileId, Head, LOG, MIRROR, RecordOrigin, Store, Time, encoding,
+};
 use crate::undo::{expiry, pending, space};
 
 const PAUSE: Duration = Duration::from_secs(4);
@@ -39,18 +41,18 @@ pub struct Scanning {
     store: Store,
     /// The open step. It has the baseline, and each scan that finds changes seals those elsewhere.
     folder: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<ScanState>,
 }
 
-struct State {
+struct ScanState {
     head: Head,
     baseline: Baseline,
     /// `None` once the run is over.
     lock: Option<File>,
     scanned: Time,
     pause: Duration,
-    ledger: Ledger,
-    failures: Vec<Failure>,
+    ledger: SealedRecords,
+    failures: Vec<KeepFailure>,
 }
 
 impl Budget {
@@ -87,9 +89,9 @@ impl Scanning {
         }
         let (folder, lock, baseline, failures) = open_scan(&store, &head, earlier, &listing)?;
         space::not_kept(&failures, &policy).inspect(|line| text::say(line));
-        let (lock, scanned, ledger) = (Some(lock), Time::now(), Ledger::default());
+        let (lock, scanned, ledger) = (Some(lock), Time::now(), SealedRecords::default());
         let state =
-            State { head, baseline, lock, scanned, pause: PAUSE, ledger, failures: Vec::new() };
+            ScanState { head, baseline, lock, scanned, pause: PAUSE, ledger, failures: Vec::new() };
         Ok(Self { policy, store, folder, state: state.into() })
     }
 
@@ -117,7 +119,7 @@ impl Scanning {
     pub fn start_record(&self, alter: impl FnOnce(&mut Head)) -> Option<Record> {
         let mut state = self.state();
         let mut records = self.scan(&mut state, false, |head| {
-            head.origin = Origin::Run;
+            head.origin = RecordOrigin::Run;
             alter(head);
         });
         state.ledger.end_record(JOB);
@@ -188,7 +190,7 @@ impl Scanning {
     /// Seals what has changed since the last scan. `alter` changes the head of the next step.
     fn scan(
         &self,
-        state: &mut State,
+        state: &mut ScanState,
         is_interrupted: bool,
         alter: impl FnOnce(&mut Head),
     ) -> Vec<Record> {
@@ -202,7 +204,7 @@ impl Scanning {
 
     fn try_scan(
         &self,
-        state: &mut State,
+        state: &mut ScanState,
         is_interrupted: bool,
         alter: impl FnOnce(&mut Head),
     ) -> io::Result<Vec<Record>> {
@@ -237,7 +239,7 @@ impl Scanning {
         Ok(records)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ScanState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::sys::state;
-use crate::undo::observe::{Baseline, Failure, Listing};
+use crate::undo::observe::{Baseline, KeepFailure, Listing};
 use crate::undo::records::{OpenLog, Record};
 use crate::undo::seal::Finished;
 use crate::undo::store::packs::PackWriter;
@@ -15,7 +15,7 @@ use crate::undo::{expiry, pending};
 pub struct Taken {
     pub id: String,
     pub files: usize,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<KeepFailure>,
     pub warning: Option<String>,
 }
 
@@ -101,7 +101,7 @@ pub fn open_scan(
     head: &Head,
     earlier: Baseline,
     listing: &Listing,
-) -> io::Result<(PathBuf, File, Baseline, Vec<Failure>)> {
+) -> io::Result<(PathBuf, File, Baseline, Vec<KeepFailure>)> {
     let draft = store::draft_for(&store.shelf(head).join(MIRROR));
     let folder = draft.with_file_name(store::new_id());
     let fill = || {

@@ -26,7 +26,7 @@ pub struct Exported {
 }
 
 /// Where an earlier file's bytes are.
-enum Source<'a> {
+enum EarlierBytes<'a> {
     Store(&'a Kept),
     /// It was only renamed, or its folder was.
     Tree(PathBuf),
@@ -53,7 +53,7 @@ pub fn export(view: &View, options: &Options, folder: &Path, is_dry: bool) -> Ve
     all
 }
 
-fn earlier_files<'a>(view: &'a View, options: &Options) -> Vec<(PathBuf, Stamp, Source<'a>)> {
+fn earlier_files<'a>(view: &'a View, options: &Options) -> Vec<(PathBuf, Stamp, EarlierBytes<'a>)> {
     let part = view.difference.part(|change| options.covers(change, view));
     let chosen = view.difference.all().enumerate().filter(|(index, _)| part.has(*index));
     let changed: HashSet<_> = view.changes().iter().map(|change| &*change.path).collect();
@@ -63,16 +63,16 @@ fn earlier_files<'a>(view: &'a View, options: &Options) -> Vec<(PathBuf, Stamp, 
         match &change.renamed_to {
             // Its files are not known, so the folder is named as missing.
             Some(to) if before.is_folder() && !to.is_dir() => {
-                files.push((from.to_owned(), before, Source::Tree(to.clone())));
+                files.push((from.to_owned(), before, EarlierBytes::Tree(to.clone())));
             }
             Some(to) if before.is_folder() => {
                 files.extend(moved_with(to, from, &changed, view, options));
             }
             Some(to) if before.has_content() && !change.kept.is_stored() => {
-                files.push((from.to_owned(), before, Source::Tree(to.clone())));
+                files.push((from.to_owned(), before, EarlierBytes::Tree(to.clone())));
             }
             _ if change.kept.is_observed() => {
-                files.push((from.to_owned(), before, Source::Store(&change.kept)))
+                files.push((from.to_owned(), before, EarlierBytes::Store(&change.kept)))
             }
             _ => {}
         }
@@ -87,7 +87,7 @@ fn moved_with<'a>(
     changed: &HashSet<&Path>,
     view: &View,
     options: &Options,
-) -> Vec<(PathBuf, Stamp, Source<'a>)> {
+) -> Vec<(PathBuf, Stamp, EarlierBytes<'a>)> {
     let left_out = view.head().scan.as_ref().map(LeftOut::from).unwrap_or_default();
     let has_arrived = |path: &Path| {
         Change::at(view.changes(), path)
@@ -101,15 +101,15 @@ fn moved_with<'a>(
         let is_wanted =
             options.only.is_empty() || options.only.iter().any(|only| earlier.starts_with(only));
         if is_wanted && stamp.has_content() && !changed.contains(&*path) {
-            // A later time makes `Source::check` refuse it.
+            // A later time makes `EarlierBytes::check` refuse it.
             stamp.modified = stamp.modified.min(view.last().summary.checked);
-            files.push((earlier, stamp, Source::Tree(path)));
+            files.push((earlier, stamp, EarlierBytes::Tree(path)));
         }
     }
     files
 }
 
-impl Source<'_> {
+impl EarlierBytes<'_> {
     fn check(&self, before: &Stamp) -> io::Result<()> {
         let flaw = match self {
             Self::Store(kept) => kept.flaw(),

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::layout::Layout;
+use super::layout::FolderPositions;
 use super::sources::shown;
-use super::step::{Act, How, Options, Step};
+use super::step::{Act, How, Options, PlanStep};
 use crate::sys::{fs, os};
 use crate::text;
 use crate::undo::disk::database_of;
@@ -38,7 +38,7 @@ pub fn databases(difference: &Difference) -> HashSet<&Path> {
 }
 
 pub fn keep_databases_whole<'a>(
-    steps: &mut [Step<'a>],
+    steps: &mut [PlanStep<'a>],
     databases: &HashSet<&'a Path>,
     view: &View,
 ) {
@@ -76,12 +76,12 @@ const WAL: [u8; 3] = [0x37, 0x7f, 0x06];
 
 /// Leaves the files that a process has open for writing, also where that file has been deleted.
 pub fn leave_open_files(
-    steps: &mut [Step],
+    steps: &mut [PlanStep],
     databases: &HashSet<&Path>,
-    layout: &Layout,
+    layout: &FolderPositions,
     options: &Options,
 ) {
-    let is_at_risk = |step: &Step| {
+    let is_at_risk = |step: &PlanStep| {
         let has_file =
             [step.now, step.change.before].iter().flatten().any(|at| at.kind() == Kind::File);
         let only_moves = matches!(step.how, How::Rename { rewrites: false, .. })

@@ -12,7 +12,7 @@ use crate::undo::log::Entry;
 use crate::undo::marks::Mark;
 use crate::undo::observe::{Note, Risk, Step};
 use crate::undo::records::Record;
-use crate::undo::store::{BY_UNDO, FileId, Head, Origin, Stamp, Store, Time};
+use crate::undo::store::{BY_UNDO, FileId, Head, RecordOrigin, Stamp, Store, Time};
 use crate::undo::summary::is_recovered;
 use crate::undo::view::{LostContents, View};
 use crate::undo::{expiry, seal};
@@ -52,7 +52,7 @@ impl OwnKeeper {
         let command = ["fenced", "undo"].into_iter().chain(since).chain([&*view.first().id]);
         let head = Head {
             command: command.map(str::to_owned).collect(),
-            origin: Origin::Undo(ids),
+            origin: RecordOrigin::Undo(ids),
             top_id: earlier.top_id.or(FileId::at(&earlier.top)),
             run: now,
             job: now,

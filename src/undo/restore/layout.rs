@@ -8,13 +8,13 @@ use crate::undo::log::{Difference, Entry};
 use crate::undo::store::{FileId, Stamp};
 
 #[derive(Clone)]
-pub struct Layout {
+pub struct FolderPositions {
     /// A folder that is missing has the entry at which it would be.
     positions: HashMap<FileId, Entry>,
     present: HashSet<FileId>,
 }
 
-impl Layout {
+impl FolderPositions {
     /// A folder is known by its id. One that has been made anew since is known by its place.
     pub fn find(difference: &Difference, disk: &mut Disk) -> Self {
         let mut candidates: HashMap<_, Vec<_>> = HashMap::new();

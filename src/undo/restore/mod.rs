@@ -15,5 +15,5 @@ pub use export::{Exported, export};
 pub use keeper::{Keeper, OwnKeeper, conclude};
 pub use plan::Plan;
 pub use repositories::GitNote;
-pub use step::{Act, How, Options, Step};
+pub use step::{Act, How, Options, PlanStep};
 pub use work::{Done, carry_out};

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::layout::Layout;
+use super::layout::FolderPositions;
 use super::repositories::{self, GitNote};
-use super::step::{Act, How, Options, Scene, Step, Verdict};
+use super::step::{Act, How, Options, PlanStep, Scene, StepVerdict};
 use super::{groups, sources};
 use crate::undo::disk::{self, Disk, database_of};
 use crate::undo::log::{Change, Entry};
@@ -14,14 +14,14 @@ use crate::undo::view::View;
 
 pub struct Plan<'a> {
     /// One for each entry that the undo is about, whether or not there is anything to do.
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<PlanStep<'a>>,
     pub left: Vec<(&'a Path, String)>,
     pub git: Vec<GitNote>,
     /// What is worth a line, and is no failure.
     pub notes: Vec<(&'a Path, String)>,
     /// Deleted folders that undo never keeps, since a tool can make them again.
     pub to_rebuild: Vec<&'a Path>,
-    pub(super) layout: Layout,
+    pub(super) layout: FolderPositions,
 }
 
 impl<'a> Plan<'a> {
@@ -29,14 +29,14 @@ impl<'a> Plan<'a> {
         let difference = &view.difference;
         let mut disk = Disk::default();
         disk.tell_apart(difference.all().flat_map(|change| [&*change.path, change.earlier_path()]));
-        let layout = Layout::find(difference, &mut disk);
+        let layout = FolderPositions::find(difference, &mut disk);
         let databases = groups::databases(difference);
         let mut steps = first_steps(view, options, &layout, &databases, &mut disk);
         let shared = sources::shared_files(&steps);
         let mut repositories =
             (!options.is_rollback).then(|| repositories::Planner::new(view, &steps));
         // What one rule leaves can take the ground from under another.
-        let count = |steps: &[Step]| steps.iter().filter(|step| step.is_taken()).count();
+        let count = |steps: &[PlanStep]| steps.iter().filter(|step| step.is_taken()).count();
         let mut is_first_round = true;
         loop {
             let taken = count(&steps);
@@ -69,7 +69,7 @@ impl<'a> Plan<'a> {
         Self { left: reasons(&steps), steps, git, notes, to_rebuild, layout }
     }
 
-    pub fn taken(&self) -> impl Iterator<Item = &Step<'a>> {
+    pub fn taken(&self) -> impl Iterator<Item = &PlanStep<'a>> {
         self.steps.iter().filter(|step| step.is_taken())
     }
 
@@ -96,10 +96,10 @@ impl Options {
 fn first_steps<'a>(
     view: &'a View,
     options: &Options,
-    layout: &Layout,
+    layout: &FolderPositions,
     databases: &HashSet<&Path>,
     disk: &mut Disk,
-) -> Vec<Step<'a>> {
+) -> Vec<PlanStep<'a>> {
     let difference = &view.difference;
     let part = difference.part(|change| options.covers(change, view));
     let renamed = view.changes().iter().filter(|change| change.renamed_to.is_some());
@@ -118,12 +118,12 @@ fn first_steps<'a>(
         if !is_change && change.is_left_out {
             continue;
         }
-        let mut step = Step::new(change, is_tied(change), &scene, disk);
+        let mut step = PlanStep::new(change, is_tied(change), &scene, disk);
         // An entry that the view left alone is put back only if it is part of a database.
         let is_harmless = change.is_created() && step.now.is_some_and(|now| now.size == 0);
         let matters = databases.contains(database_of(&change.path)) && !is_harmless;
         if !is_change && !matters || groups::is_wal_index(change) && matters && step.is_left() {
-            step.verdict = Verdict::Nothing;
+            step.verdict = StepVerdict::Nothing;
         }
         steps.push(step);
     }
@@ -131,8 +131,9 @@ fn first_steps<'a>(
 }
 
 /// A folder is removed only if all that is in it goes too.
-fn leave_full_folders(steps: &mut [Step], layout: &Layout) {
-    let is_removed = |step: &Step| step.vacates() && step.now.is_some_and(|now| now.is_folder());
+fn leave_full_folders(steps: &mut [PlanStep], layout: &FolderPositions) {
+    let is_removed =
+        |step: &PlanStep| step.vacates() && step.now.is_some_and(|now| now.is_folder());
     if !steps.iter().any(is_removed) {
         return;
     }
@@ -158,9 +159,10 @@ fn leave_full_folders(steps: &mut [Step], layout: &Layout) {
 }
 
 /// Nothing is put back through a link or a file that stands where its folder was.
-fn leave_what_has_no_folder(steps: &mut [Step], layout: &Layout, disk: &mut Disk) {
-    let is_missing_folder =
-        |step: &&Step| step.change.before.is_some_and(|at| at.is_folder() && !layout.has(at.id));
+fn leave_what_has_no_folder(steps: &mut [PlanStep], layout: &FolderPositions, disk: &mut Disk) {
+    let is_missing_folder = |step: &&PlanStep| {
+        step.change.before.is_some_and(|at| at.is_folder() && !layout.has(at.id))
+    };
     let planned = steps.iter().filter(is_missing_folder);
     let mut usable: HashMap<FileId, bool> =
         planned.filter_map(|step| Some((step.change.id_before()?, step.is_taken()))).collect();
@@ -189,10 +191,10 @@ fn leave_what_has_no_folder(steps: &mut [Step], layout: &Layout, disk: &mut Disk
     }
 }
 
-fn reasons<'a>(steps: &[Step<'a>]) -> Vec<(&'a Path, String)> {
-    let reason = |step: &Step<'a>| match &step.verdict {
-        Verdict::Leave(why) => Some((step.path(), why.clone())),
-        Verdict::Take if step.act == Act::Restore && step.change.kept.was_written_since() => {
+fn reasons<'a>(steps: &[PlanStep<'a>]) -> Vec<(&'a Path, String)> {
+    let reason = |step: &PlanStep<'a>| match &step.verdict {
+        StepVerdict::Leave(why) => Some((step.path(), why.clone())),
+        StepVerdict::Take if step.act == Act::Restore && step.change.kept.was_written_since() => {
             Some((step.path(), "it comes back with what was written to it since".to_owned()))
         }
         _ => None,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::step::{Act, Step, Verdict};
+use super::step::{Act, PlanStep, StepVerdict};
 use crate::text;
 use crate::undo::disk::files_below;
 use crate::undo::git::refs::{self, Ref};
@@ -44,11 +44,11 @@ struct Repository {
 
 impl<'a> Planner<'a> {
     /// `steps` are those that the user has asked for.
-    pub fn new(view: &'a View, steps: &[Step]) -> Self {
+    pub fn new(view: &'a View, steps: &[PlanStep]) -> Self {
         let mut repositories = Vec::new();
         for path in crate::undo::git::repositories(view.head(), view.changes()).0 {
             let chosen: HashSet<_> =
-                steps.iter().map(Step::path).filter(|at| at.starts_with(&path)).collect();
+                steps.iter().map(PlanStep::path).filter(|at| at.starts_with(&path)).collect();
             if !chosen.is_empty() {
                 repositories.push(Repository::new(path, view, &chosen));
             }
@@ -56,22 +56,25 @@ impl<'a> Planner<'a> {
         Self { view, repositories }
     }
 
-    pub fn decide(&mut self, steps: &mut [Step<'a>]) {
+    pub fn decide(&mut self, steps: &mut [PlanStep<'a>]) {
         for repository in &mut self.repositories {
             let rules = &repository.rules;
             let mut inside: Vec<_> = steps
                 .iter_mut()
                 .filter(|step| rules.role(step.change) != Role::Independent)
                 .collect();
-            let is_intact = |step: &Step| match step.verdict {
-                Verdict::Leave(_) => false,
+            let is_intact = |step: &PlanStep| match step.verdict {
+                StepVerdict::Leave(_) => false,
                 // Not even `--force` rewinds what git has moved on from.
-                Verdict::Take => step.is_as_left || step.now.is_none() && step.change.is_deleted(),
-                Verdict::Nothing => true,
+                StepVerdict::Take => {
+                    step.is_as_left || step.now.is_none() && step.change.is_deleted()
+                }
+                StepVerdict::Nothing => true,
             };
             // Objects that are there are sound whatever their times, and new ones harm nobody.
-            let matters =
-                |step: &&&mut Step| rules.role(step.change) != Role::Object || step.now.is_none();
+            let matters = |step: &&&mut PlanStep| {
+                rules.role(step.change) != Role::Object || step.now.is_none()
+            };
             if !inside.iter().filter(matters).all(|step| is_intact(step)) {
                 repository.obstacle.get_or_insert("it has changed since");
             }
@@ -84,7 +87,7 @@ impl<'a> Planner<'a> {
                 );
                 let is_missing = step.now.is_none();
                 let is_spare_object = role == Role::Object && !is_missing;
-                if step.verdict == Verdict::Nothing {
+                if step.verdict == StepVerdict::Nothing {
                 } else if is_spare_object
                     && (repository.has_later_work
                         || repository.obstacle.is_some()
@@ -93,7 +96,7 @@ impl<'a> Planner<'a> {
                 {
                     repository.kept_objects +=
                         usize::from(step.act == Act::Remove && step.change.kind() == Kind::File);
-                    step.verdict = Verdict::Nothing;
+                    step.verdict = StepVerdict::Nothing;
                 } else if repository.obstacle.is_none() {
                     step.awaits_objects = is_index(step.change) && !is_missing;
                 } else if is_missing && rules.admits(step.change) {
@@ -103,20 +106,24 @@ impl<'a> Planner<'a> {
                 } else {
                     repository.has_skipped |= step.change.name() == b"index"
                         && !repository.others.have_index(step.path());
-                    step.verdict = Verdict::Nothing;
+                    step.verdict = StepVerdict::Nothing;
                 }
             }
         }
     }
 
     /// Returns the repositories that cannot be rewound, and adds lines about the others to `notes`.
-    pub fn conclude(self, steps: &[Step<'a>], notes: &mut Vec<(&'a Path, String)>) -> Vec<GitNote> {
+    pub fn conclude(
+        self,
+        steps: &[PlanStep<'a>],
+        notes: &mut Vec<(&'a Path, String)>,
+    ) -> Vec<GitNote> {
         let mut unrewound = Vec::new();
         if self.repositories.is_empty() {
             return unrewound;
         }
         let restored: HashSet<_> =
-            steps.iter().filter(|step| step.is_taken()).map(Step::path).collect();
+            steps.iter().filter(|step| step.is_taken()).map(PlanStep::path).collect();
         for repository in self.repositories {
             let own = repository.path_in(self.view);
             let Repository { path, others, obstacle, has_skipped, kept_objects, .. } = repository;

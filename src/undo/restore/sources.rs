@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::layout::Layout;
-use super::step::{Act, How, Step, Verdict};
+use super::layout::FolderPositions;
+use super::step::{Act, How, PlanStep, StepVerdict};
 use crate::text;
 use crate::undo::store::{FileId, Stamp};
 use crate::undo::view::View;
 
 /// The steps at the names that one file had at the start, and at those that it had at the end.
 #[derive(Default)]
-pub struct Names {
+pub struct FileNames {
     earlier: Vec<usize>,
     later: Vec<usize>,
 }
 
 /// The files that more than one step is about.
-pub fn shared_files(steps: &[Step]) -> Vec<Names> {
+pub fn shared_files(steps: &[PlanStep]) -> Vec<FileNames> {
     let mut counts: HashMap<FileId, u32> = HashMap::new();
     for change in steps.iter().map(|step| step.change) {
         let after = change.id_after().filter(|id| change.id_before() != Some(*id));
@@ -27,7 +27,7 @@ pub fn shared_files(steps: &[Step]) -> Vec<Names> {
             .chain(after)
             .for_each(|id| *counts.entry(id).or_default() += 1);
     }
-    let mut files: HashMap<FileId, Names> = HashMap::new();
+    let mut files: HashMap<FileId, FileNames> = HashMap::new();
     for (index, change) in steps.iter().map(|step| step.change).enumerate() {
         let is_shared = |file: &Stamp| counts[&file.id] > 1 || file.links > 1 && !file.is_folder();
         if let Some(before) = change.before.filter(is_shared) {
@@ -40,8 +40,8 @@ pub fn shared_files(steps: &[Step]) -> Vec<Names> {
     files.into_values().filter(|names| !names.earlier.is_empty()).collect()
 }
 
-impl Names {
-    pub fn assign(&self, steps: &mut [Step], layout: &Layout, view: &View) {
+impl FileNames {
+    pub fn assign(&self, steps: &mut [PlanStep], layout: &FolderPositions, view: &View) {
         let wanted: Vec<_> = (self.earlier.iter().copied())
             .filter(|&name| steps[name].is_taken() && steps[name].act == Act::Restore)
             .collect();
@@ -50,13 +50,13 @@ impl Names {
         };
         let is_linked = before.links > 1 && !before.is_folder();
         let stays =
-            |step: &Step| step.change.id_after() == Some(before.id) && step.holds_last_file();
-        let is_back = |step: &Step| step.act == Act::Adjust && !step.is_left();
-        let in_place = |test: &dyn Fn(&Step) -> bool| {
+            |step: &PlanStep| step.change.id_after() == Some(before.id) && step.holds_last_file();
+        let is_back = |step: &PlanStep| step.act == Act::Adjust && !step.is_left();
+        let in_place = |test: &dyn Fn(&PlanStep) -> bool| {
             self.earlier.iter().copied().find(|&name| test(&steps[name]))
         };
         // A name that the view left alone may have been written through since.
-        let will_fit = |step: &Step| step.is_taken() || step.is_as_left && !step.is_left();
+        let will_fit = |step: &PlanStep| step.is_taken() || step.is_as_left && !step.is_left();
         let mut anchor =
             in_place(&|step| stays(step) && will_fit(step)).or_else(|| in_place(&is_back));
         let mut leaving: Vec<_> = (self.later.iter().copied())
@@ -67,7 +67,7 @@ impl Names {
             })
             .collect();
         for name in wanted {
-            let has_content = |from: &Step| has_content(&steps[name], from, layout);
+            let has_content = |from: &PlanStep| has_content(&steps[name], from, layout);
             let how = match (anchor, leaving.last().copied()) {
                 (Some(anchor), _) if is_linked && stays(&steps[name]) => {
                     if anchor == name {
@@ -105,7 +105,7 @@ impl Names {
     }
 
     /// A file comes back under all of its names or under none, and keeps its new name until then.
-    pub fn keep_together(&self, steps: &mut [Step], view: &View) {
+    pub fn keep_together(&self, steps: &mut [PlanStep], view: &View) {
         let Some(&left) = self.earlier.iter().find(|&&name| steps[name].is_left()) else { return };
         let left = shown(steps[left].path(), view);
         for &name in &self.earlier {
@@ -121,12 +121,13 @@ impl Names {
     }
 
     /// A line for a hard-linked file that comes back as a file of its own.
-    pub fn note<'a>(&self, steps: &[Step<'a>]) -> Option<(&'a Path, String)> {
-        let is_copy =
-            |step: &&Step| step.is_taken() && step.act == Act::Restore && step.how == How::Plainly;
+    pub fn note<'a>(&self, steps: &[PlanStep<'a>]) -> Option<(&'a Path, String)> {
+        let is_copy = |step: &&PlanStep| {
+            step.is_taken() && step.act == Act::Restore && step.how == How::Plainly
+        };
         let copy = self.earlier.iter().map(|&name| &steps[name]).find(is_copy)?;
         let is_joined = |&&name: &&usize| {
-            steps[name].verdict != Verdict::Nothing || steps[name].act == Act::Adjust
+            steps[name].verdict != StepVerdict::Nothing || steps[name].act == Act::Adjust
         };
         let before = copy.change.before.filter(|before| !before.is_folder())?;
         (before.links as usize > self.earlier.iter().filter(is_joined).count()).then(|| {
@@ -139,7 +140,7 @@ impl Names {
 }
 
 /// Whether the file at another step's entry has the content that `step` wants.
-fn has_content(step: &Step, from: &Step, layout: &Layout) -> bool {
+fn has_content(step: &PlanStep, from: &PlanStep, layout: &FolderPositions) -> bool {
     let (Some(before), Some(now), kept) = (step.change.before, from.now, &step.change.kept) else {
         return false;
     };

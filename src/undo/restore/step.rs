@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::layout::Layout;
+use super::layout::FolderPositions;
 use crate::undo::disk::Disk;
 use crate::undo::git;
 use crate::undo::log::Change;
@@ -21,7 +21,7 @@ pub struct Options {
     pub unkept: HashMap<PathBuf, String>,
 }
 
-pub struct Step<'a> {
+pub struct PlanStep<'a> {
     pub change: &'a Change,
     pub act: Act,
     pub how: How,
@@ -34,7 +34,7 @@ pub struct Step<'a> {
     pub(super) is_pointer: bool,
     /// For a pointer: that its objects are there has yet to be checked.
     pub(super) awaits_objects: bool,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: StepVerdict,
     is_checked: bool,
 }
 
@@ -62,7 +62,7 @@ pub enum How {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum StepVerdict {
     Take,
     Leave(String),
     /// It is as it was, or stays as it is for a reason that is given once for many.
@@ -73,12 +73,12 @@ pub(super) enum Verdict {
 pub(super) struct Scene<'a> {
     pub view: &'a View,
     pub options: &'a Options,
-    pub layout: &'a Layout,
+    pub layout: &'a FolderPositions,
     /// With the root gone, what is missing has not "changed since".
     pub is_root_gone: bool,
 }
 
-impl<'a> Step<'a> {
+impl<'a> PlanStep<'a> {
     /// `is_tied` says that the file there now, or the earlier one, has a part in another step.
     pub(super) fn new(change: &'a Change, is_tied: bool, scene: &Scene, disk: &mut Disk) -> Self {
         let look = scene.layout.look(&change.entry, disk);
@@ -92,7 +92,7 @@ impl<'a> Step<'a> {
             group: None,
             is_pointer: false,
             awaits_objects: false,
-            verdict: Verdict::Take,
+            verdict: StepVerdict::Take,
             is_checked: false,
         };
         let may_take =
@@ -100,7 +100,7 @@ impl<'a> Step<'a> {
         if look.is_err() {
             step.leave("a folder above it is closed; open that, and undo again");
         } else if step.is_done(is_tied, may_take, scene) {
-            step.verdict = Verdict::Nothing;
+            step.verdict = StepVerdict::Nothing;
         } else if !may_take && change.is_disturbed {
             step.leave("it was also changed outside the run; --force takes it too");
         } else if !may_take {
@@ -114,15 +114,15 @@ impl<'a> Step<'a> {
     }
 
     pub fn is_taken(&self) -> bool {
-        self.verdict == Verdict::Take
+        self.verdict == StepVerdict::Take
     }
 
     pub(super) fn is_left(&self) -> bool {
-        matches!(self.verdict, Verdict::Leave(_))
+        matches!(self.verdict, StepVerdict::Leave(_))
     }
 
     pub(super) fn leave(&mut self, why: impl Into<String>) {
-        self.verdict = Verdict::Leave(why.into());
+        self.verdict = StepVerdict::Leave(why.into());
     }
 
     /// Whether what is there now has to go, or to move.
@@ -141,7 +141,7 @@ impl<'a> Step<'a> {
     }
 
     /// Leaves it if what it would destroy has no copy, or what it would write has none that is sound.
-    pub(super) fn check(&mut self, options: &Options, layout: &Layout) {
+    pub(super) fn check(&mut self, options: &Options, layout: &FolderPositions) {
         let writes =
             matches!(self.how, How::Plainly | How::InPlace | How::Rename { rewrites: true, .. });
         let kept = &self.change.kept;

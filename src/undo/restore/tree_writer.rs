@@ -41,7 +41,7 @@ pub struct TreeWriter {
 }
 
 /// Hands a content to a sink.
-type Source<'a> = &'a dyn Fn(Sink) -> io::Result<()>;
+type ByteSource<'a> = &'a dyn Fn(Sink) -> io::Result<()>;
 
 impl TreeWriter {
     pub fn new(only_copies: bool) -> Self {
@@ -84,7 +84,7 @@ impl TreeWriter {
         Ok(())
     }
 
-    pub fn put_file(&mut self, path: &Path, stamp: &Stamp, source: Source) -> io::Result<()> {
+    pub fn put_file(&mut self, path: &Path, stamp: &Stamp, source: ByteSource) -> io::Result<()> {
         self.unlocking(path, |writer, folder, name| writer.make_file(folder, name, stamp, source))
     }
 
@@ -196,7 +196,7 @@ impl TreeWriter {
         folder: &OwnedFd,
         name: &OsStr,
         stamp: &Stamp,
-        source: Source,
+        source: ByteSource,
     ) -> io::Result<()> {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let file = File::from(openat(folder, name, flags, mode(PRIVATE))?);
@@ -204,7 +204,7 @@ impl TreeWriter {
             .inspect_err(|_| _ = unlinkat(folder, name, UnlinkatFlags::NoRemoveDir))
     }
 
-    fn fill(&self, mut file: &File, stamp: &Stamp, source: Source) -> io::Result<()> {
+    fn fill(&self, mut file: &File, stamp: &Stamp, source: ByteSource) -> io::Result<()> {
         let mut has_holes = false;
         source(&mut |block| {
             // A sparse file stays one.

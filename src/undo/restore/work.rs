@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 
 use super::keeper::Keeper;
-use super::layout::Layout;
+use super::layout::FolderPositions;
 use super::plan::Plan;
 use super::sources::shown;
-use super::step::{Act, How, Options, Step};
+use super::step::{Act, How, Options, PlanStep};
 use super::tree_writer::TreeWriter;
 use crate::error::describe;
 use crate::fence::events::{Effect, FsOp, OnTarget};
@@ -29,10 +29,10 @@ pub struct Done<'a> {
     pub failed: Vec<(&'a Path, String)>,
 }
 
-struct Work<'a, 'b> {
+struct Restoration<'a, 'b> {
     view: &'a View,
-    steps: &'b [Step<'a>],
-    layout: Layout,
+    steps: &'b [PlanStep<'a>],
+    layout: FolderPositions,
     writer: TreeWriter,
     keeper: &'b mut dyn Keeper,
     /// By step: where the file is that has to leave its entry. It may have been put aside.
@@ -56,7 +56,7 @@ pub fn carry_out<'a>(
         options.unkept.extend(unkept.iter().cloned());
         plan = Plan::new(view, &options);
     }
-    let mut work = Work::new(&plan, view, keeper, options.is_fenced);
+    let mut work = Restoration::new(&plan, view, keeper, options.is_fenced);
     let (arrivals, count) = (arrivals(&plan.steps), plan.taken().count());
     work.put_lookalikes_aside();
     let mut failed_groups = HashSet::new();
@@ -121,7 +121,7 @@ fn keep_all(plan: &Plan, keeper: &mut dyn Keeper) -> Vec<(PathBuf, String)> {
 }
 
 /// Folders come first, each after the one that holds it. git's pointers and hard links come last.
-fn arrivals(steps: &[Step]) -> Vec<usize> {
+fn arrivals(steps: &[PlanStep]) -> Vec<usize> {
     let arrives = |index: &usize| steps[*index].is_taken() && steps[*index].act != Act::Remove;
     let mut order: Vec<_> = (0..steps.len()).filter(arrives).collect();
     order.sort_by_cached_key(|&index| {
@@ -133,7 +133,7 @@ fn arrivals(steps: &[Step]) -> Vec<usize> {
     order
 }
 
-impl<'a, 'b> Work<'a, 'b> {
+impl<'a, 'b> Restoration<'a, 'b> {
     fn new(
         plan: &'b Plan<'a>,
         view: &'a View,
@@ -165,7 +165,7 @@ impl<'a, 'b> Work<'a, 'b> {
         }
         let key = |entry: &Entry| (entry.folder(), folded(entry.name()));
         let arrives =
-            |step: &&Step| step.is_taken() && step.act == Act::Restore && step.now.is_none();
+            |step: &&PlanStep| step.is_taken() && step.act == Act::Restore && step.now.is_none();
         let wanted: HashSet<_> =
             self.steps.iter().filter(arrives).map(|step| key(&step.change.entry)).collect();
         let in_the_way = self.leaving.iter().filter(|(_, entry)| wanted.contains(&key(entry)));

@@ -20,7 +20,7 @@ pub struct Appender {
     end: u64,
 }
 
-pub struct Decoded<T> {
+pub struct Frames<T> {
     pub values: Vec<T>,
     /// What follows is more than the half frame that a killed writer leaves.
     pub is_damaged: bool,
@@ -75,7 +75,7 @@ pub fn read_frame<T: DeserializeOwned>(file: &mut impl Read) -> io::Result<T> {
     decode(&frame).values.pop().ok_or_else(damaged)
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Frames<T> {
     let (mut values, mut rest, mut is_damaged) = (Vec::new(), bytes, false);
     while let Some((prefix, after)) = rest.split_first_chunk::<PREFIX>() {
         let prefix = u64::from_le_bytes(*prefix);
@@ -93,7 +93,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
         }
         rest = after;
     }
-    Decoded { values, is_damaged }
+    Frames { values, is_damaged }
 }
 
 /// Reads a file of one frame.

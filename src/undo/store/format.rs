@@ -38,7 +38,7 @@ pub struct Head {
     pub run: Time,
     pub job: Time,
     pub started: Time,
-    pub origin: Origin,
+    pub origin: RecordOrigin,
     /// What the scans leave out, if scans find the changes and not the supervisor.
     pub scan: Option<ScanScope>,
     /// The job's command. Empty for a snapshot.
@@ -56,7 +56,7 @@ pub struct ScanScope {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Origin {
+pub enum RecordOrigin {
     Run,
     /// It covers all changes up to the next snapshot.
     Snapshot,
@@ -136,16 +136,16 @@ impl Head {
     }
 
     pub fn is_snapshot(&self) -> bool {
-        self.origin == Origin::Snapshot
+        self.origin == RecordOrigin::Snapshot
     }
 
     pub fn is_undo(&self) -> bool {
-        matches!(self.origin, Origin::Undo(_))
+        matches!(self.origin, RecordOrigin::Undo(_))
     }
 
     /// The records that it takes back, if it is an undo's.
     pub fn undoes(&self) -> &[String] {
-        if let Origin::Undo(ids) = &self.origin { ids } else { &[] }
+        if let RecordOrigin::Undo(ids) = &self.origin { ids } else { &[] }
     }
 }
 

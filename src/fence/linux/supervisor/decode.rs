@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use super::caller::Caller;
-use super::request::{Decoded, Detail, Other, PathArg, PathOp, PidArg, Request, Unresolved};
+use super::request::{CallRequest, Decoded, Detail, Other, PathArg, PathOp, PidArg, Unresolved};
 use crate::fence::events::LONGEST_QUESTION;
 use crate::fence::linux::calls::{
-    self, Call, FileCall, Links, MachineOp, Place, ProcessCall, request,
+    self, Call, FileCall, Links, MachineOp, PathPosition, ProcessCall, request,
 };
 use crate::rules::{Action, ProcessOp};
 use crate::sys::precondition::Precondition;
@@ -19,56 +19,67 @@ use crate::sys::precondition::Precondition;
 const READING_MODES: [i32; 2] = [0, 0xa001];
 const PIDFD_SIGNAL_PROCESS_GROUP: i32 = 4;
 const F_OWNER_PGRP: i32 = 2;
-const HARMLESS: Decoded = Request::Other(Other::Harmless);
+const HARMLESS: Decoded = CallRequest::Other(Other::Harmless);
 
 type Argument = Result<PathArg, Unresolved>;
 
 pub fn decode(caller: &Caller) -> Decoded {
-    Request::Other(match calls::numbered(caller.number, caller.is_32_bit).unwrap_or(Call::Absent) {
-        Call::File(call) => return file_call(call, caller),
-        Call::Process(call) => return process_call(call, caller),
-        Call::Connect(at) => return address(caller, at, true).map_or(HARMLESS, Request::Connect),
-        Call::Ioctl => match caller.int(1) as u32 {
-            asked if request::TYPE.contains(&asked) => Other::Type,
-            asked if request::TAKE_TERMINAL.contains(&asked) => {
-                Other::TakeTerminal { sets_modes: asked != request::SET_FOREGROUND }
+    CallRequest::Other(
+        match calls::numbered(caller.number, caller.is_32_bit).unwrap_or(Call::Absent) {
+            Call::File(call) => return file_call(call, caller),
+            Call::Process(call) => return process_call(call, caller),
+            Call::Connect(at) => {
+                return address(caller, at, true).map_or(HARMLESS, CallRequest::Connect);
             }
-            asked if request::HANG_UP.contains(&asked) => Other::Machine(MachineOp::HangUp),
-            asked if request::SET_OWNER.contains(&asked) => {
-                let owner = caller.words(2).map(|[owner]| PidArg::Signed(owner));
-                return Request::Process(ProcessOp::SetOwner, owner);
+            Call::Ioctl => match caller.int(1) as u32 {
+                asked if request::TYPE.contains(&asked) => Other::Type,
+                asked if request::TAKE_TERMINAL.contains(&asked) => {
+                    Other::TakeTerminal { sets_modes: asked != request::SET_FOREGROUND }
+                }
+                asked if request::HANG_UP.contains(&asked) => Other::Machine(MachineOp::HangUp),
+                asked if request::SET_OWNER.contains(&asked) => {
+                    let owner = caller.words(2).map(|[owner]| PidArg::Signed(owner));
+                    return CallRequest::Process(ProcessOp::SetOwner, owner);
+                }
+                _ => {
+                    return metadata(
+                        caller,
+                        Action::Flags,
+                        PathPosition::Descriptor,
+                        Links::Follow,
+                    );
+                }
+            },
+            Call::Machine(op) => Other::Machine(op),
+            Call::OpenTree => Other::Machine(MachineOp::Mount),
+            Call::AdjustClock(argument) => match caller.words(argument) {
+                Ok([modes]) if !READING_MODES.contains(&modes) => {
+                    Other::Machine(MachineOp::AdjustClock)
+                }
+                // The command has no CAP_SYS_TIME, so the kernel has the last word.
+                _ => Other::Harmless,
+            },
+            // libseccomp tests for the feature by passing no program.
+            Call::Seccomp if caller.pointer(2) == 0 => Other::Harmless,
+            Call::Seccomp => Other::Listener,
+            Call::Prctl if caller.int(0) == libc::PR_SET_DUMPABLE => {
+                if caller.pointer(1) == 0 {
+                    Other::HideMemory
+                } else {
+                    Other::Harmless
+                }
             }
-            _ => return metadata(caller, Action::Flags, Place::Descriptor, Links::Follow),
+            Call::Prctl => match caller.text(1, LONGEST_QUESTION) {
+                Ok(text) => {
+                    Other::Control { question: caller.int(4) as u32, text, room: caller.pointer(3) }
+                }
+                Err(_) => Other::Fails(Errno::EFAULT),
+            },
+            Call::Chroot => Other::Chroot,
+            Call::Network(_) => Other::Harmless,
+            Call::Absent => Other::Fails(Errno::ENOSYS),
         },
-        Call::Machine(op) => Other::Machine(op),
-        Call::OpenTree => Other::Machine(MachineOp::Mount),
-        Call::AdjustClock(argument) => match caller.words(argument) {
-            Ok([modes]) if !READING_MODES.contains(&modes) => {
-                Other::Machine(MachineOp::AdjustClock)
-            }
-            // The command has no CAP_SYS_TIME, so the kernel has the last word.
-            _ => Other::Harmless,
-        },
-        // libseccomp tests for the feature by passing no program.
-        Call::Seccomp if caller.pointer(2) == 0 => Other::Harmless,
-        Call::Seccomp => Other::Listener,
-        Call::Prctl if caller.int(0) == libc::PR_SET_DUMPABLE => {
-            if caller.pointer(1) == 0 {
-                Other::HideMemory
-            } else {
-                Other::Harmless
-            }
-        }
-        Call::Prctl => match caller.text(1, LONGEST_QUESTION) {
-            Ok(text) => {
-                Other::Control { question: caller.int(4) as u32, text, room: caller.pointer(3) }
-            }
-            Err(_) => Other::Fails(Errno::EFAULT),
-        },
-        Call::Chroot => Other::Chroot,
-        Call::Network(_) => Other::Harmless,
-        Call::Absent => Other::Fails(Errno::ENOSYS),
-    })
+    )
 }
 
 fn file_call(call: FileCall, caller: &Caller) -> Decoded {
@@ -85,12 +96,15 @@ fn file_call(call: FileCall, caller: &Caller) -> Decoded {
     let ops = match call {
         FileCall::Open(place) => return open(caller, place, caller.int(place.next()), false),
         FileCall::Execute(place) => {
-            return Request::Read(file(caller, place, true, matches!(place, Place::At(_))), None);
+            return CallRequest::Read(
+                file(caller, place, true, matches!(place, PathPosition::At(_))),
+                None,
+            );
         }
         FileCall::Creat => {
             return open(
                 caller,
-                Place::Path(0),
+                PathPosition::Path(0),
                 libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC,
                 false,
             );
@@ -100,7 +114,7 @@ fn file_call(call: FileCall, caller: &Caller) -> Decoded {
             Ok([flags, _, _, _, resolve, _]) => {
                 return open(
                     caller,
-                    Place::At(0),
+                    PathPosition::At(0),
                     flags,
                     resolve as u64 & libc::RESOLVE_IN_ROOT != 0,
                 );
@@ -113,24 +127,28 @@ fn file_call(call: FileCall, caller: &Caller) -> Decoded {
             if matches!(name, Ok(PathArg::Abstract(_))) {
                 return HARMLESS;
             }
-            return Request::Files(vec![op(Action::Create, FreeName, name)], Detail::Bind);
+            return CallRequest::Files(vec![op(Action::Create, FreeName, name)], Detail::Bind);
         }
         FileCall::Mknod(place) if is_device(caller.int(place.next())) => {
-            return Request::Other(Other::Machine(MachineOp::MakeDevice));
+            return CallRequest::Other(Other::Machine(MachineOp::MakeDevice));
         }
         FileCall::Truncate => {
-            vec![op(Action::Truncate, WritableFile, file(caller, Place::Path(0), true, false))]
+            vec![op(
+                Action::Truncate,
+                WritableFile,
+                file(caller, PathPosition::Path(0), true, false),
+            )]
         }
         FileCall::Mkdir(place) => vec![on_entry(Action::Mkdir, FreeName, place)],
         FileCall::Symlink(place) | FileCall::Mknod(place) => {
             vec![on_entry(Action::Create, FreeName, place)]
         }
-        FileCall::Unlink => vec![on_entry(Action::Delete, RemovableFile, Place::Path(0))],
-        FileCall::Rmdir => vec![on_entry(Action::Delete, RemovableFolder, Place::Path(0))],
+        FileCall::Unlink => vec![on_entry(Action::Delete, RemovableFile, PathPosition::Path(0))],
+        FileCall::Rmdir => vec![on_entry(Action::Delete, RemovableFolder, PathPosition::Path(0))],
         FileCall::Unlinkat => {
             let is_folder = caller.int(2) & libc::AT_REMOVEDIR != 0;
             let needs = if is_folder { RemovableFolder } else { RemovableFile };
-            vec![on_entry(Action::Delete, needs, Place::At(0))]
+            vec![on_entry(Action::Delete, needs, PathPosition::At(0))]
         }
         FileCall::Rename(from, to) => rename(from, ReplaceableName, to),
         FileCall::Renameat2 => {
@@ -139,12 +157,12 @@ fn file_call(call: FileCall, caller: &Caller) -> Decoded {
                 flags if flags & libc::RENAME_NOREPLACE != 0 => FreeName,
                 _ => ReplaceableName,
             };
-            rename(Place::At(0), needs, Place::At(2))
+            rename(PathPosition::At(0), needs, PathPosition::At(2))
         }
-        FileCall::Link => link(Place::Path(0), Place::Path(1), 0),
-        FileCall::Linkat => link(Place::At(0), Place::At(2), caller.int(4)),
+        FileCall::Link => link(PathPosition::Path(0), PathPosition::Path(1), 0),
+        FileCall::Linkat => link(PathPosition::At(0), PathPosition::At(2), caller.int(4)),
     };
-    Request::Files(ops, Detail::None)
+    CallRequest::Files(ops, Detail::None)
 }
 
 fn op(action: Action, needs: Precondition, path: Argument) -> PathOp<PathArg> {
@@ -155,7 +173,7 @@ fn is_device(mode: i32) -> bool {
     matches!(mode as u32 & libc::S_IFMT, libc::S_IFCHR | libc::S_IFBLK)
 }
 
-fn open(caller: &Caller, place: Place, flags: i32, in_root: bool) -> Decoded {
+fn open(caller: &Caller, place: PathPosition, flags: i32, in_root: bool) -> Decoded {
     let has = |flag| flags & flag == flag;
     let writes = matches!(flags & libc::O_ACCMODE, libc::O_WRONLY | libc::O_RDWR);
     if has(libc::O_PATH) {
@@ -167,7 +185,7 @@ fn open(caller: &Caller, place: Place, flags: i32, in_root: bool) -> Decoded {
         *is_root = in_root;
     }
     if !(writes || has(libc::O_CREAT) || has(libc::O_TRUNC)) {
-        return Request::Read(path, Some(flags));
+        return CallRequest::Read(path, Some(flags));
     }
     let (action, needs) = match (writes, has(libc::O_CREAT)) {
         _ if has(libc::O_TMPFILE) => (Action::Write, Precondition::Writable),
@@ -178,10 +196,10 @@ fn open(caller: &Caller, place: Place, flags: i32, in_root: bool) -> Decoded {
         (false, true) => (Action::Write, Precondition::FreeName),
         (false, false) => (Action::Truncate, Precondition::WritableFile),
     };
-    Request::Files(vec![op(action, needs, path)], Detail::Open { flags })
+    CallRequest::Files(vec![op(action, needs, path)], Detail::Open { flags })
 }
 
-fn metadata(caller: &Caller, action: Action, place: Place, links: Links) -> Decoded {
+fn metadata(caller: &Caller, action: Action, place: PathPosition, links: Links) -> Decoded {
     let flags = match links {
         Links::Follow => 0,
         Links::Keep => libc::AT_SYMLINK_NOFOLLOW,
@@ -191,7 +209,9 @@ fn metadata(caller: &Caller, action: Action, place: Place, links: Links) -> Deco
         (flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags & libc::AT_EMPTY_PATH != 0);
     let path = match place {
         // A null path means the descriptor itself, which is how `futimens` is spelled.
-        Place::At(fd) if caller.pointer(fd + 1) == 0 => Ok(PathArg::Descriptor(caller.int(fd))),
+        PathPosition::At(fd) if caller.pointer(fd + 1) == 0 => {
+            Ok(PathArg::Descriptor(caller.int(fd)))
+        }
         _ => file(caller, place, follow, may_be_empty),
     };
     let [first, second] = [0, 1].map(|offset| caller.int(place.next() + offset) as u32);
@@ -205,15 +225,15 @@ fn metadata(caller: &Caller, action: Action, place: Place, links: Links) -> Deco
         Action::Xattr => (Precondition::OwnedOrWritable, Detail::None),
         _ => (Precondition::Owned, Detail::None),
     };
-    Request::Files(vec![op(action, needs, path)], detail)
+    CallRequest::Files(vec![op(action, needs, path)], detail)
 }
 
 /// The file that a call works on. `may_be_empty` lets an empty path mean the descriptor.
-fn file(caller: &Caller, place: Place, follow: bool, may_be_empty: bool) -> Argument {
+fn file(caller: &Caller, place: PathPosition, follow: bool, may_be_empty: bool) -> Argument {
     let (fd, path) = fd_and_path(caller, place)?;
     // A trailing slash follows a link, whatever the flags say.
     let follow = match path.as_os_str().as_bytes() {
-        b"" if may_be_empty || matches!(place, Place::Descriptor) => {
+        b"" if may_be_empty || matches!(place, PathPosition::Descriptor) => {
             return Ok(PathArg::Descriptor(fd));
         }
         b"" => return Err(Errno::ENOENT.into()),
@@ -223,7 +243,7 @@ fn file(caller: &Caller, place: Place, follow: bool, may_be_empty: bool) -> Argu
 }
 
 /// The name that a call adds to a folder or takes from it.
-fn entry(caller: &Caller, place: Place) -> Argument {
+fn entry(caller: &Caller, place: PathPosition) -> Argument {
     let (fd, path) = fd_and_path(caller, place)?;
     let mut names = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/');
     match names.find(|name| !name.is_empty()) {
@@ -233,11 +253,11 @@ fn entry(caller: &Caller, place: Place) -> Argument {
     }
 }
 
-fn fd_and_path(caller: &Caller, place: Place) -> Result<(i32, PathBuf), Unresolved> {
+fn fd_and_path(caller: &Caller, place: PathPosition) -> Result<(i32, PathBuf), Unresolved> {
     Ok(match place {
-        Place::Path(path) => (libc::AT_FDCWD, caller.path(path)?),
-        Place::At(fd) => (caller.int(fd), caller.path(fd + 1)?),
-        Place::Descriptor => (caller.int(0), PathBuf::new()),
+        PathPosition::Path(path) => (libc::AT_FDCWD, caller.path(path)?),
+        PathPosition::At(fd) => (caller.int(fd), caller.path(fd + 1)?),
+        PathPosition::Descriptor => (caller.int(0), PathBuf::new()),
     })
 }
 
@@ -293,7 +313,7 @@ fn process_call(call: ProcessCall, caller: &Caller) -> Decoded {
         ProcessCall::Fcntl => {
             let owner =
                 |[kind, id]: [i32; 2]| if kind == F_OWNER_PGRP { group(id) } else { process(id) };
-            return Request::Process(ProcessOp::SetOwner, caller.words(2).map(owner));
+            return CallRequest::Process(ProcessOp::SetOwner, caller.words(2).map(owner));
         }
         ProcessCall::Prlimit if caller.pointer(2) == 0 => return HARMLESS,
         ProcessCall::Prlimit => (ProcessOp::Limit, process(first)),
@@ -309,5 +329,5 @@ fn process_call(call: ProcessCall, caller: &Caller) -> Decoded {
             (ProcessOp::Priority, target)
         }
     };
-    Request::Process(op, Ok(target))
+    CallRequest::Process(op, Ok(target))
 }

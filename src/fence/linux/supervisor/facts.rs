@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::caller::Caller;
 use super::judge::Judge;
 use super::sockets::is_dead;
-use crate::rules::{Action, Entry, Facts, Invocation, Relative};
+use crate::rules::{Action, EntryKind, Facts, Invocation, Relative};
 use crate::sys::linux::proc::{self, Fields, Stat};
 
 pub struct LiveFacts<'a> {
@@ -15,7 +15,7 @@ pub struct LiveFacts<'a> {
 }
 
 impl Facts for LiveFacts<'_> {
-    fn entry(&self, path: &Path) -> Entry {
+    fn entry(&self, path: &Path) -> EntryKind {
         path.symlink_metadata().into()
     }
 

@@ -21,7 +21,7 @@ use super::facts::LiveFacts;
 use super::network::SocketOp;
 use super::reads::{HiddenFiles, identity};
 use super::reinstalls::{Reinstalls, is_by_installer};
-use super::request::{Detail, Other, PathOp, Request, Resolved, Unresolved};
+use super::request::{CallRequest, Detail, Other, PathOp, Resolved, Unresolved};
 use super::sockets::{OwnSockets, is_dead};
 use crate::fence::events::{Effect, FsOp, Learner, OnTarget, Target};
 use crate::fence::linux::calls::MachineOp;
@@ -140,21 +140,23 @@ impl Judge {
     pub(super) fn decide(&self, request: Resolved, caller: &Caller) -> Decision {
         let facts = &LiveFacts { judge: self, caller };
         match request {
-            Request::Files(ops, detail) => self.decide_files(ops, detail, facts),
-            Request::Read(path, flags) => self.decide_read(path, flags, facts),
-            Request::Connect(Ok(socket)) => self.decide_connection(socket, facts),
-            Request::Process(op, Ok(aim)) => self.decide_process(op, aim, facts),
-            Request::Connect(Err(Unresolved::Fails(errno)))
-            | Request::Process(_, Err(Unresolved::Fails(errno))) => Response::Fail(errno).quietly(),
-            Request::Connect(Err(Unresolved::Nameless)) => Response::Continue.quietly(),
+            CallRequest::Files(ops, detail) => self.decide_files(ops, detail, facts),
+            CallRequest::Read(path, flags) => self.decide_read(path, flags, facts),
+            CallRequest::Connect(Ok(socket)) => self.decide_connection(socket, facts),
+            CallRequest::Process(op, Ok(aim)) => self.decide_process(op, aim, facts),
+            CallRequest::Connect(Err(Unresolved::Fails(errno)))
+            | CallRequest::Process(_, Err(Unresolved::Fails(errno))) => {
+                Response::Fail(errno).quietly()
+            }
+            CallRequest::Connect(Err(Unresolved::Nameless)) => Response::Continue.quietly(),
             // Refusing would take the network from it too.
-            Request::Connect(Err(_)) => blindly(true, Action::Connect, ""),
-            Request::Process(_, Err(_)) => blindly(
+            CallRequest::Connect(Err(_)) => blindly(true, Action::Connect, ""),
+            CallRequest::Process(_, Err(_)) => blindly(
                 self.features.signals,
                 Action::Signal,
                 "a process that could not be identified",
             ),
-            Request::Other(other) => self.decide_other(other, caller),
+            CallRequest::Other(other) => self.decide_other(other, caller),
         }
     }
 

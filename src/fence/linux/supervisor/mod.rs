@@ -35,7 +35,7 @@ pub use caller::may_read_children;
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
-use request::{Other, Request};
+use request::{CallRequest, Other};
 
 use crate::error::{Context, Result};
 use crate::fence::dispatch::Dispatch;
@@ -49,7 +49,7 @@ pub struct Supervisor {
     holds_calls: bool,
     judge: Judge,
     /// `None` where the network is open.
-    network: Option<network::Network>,
+    network: Option<network::NetworkSupervisor>,
     dispatch: Arc<Dispatch>,
     pool: pool::Pool,
     slow_work: respond::Worker,
@@ -64,8 +64,8 @@ pub fn start(
 ) -> Result<Arc<Supervisor>> {
     let listener = Listener(listener);
     listener.set_sync_wakeup(true);
-    let network =
-        Gate::new(&judge.rules, &dispatch).map(|gate| network::Network::new(gate, judge.features));
+    let network = Gate::new(&judge.rules, &dispatch)
+        .map(|gate| network::NetworkSupervisor::new(gate, judge.features));
     let supervisor = Arc::new(Supervisor {
         listener,
         holds_calls,
@@ -123,8 +123,8 @@ impl Supervisor {
         let decision = of_network.unwrap_or_else(|| {
             let request = match decode::decode(&caller) {
                 // The filter cannot see the flags of `openat2`.
-                Request::Read(..) if self.judge.rules.hidden.is_empty() => {
-                    Request::Other(Other::Harmless)
+                CallRequest::Read(..) if self.judge.rules.hidden.is_empty() => {
+                    CallRequest::Other(Other::Harmless)
                 }
                 decoded => resolve::resolve(decoded, &caller, self.judge.has_seen_chroot()),
             };

@@ -17,9 +17,9 @@ const PAUSE: Duration = Duration::from_micros(20);
 
 /// Each thread's latest call, from when it was let through. The kernel may not have finished it.
 #[derive(Default)]
-pub struct RecentCalls(Mutex<Vec<Call>>);
+pub struct RecentCalls(Mutex<Vec<RecentCall>>);
 
-struct Call {
+struct RecentCall {
     thread: i32,
     op: FsOp,
     since: Instant,
@@ -45,10 +45,10 @@ impl RecentCalls {
     }
 
     pub fn add(&self, thread: i32, op: FsOp) {
-        self.calls().push(Call { thread, op, since: Instant::now() });
+        self.calls().push(RecentCall { thread, op, since: Instant::now() });
     }
 
-    fn calls(&self) -> MutexGuard<'_, Vec<Call>> {
+    fn calls(&self) -> MutexGuard<'_, Vec<RecentCall>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -9,12 +9,12 @@ use crate::rules::{Action, Aim, ProcessOp};
 use crate::sys::precondition::Precondition;
 
 /// With paths and pids as the caller gave them.
-pub type Decoded = Request<PathArg, PidArg>;
+pub type Decoded = CallRequest<PathArg, PidArg>;
 /// With the files and processes that they name.
-pub type Resolved = Request<PathBuf, Aim>;
+pub type Resolved = CallRequest<PathBuf, Aim>;
 
 #[derive(Debug, PartialEq)]
-pub enum Request<P, T> {
+pub enum CallRequest<P, T> {
     /// Rename and link have two paths, source first.
     Files(Vec<PathOp<P>>, Detail),
     /// With the flags of an open, or `None` to execute it.

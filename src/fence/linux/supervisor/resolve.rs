@@ -12,13 +12,13 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::caller::Caller;
 use super::request::{
-    Decoded, Detail, Other, PathArg, PathOp, PidArg, Request, Resolved, Unresolved,
+    CallRequest, Decoded, Detail, Other, PathArg, PathOp, PidArg, Resolved, Unresolved,
 };
 use crate::rules::{Action, Aim};
 use crate::sys::fs::SEARCH;
 use crate::sys::linux::proc::{Fields, Stat};
 use crate::sys::linux::{open_no_links, proc_cache};
-use crate::sys::paths::{MOST_LINKS, Step, push_steps};
+use crate::sys::paths::{MOST_LINKS, PathStep, push_steps};
 use crate::sys::precondition::Precondition;
 
 /// Stands for the folders in a path that is too long for the kernel to spell.
@@ -38,21 +38,25 @@ struct Resolver<'a> {
 pub fn resolve(request: Decoded, caller: &Caller, may_be_chrooted: bool) -> Resolved {
     let mut resolver = Resolver { caller, may_be_chrooted, saw_absence: false };
     match request {
-        Request::Files(ops, detail) => {
+        CallRequest::Files(ops, detail) => {
             let locate = |PathOp { action, needs, path, .. }: PathOp<PathArg>| {
                 let path = path.and_then(|path| resolver.locate_with_slash(path));
                 PathOp { action, needs, path, is_absent: std::mem::take(&mut resolver.saw_absence) }
             };
             refine(ops.into_iter().map(locate).collect(), detail)
         }
-        Request::Read(name, flags) => match name.and_then(|name| resolver.locate(name)) {
+        CallRequest::Read(name, flags) => match name.and_then(|name| resolver.locate(name)) {
             // Most of a program's reads are of files that are not there.
-            Ok(_) if resolver.saw_absence => Request::Other(Other::Fails(Errno::ENOENT)),
-            path => Request::Read(path, flags),
+            Ok(_) if resolver.saw_absence => CallRequest::Other(Other::Fails(Errno::ENOENT)),
+            path => CallRequest::Read(path, flags),
         },
-        Request::Connect(name) => Request::Connect(name.and_then(|name| resolver.locate(name))),
-        Request::Process(op, target) => Request::Process(op, target.and_then(|at| aim(at, caller))),
-        Request::Other(other) => Request::Other(other),
+        CallRequest::Connect(name) => {
+            CallRequest::Connect(name.and_then(|name| resolver.locate(name)))
+        }
+        CallRequest::Process(op, target) => {
+            CallRequest::Process(op, target.and_then(|at| aim(at, caller)))
+        }
+        CallRequest::Other(other) => CallRequest::Other(other),
     }
 }
 
@@ -64,7 +68,7 @@ fn refine(mut ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Resolved {
         ([source, _], _)
             if source.action == Action::Link && found(source).is_some_and(|at| at.is_dir()) =>
         {
-            return Request::Other(Other::Harmless);
+            return CallRequest::Other(Other::Harmless);
         }
         // A read-only open that makes the file if it is missing, as `flock` does.
         ([op], Detail::Open { flags })
@@ -73,12 +77,12 @@ fn refine(mut ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Resolved {
             if flags & libc::O_TRUNC != 0 && !op.is_absent {
                 (op.action, op.needs) = (Action::Truncate, Precondition::WritableOrNew);
             } else if op.path == Err(Unresolved::Unreadable) || found(op).is_some() {
-                return Request::Read(op.path.clone(), Some(flags));
+                return CallRequest::Read(op.path.clone(), Some(flags));
             }
         }
         _ => {}
     }
-    Request::Files(ops, detail)
+    CallRequest::Files(ops, detail)
 }
 
 impl Resolver<'_> {
@@ -146,12 +150,12 @@ impl Resolver<'_> {
         push_steps(&mut pending, path);
         while let Some(step) = pending.pop() {
             let name = match step {
-                Step::Down(name) => name,
-                Step::Top => {
+                PathStep::Down(name) => name,
+                PathStep::Top => {
                     folder = open_link(top)?;
                     continue;
                 }
-                Step::Up => {
+                PathStep::Up => {
                     if identity(&folder)? != identity(&open_link(top)?)? {
                         folder = openat(&folder, "..", FOLDER, Mode::empty())?;
                     }

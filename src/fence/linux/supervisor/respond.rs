@@ -26,13 +26,13 @@ use crate::sys::{signals, thread};
 /// How long the answer to a `kill` waits for the child to die.
 const DYING: Duration = Duration::from_millis(5);
 
-type Work = Box<dyn FnOnce(&Arc<Supervisor>) + Send>;
+type SlowWork = Box<dyn FnOnce(&Arc<Supervisor>) + Send>;
 
 /// A thread for slow work. While a call waits to be received, a signal can interrupt it, so the
 /// receiving thread has to be back soon.
 #[derive(Default)]
 pub struct Worker {
-    queue: OnceLock<Option<Sender<Work>>>,
+    queue: OnceLock<Option<Sender<SlowWork>>>,
     /// How many changes it has yet to let through.
     changes: AtomicUsize,
 }
@@ -237,9 +237,9 @@ impl Supervisor {
         }
     }
 
-    fn later(self: &Arc<Self>, work: Work) {
+    fn later(self: &Arc<Self>, work: SlowWork) {
         let start = || {
-            let ((sender, queue), supervisor) = (channel::<Work>(), self.clone());
+            let ((sender, queue), supervisor) = (channel::<SlowWork>(), self.clone());
             let serve = move || queue.iter().for_each(|work| work(&supervisor));
             thread::spawn(serve).ok().map(|_| sender)
         };

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::git::protections::SUBMODULE_HOOKS;
-use crate::fence::macos::Profile;
+use crate::fence::macos::SeatbeltProfile;
 
 const OPERATIONS: &str = "default appleevent-send file-ioctl file-mount file-read* file-read-data file-unmount file-write* \
     file-write-create file-write-data file-write-unlink iokit-open ipc-posix-sem ipc-posix-shm ipc-sysv-sem ipc-sysv-shm job-creation lsopen \
@@ -31,7 +31,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of(profile: &SeatbeltProfile) -> Self {
         Self::parse(&profile.text, profile.parameters.clone())
     }
 

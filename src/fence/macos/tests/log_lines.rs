@@ -3,10 +3,10 @@
 use super::Scratch;
 use crate::config::Request;
 use crate::fence::events::Target;
-use crate::fence::macos::denial::{Denial, tagged_message};
+use crate::fence::macos::denial::{LoggedDenial, tagged_message};
 use crate::fence::macos::processes;
 use crate::rules::Rule;
-use crate::sys::process::{Process, Row};
+use crate::sys::process::{Process, ProcessRow};
 
 #[test]
 fn published_lines_are_parsed() {
@@ -25,9 +25,12 @@ fn published_lines_are_parsed() {
         ("Sandbox: nc(46725) deny(1) network-outbound remote:*:443", "nc", Some(46725), "network-outbound", "remote:*:443", 1),
     ];
     for (line, program, pid, operation, target, times) in lines {
-        assert_eq!(Denial::parse(line), Some(Denial { program, pid, operation, target, times }));
+        assert_eq!(
+            LoggedDenial::parse(line),
+            Some(LoggedDenial { program, pid, operation, target, times })
+        );
     }
-    assert_eq!(Denial::parse("Filtering the log data using"), None);
+    assert_eq!(LoggedDenial::parse("Filtering the log data using"), None);
 }
 
 #[test]
@@ -48,7 +51,7 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
             "Sandbox: node(1) deny(1) {}",
             what.replace('~', scratch.top.join("home").to_str().unwrap())
         );
-        Denial::parse(&line)
+        LoggedDenial::parse(&line)
             .unwrap()
             .block(&policy.rules)
             .map(|block| (block.action.name(), block.rule, block.target))
@@ -79,13 +82,14 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
 
 #[test]
 fn only_an_unbroken_line_of_parents_makes_a_process_ours() {
-    let row = |(pid, parent, group)| Row { pid, parent, group, name: "x".into(), started: 1 };
+    let row =
+        |(pid, parent, group)| ProcessRow { pid, parent, group, name: "x".into(), started: 1 };
     let all =
         [(10, 9, 10), (11, 10, 9), (12, 11, 12), (13, 1, 9), (14, 1, 14), (15, 8, 9)].map(row);
     let pids =
         |found: Vec<Process>| found.iter().map(|process| process.pid.as_raw()).collect::<Vec<_>>();
     assert_eq!(pids(processes::below(10, &all)), [11, 12]);
     assert_eq!(pids(processes::orphans_in(9, &all)), [13]);
-    let orphaned_and_reused = [row((12, 1, 12)), Row { started: 2, ..row((11, 1, 9)) }];
+    let orphaned_and_reused = [row((12, 1, 12)), ProcessRow { started: 2, ..row((11, 1, 9)) }];
     assert_eq!(pids(processes::below(10, &orphaned_and_reused)), [12]);
 }

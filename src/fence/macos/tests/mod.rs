@@ -14,9 +14,9 @@ use crate::config::{Host, Policy, Request};
 pub const STAND_INS: &str = "FENCED_TEST_STAND_INS";
 
 #[cfg(target_os = "linux")]
-pub fn list_processes() -> Vec<crate::sys::process::Row> {
+pub fn list_processes() -> Vec<crate::sys::process::ProcessRow> {
     let live = crate::sys::linux::proc::Stat::all().into_iter().filter(|found| !found.is_dead);
-    live.map(|found| crate::sys::process::Row {
+    live.map(|found| crate::sys::process::ProcessRow {
         pid: found.pid,
         parent: found.parent,
         group: found.group,

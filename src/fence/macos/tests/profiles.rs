@@ -9,7 +9,7 @@ use super::Scratch;
 use super::evaluator::Sandbox;
 use crate::config::git::protections::SUBMODULE_HOOKS;
 use crate::config::{Request, TempMode};
-use crate::fence::macos::Profile;
+use crate::fence::macos::SeatbeltProfile;
 use crate::rules::{Action, Extent, Grant, GrantKind, Protection, Rules, Source, Sourced};
 use crate::text;
 
@@ -31,7 +31,7 @@ fn tree(path: impl AsRef<Path>, source: Source) -> Grant {
 /// `UPDATE_GOLDEN=1 cargo test` rewrites the file.
 #[track_caller]
 fn assert_golden(name: &str, policy: &Rules) {
-    let profile = Profile::new(policy, "TAG").unwrap();
+    let profile = SeatbeltProfile::new(policy, "TAG").unwrap();
     let definitions: String =
         profile.definitions().map(|word| format!("; {}\n", text::quote(word))).collect();
     let printed = format!("{}{definitions}", profile.text.split_once("; The policy.\n").unwrap().1);
@@ -81,7 +81,7 @@ fn an_ssh_agent_in_shared_temp_is_closed_to_a_run_with_its_own_temp() {
     for own_temp in [None, Some("/private/tmp/own".into())] {
         let is_open = own_temp.is_none();
         let policy = Rules { own_temp, ..policy_of(vec![tree("/private/tmp", Source::Temp)], &[]) };
-        let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+        let sandbox = Sandbox::of(&SeatbeltProfile::new(&policy, "TAG").unwrap());
         assert_eq!(
             sandbox.allows("network-outbound", "/private/tmp/ssh-a/agent.7", &[""]),
             is_open
@@ -102,7 +102,7 @@ fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
         }],
         ..policy_of(vec![tree("/private/tmp", Source::Temp)], &[])
     };
-    let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+    let sandbox = Sandbox::of(&SeatbeltProfile::new(&policy, "TAG").unwrap());
     for (operation, path, fact, allowed) in [
         ("network-outbound", "/", "remote ip", true),
         ("network-outbound", "/private/var/run/mDNSResponder", "", true),
@@ -122,7 +122,7 @@ fn sockets_are_reached_by_name_and_hidden_paths_are_not_read() {
 #[test]
 fn the_base_profile_closes_the_ways_out() {
     let terminal = Grant::new("/dev/ttys003".into(), GrantKind::Stream, Source::Inherited);
-    let profile = Profile::new(&policy_of(vec![terminal], &[]), "TAG").unwrap();
+    let profile = SeatbeltProfile::new(&policy_of(vec![terminal], &[]), "TAG").unwrap();
     let sandbox = Sandbox::of(&profile);
     for (operation, path, fact, allowed) in [
         ("file-read-data", "/etc/hosts", "", true),
@@ -156,7 +156,7 @@ fn submodules_keep_their_hooks_and_their_branches() {
         vec![tree("/p", Source::Root)],
         &[("/p/.git/modules", Extent::Nested(&SUBMODULE_HOOKS))],
     );
-    let sandbox = Sandbox::of(&Profile::new(&policy, "TAG").unwrap());
+    let sandbox = Sandbox::of(&SeatbeltProfile::new(&policy, "TAG").unwrap());
     let allows =
         |path: &str| sandbox.allows("file-write-create", format!("/p/.git/modules/m/{path}"), &[]);
     assert!(
@@ -168,7 +168,8 @@ fn submodules_keep_their_hooks_and_their_branches() {
 
 #[test]
 fn a_policy_past_the_limits_is_a_clear_error() {
-    let error = |grants| Profile::new(&policy_of(grants, &[]), "TAG").err().unwrap().message;
+    let error =
+        |grants| SeatbeltProfile::new(&policy_of(grants, &[]), "TAG").err().unwrap().message;
     assert!(error(vec![tree(format!("/{}", "a".repeat(1022)), Source::Flag)]).contains("too long"));
     assert!(
         error((0..2000).map(|number| tree(format!("/Users/u/{number}"), Source::Flag)).collect())
@@ -203,7 +204,7 @@ fn random_profiles_agree_with_the_policys_evaluator() {
         let temp = [TempMode::Shared, TempMode::Private][seed as usize % 2];
         let policy =
             scratch.policy(&Request { protect, writable, temp: Some(temp), ..Request::default() });
-        let sandbox = Sandbox::of(&Profile::new(&policy.rules, "TAG").unwrap());
+        let sandbox = Sandbox::of(&SeatbeltProfile::new(&policy.rules, "TAG").unwrap());
         paths.extend([
             scratch.top.clone(),
             scratch.top.with_extension("beside"),
@@ -252,7 +253,7 @@ fn profiles_carry_services_and_a_private_one_closes_other_processes() {
     )
     .unwrap();
     let profile = |name: &str| {
-        Profile::new(
+        SeatbeltProfile::new(
             &scratch
                 .policy(&Request { profiles: vec![name.to_owned()], ..Request::default() })
                 .rules,
@@ -301,7 +302,7 @@ fn a_hidden_home_has_its_exceptions_and_a_hidden_file_in_the_root_stays_put() {
     let (hide, readable) =
         (vec![scratch.home(""), scratch.home("web/.env")], vec![scratch.home("tools")]);
     let sandbox = Sandbox::of(
-        &Profile::new(
+        &SeatbeltProfile::new(
             &scratch.policy(&Request { hide, readable, ..Request::default() }).rules,
             "TAG",
         )

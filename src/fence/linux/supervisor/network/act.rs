@@ -14,8 +14,8 @@ use nix::sys::socket::{
 };
 use nix::sys::stat::fstat;
 
-use super::table::{Kind, Socket};
-use super::{Network, SocketOp};
+use super::table::{SocketKind, TrackedSocket};
+use super::{NetworkSupervisor, SocketOp};
 use crate::fence::linux::supervisor::Supervisor;
 use crate::fence::linux::supervisor::caller::Caller;
 use crate::fence::net::{Asker, Route};
@@ -33,9 +33,9 @@ const LONGEST_QUERY: usize = 1024;
 pub struct Doorway(Mutex<Option<TcpListener>>);
 
 /// Whether the call still has to be answered, and with what.
-type Outcome = nix::Result<Answer>;
+type Connecting = nix::Result<CallResult>;
 
-enum Answer {
+enum CallResult {
     Zero,
     Continue,
     Given,
@@ -56,7 +56,7 @@ impl Supervisor {
                 let send = |socket: &OwnedFd| {
                     self.listener.respond_with_file(caller.id, socket.as_fd(), closes_on_exec)
                 };
-                network.table.keep(inode, kind, socket, send).map(|()| Answer::Given)
+                network.table.keep(inode, kind, socket, send).map(|()| CallResult::Given)
             }),
             SocketOp::Renew(socket) => network.create(socket.kind, 0).and_then(|new| {
                 network.table.take(&socket);
@@ -64,7 +64,7 @@ impl Supervisor {
                 network
                     .table
                     .keep(fstat(&new)?.st_ino, socket.kind, new, put)
-                    .map(|()| Answer::Zero)
+                    .map(|()| CallResult::Zero)
             }),
             SocketOp::Bind(socket, address) => self.bind(network, socket, &address, caller),
             SocketOp::Connect(socket, address) => {
@@ -76,22 +76,27 @@ impl Supervisor {
             SocketOp::Relay(socket, route) => self.relay(network, socket, route, caller),
             SocketOp::Resolve { socket, server, continues } => (self
                 .resolve(network, socket, server, caller))
-            .map(|()| if continues { Answer::Continue } else { Answer::Zero }),
+            .map(|()| if continues { CallResult::Continue } else { CallResult::Zero }),
             SocketOp::NameSender(place, server) => {
-                caller.write(place, &server).map(|()| Answer::Continue)
+                caller.write(place, &server).map(|()| CallResult::Continue)
             }
             SocketOp::NameSelf(address) => name_self(&address, caller),
         };
         match outcome {
-            Ok(Answer::Given) => {}
-            Ok(Answer::Continue) => self.listener.respond_continue(caller.id),
+            Ok(CallResult::Given) => {}
+            Ok(CallResult::Continue) => self.listener.respond_continue(caller.id),
             other => self.listener.respond(caller.id, other.map(|_| 0)),
         }
     }
 
     /// The supervisor's own descriptor for the socket. At worst it puts a new one in its place, which
     /// loses the options that were set.
-    fn obtain(&self, network: &Network, socket: Socket, caller: &Caller) -> nix::Result<OwnedFd> {
+    fn obtain(
+        &self,
+        network: &NetworkSupervisor,
+        socket: TrackedSocket,
+        caller: &Caller,
+    ) -> nix::Result<OwnedFd> {
         let is_same = |copy: &OwnedFd| fstat(copy).is_ok_and(|found| found.st_ino == socket.inode);
         let copy = || copy_descriptor(caller.process(), socket.fd).ok().filter(is_same);
         match network.table.take(&socket).or_else(copy) {
@@ -104,7 +109,7 @@ impl Supervisor {
         }
     }
 
-    fn replace(&self, socket: Socket, new: &OwnedFd, caller: &Caller) -> nix::Result<()> {
+    fn replace(&self, socket: TrackedSocket, new: &OwnedFd, caller: &Caller) -> nix::Result<()> {
         let info =
             Fields::read(caller.thread, &format!("fdinfo/{}", socket.fd)).ok_or(Errno::EBADF)?;
         let flags = info.words("flags").next().and_then(|octal| i32::from_str_radix(octal, 8).ok());
@@ -118,7 +123,13 @@ impl Supervisor {
         )
     }
 
-    fn bind(&self, network: &Network, socket: Socket, address: &[u8], caller: &Caller) -> Outcome {
+    fn bind(
+        &self,
+        network: &NetworkSupervisor,
+        socket: TrackedSocket,
+        address: &[u8],
+        caller: &Caller,
+    ) -> Connecting {
         let own = self.obtain(network, socket, caller)?;
         let bound = caller.user().act(|| sockets::bind(own.as_fd(), address));
         // Programs go on to try the next port with the same socket.
@@ -126,16 +137,16 @@ impl Supervisor {
             .or_else(|errno| {
                 network.table.keep(socket.inode, socket.kind, own, |_| Ok(())).and(Err(errno))
             })
-            .map(|()| Answer::Zero)
+            .map(|()| CallResult::Zero)
     }
 
     fn connect_to_file(
         self: &Arc<Self>,
-        network: &Network,
-        socket: Socket,
+        network: &NetworkSupervisor,
+        socket: TrackedSocket,
         path: &Path,
         caller: &Caller,
-    ) -> Outcome {
+    ) -> Connecting {
         let pinned = caller.user().run(|| open_no_links(path, SEARCH))?;
         let link = format!("/proc/thread-self/fd/{}", pinned.as_raw_fd());
         let address = [&(libc::AF_UNIX as u16).to_ne_bytes(), link.as_bytes()].concat();
@@ -145,12 +156,12 @@ impl Supervisor {
     /// `pinned` is the file that the address names by its descriptor.
     fn connect(
         self: &Arc<Self>,
-        network: &Network,
-        socket: Socket,
+        network: &NetworkSupervisor,
+        socket: TrackedSocket,
         address: Vec<u8>,
         pinned: Option<OwnedFd>,
         caller: &Caller,
-    ) -> Outcome {
+    ) -> Connecting {
         let own = self.obtain(network, socket, caller)?;
         // Only a Unix server can ask who has connected, and finding that out takes time.
         let user = (!socket.kind.is_ip()).then(|| caller.user());
@@ -160,7 +171,7 @@ impl Supervisor {
         };
         let result = without_waiting(&own, &attempt);
         if matches!(result, None | Some(Ok(()) | Err(Errno::EINPROGRESS)))
-            && !matches!(socket.kind, Kind::Udp { .. })
+            && !matches!(socket.kind, SocketKind::Udp { .. })
         {
             network.table.note_connected(socket.inode);
         }
@@ -171,12 +182,20 @@ impl Supervisor {
                 drop((own, pinned));
                 supervisor.listener.respond(id, result.map(|()| 0));
             };
-            return thread::spawn_small(wait).map(|()| Answer::Given).map_err(|_| Errno::EAGAIN);
+            return thread::spawn_small(wait)
+                .map(|()| CallResult::Given)
+                .map_err(|_| Errno::EAGAIN);
         };
-        result.map(|()| Answer::Zero)
+        result.map(|()| CallResult::Zero)
     }
 
-    fn relay(&self, network: &Network, socket: Socket, route: Route, caller: &Caller) -> Outcome {
+    fn relay(
+        &self,
+        network: &NetworkSupervisor,
+        socket: TrackedSocket,
+        route: Route,
+        caller: &Caller,
+    ) -> Connecting {
         let own = self.obtain(network, socket, caller)?;
         if socket.kind.is_v6() {
             let _ = setsockopt(&own, sockopt::Ipv6V6Only, &false);
@@ -184,14 +203,14 @@ impl Supervisor {
         let (client, result) = network.doorway.enter(&own, socket.kind)?;
         network.table.note_connected(socket.inode);
         network.gate.relay(client, route, asker(caller));
-        result.map(|()| Answer::Zero)
+        result.map(|()| CallResult::Zero)
     }
 
     /// Swaps a UDP socket for one end of a pair, and answers the queries that come from it.
     fn resolve(
         self: &Arc<Self>,
-        network: &Network,
-        socket: Socket,
+        network: &NetworkSupervisor,
+        socket: TrackedSocket,
         server: Vec<u8>,
         caller: &Caller,
     ) -> nix::Result<()> {
@@ -217,17 +236,17 @@ impl Supervisor {
     }
 }
 
-impl Network {
-    fn create(&self, kind: Kind, flags: i32) -> nix::Result<OwnedFd> {
+impl NetworkSupervisor {
+    fn create(&self, kind: SocketKind, flags: i32) -> nix::Result<OwnedFd> {
         let domain = if kind.is_v6() { libc::AF_INET6 } else { libc::AF_INET };
         let socket = match kind {
-            Kind::Unix { kind } => return sockets::create(libc::AF_UNIX, kind | flags, 0),
-            Kind::Tcp { .. } => sockets::create(domain, libc::SOCK_STREAM | flags, 0)?,
-            Kind::Udp { .. } => sockets::create(domain, libc::SOCK_DGRAM | flags, 0)?,
-            Kind::Other => return Err(Errno::EACCES),
+            SocketKind::Unix { kind } => return sockets::create(libc::AF_UNIX, kind | flags, 0),
+            SocketKind::Tcp { .. } => sockets::create(domain, libc::SOCK_STREAM | flags, 0)?,
+            SocketKind::Udp { .. } => sockets::create(domain, libc::SOCK_DGRAM | flags, 0)?,
+            SocketKind::Other => return Err(Errno::EACCES),
         };
         sockets::tie_to_loopback(socket.as_fd())?;
-        let is_udp = matches!(kind, Kind::Udp { .. });
+        let is_udp = matches!(kind, SocketKind::Udp { .. });
         // A raced `bind` or `connect` can untie these, where Landlock does not judge it.
         if is_udp || kind.is_v6() && !self.features.tcp {
             // Some kernels keep filters on TCP for root. SECURITY.md says what that leaves open.
@@ -244,7 +263,11 @@ impl Network {
 
 impl Doorway {
     /// Connects the socket to the relay. Returns the relay's end, and the caller's result.
-    fn enter(&self, socket: &OwnedFd, kind: Kind) -> nix::Result<(TcpStream, nix::Result<()>)> {
+    fn enter(
+        &self,
+        socket: &OwnedFd,
+        kind: SocketKind,
+    ) -> nix::Result<(TcpStream, nix::Result<()>)> {
         let errno = |error: std::io::Error| Errno::try_from(error).unwrap_or(Errno::EIO);
         let mut listener = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let listener = match &mut *listener {
@@ -297,10 +320,12 @@ fn without_waiting(
     Some(result).filter(|result| !matches!(result, Err(Errno::EALREADY | Errno::EAGAIN)))
 }
 
-fn name_self(address: &[u8], caller: &Caller) -> Outcome {
+fn name_self(address: &[u8], caller: &Caller) -> Connecting {
     let [room] = caller.words(2).map_err(|_| Errno::EFAULT)?;
     caller.write(caller.pointer(1), address.get(..room.max(0) as usize).unwrap_or(address))?;
-    caller.write(caller.pointer(2), &(address.len() as u32).to_ne_bytes()).map(|()| Answer::Zero)
+    caller
+        .write(caller.pointer(2), &(address.len() as u32).to_ne_bytes())
+        .map(|()| CallResult::Zero)
 }
 
 fn asker(caller: &Caller) -> Asker {

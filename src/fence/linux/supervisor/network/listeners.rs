@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::table::{Socket, Table};
+use super::table::{SocketTable, TrackedSocket};
 use crate::fence::linux::supervisor::facts::LiveFacts;
 use crate::rules::Facts;
 use crate::sys::linux::proc::Stat;
@@ -14,10 +14,10 @@ use crate::sys::linux::sockets;
 const MOST_REMEMBERED: usize = 10_000;
 
 #[derive(Default)]
-pub struct Listeners(Mutex<Known>);
+pub struct Listeners(Mutex<KnownListeners>);
 
 #[derive(Default)]
-struct Known {
+struct KnownListeners {
     own: HashSet<u64>,
     diag: Option<OwnedFd>,
     /// Until sock_diag has found something, its "none" may mean that the kernel lacks it.
@@ -26,7 +26,7 @@ struct Known {
 
 impl Listeners {
     /// For a socket on which the command calls `listen`.
-    pub fn add(&self, socket: &Socket, table: &Table) {
+    pub fn add(&self, socket: &TrackedSocket, table: &SocketTable) {
         table.take(socket);
         self.remember(socket.inode);
     }
@@ -72,7 +72,7 @@ impl Listeners {
         own.insert(inode);
     }
 
-    fn lock(&self) -> MutexGuard<'_, Known> {
+    fn lock(&self) -> MutexGuard<'_, KnownListeners> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

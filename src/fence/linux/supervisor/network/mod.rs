@@ -21,7 +21,7 @@ use nix::errno::Errno;
 use super::caller::Caller;
 use super::facts::LiveFacts;
 use super::judge::{Decision, Judge, Response, blindly};
-use super::request::{Request, Unresolved};
+use super::request::{CallRequest, Unresolved};
 use super::{decode, resolve};
 use crate::fence::events::Target;
 use crate::fence::linux::calls::{self, Call, FileCall, NetworkCall};
@@ -32,13 +32,13 @@ use crate::rules::network::DNS;
 use crate::rules::{Action, Endpoint, Rule, Verdict, is_abstract};
 use crate::sys::linux::sockets;
 use crate::sys::net::own_addresses;
-use table::{Kind, Socket};
+use table::{SocketKind, TrackedSocket};
 
-pub struct Network {
+pub struct NetworkSupervisor {
     pub gate: Arc<Gate>,
     pub names: Names,
     features: LandlockFeatures,
-    table: table::Table,
+    table: table::SocketTable,
     listeners: listeners::Listeners,
     doorway: act::Doorway,
 }
@@ -47,18 +47,18 @@ pub struct Network {
 #[derive(Debug, PartialEq)]
 pub enum SocketOp {
     Create {
-        kind: Kind,
+        kind: SocketKind,
         flags: i32,
     },
     /// Disconnects by putting a new socket in its place, since the kernel would untie it from loopback.
-    Renew(Socket),
-    Bind(Socket, Vec<u8>),
-    Connect(Socket, Vec<u8>),
-    ConnectToFile(Socket, PathBuf),
-    Relay(Socket, Route),
+    Renew(TrackedSocket),
+    Bind(TrackedSocket, Vec<u8>),
+    Connect(TrackedSocket, Vec<u8>),
+    ConnectToFile(TrackedSocket, PathBuf),
+    Relay(TrackedSocket, Route),
     /// The caller takes it for this name server. A `sendto` then continues.
     Resolve {
-        socket: Socket,
+        socket: TrackedSocket,
         server: Vec<u8>,
         continues: bool,
     },
@@ -70,7 +70,7 @@ pub enum SocketOp {
 
 type Decided = Result<Decision, Unresolved>;
 
-impl Network {
+impl NetworkSupervisor {
     pub fn new(gate: Arc<Gate>, features: LandlockFeatures) -> Self {
         let (table, listeners, doorway) = Default::default();
         Self { names: Names::new(gate.clone()), gate, features, table, listeners, doorway }
@@ -178,11 +178,11 @@ impl Network {
         }
         let socket = self.table.find(caller)?;
         Ok(Some(match socket.kind {
-            Kind::Udp { .. } if to.port() == DNS => {
+            SocketKind::Udp { .. } if to.port() == DNS => {
                 Response::Socket(SocketOp::Resolve { socket, server: address, continues: true })
                     .quietly()
             }
-            Kind::Udp { .. } => self.refuse_datagram(to),
+            SocketKind::Udp { .. } => self.refuse_datagram(to),
             _ => Response::Continue.quietly(),
         }))
     }
@@ -211,15 +211,19 @@ impl Network {
     fn decide_connect(&self, facts: &LiveFacts) -> Decided {
         let (address, socket) = (address(facts.caller, 1)?, self.table.find(facts.caller)?);
         let to = match (socket.kind, sockets::decode(&address)) {
-            (Kind::Unix { .. }, _) if !self.table.is_resolver(&socket) => {
+            (SocketKind::Unix { .. }, _) if !self.table.is_resolver(&socket) => {
                 return self.decide_unix(socket, address, facts);
             }
-            (Kind::Tcp { .. } | Kind::Udp { .. }, Some(to)) if !facts.caller.has_own_network() => {
+            (SocketKind::Tcp { .. } | SocketKind::Udp { .. }, Some(to))
+                if !facts.caller.has_own_network() =>
+            {
                 to
             }
-            (Kind::Tcp { .. } | Kind::Udp { .. }, Some(_)) => return Err(Errno::ENETUNREACH.into()),
-            (Kind::Tcp { .. }, None) => return Err(Errno::EAFNOSUPPORT.into()),
-            (Kind::Udp { .. }, None) => {
+            (SocketKind::Tcp { .. } | SocketKind::Udp { .. }, Some(_)) => {
+                return Err(Errno::ENETUNREACH.into());
+            }
+            (SocketKind::Tcp { .. }, None) => return Err(Errno::EAFNOSUPPORT.into()),
+            (SocketKind::Udp { .. }, None) => {
                 return Ok(Response::Socket(SocketOp::Renew(socket)).quietly());
             }
             // Netlink leads to the kernel anyway, and the others have nothing to be disconnected from.
@@ -227,11 +231,11 @@ impl Network {
         };
         let to = SocketAddr::new(as_routed(to.ip()), to.port());
         let decision = match socket.kind {
-            Kind::Udp { .. } if to.port() == DNS => {
+            SocketKind::Udp { .. } if to.port() == DNS => {
                 Response::Socket(SocketOp::Resolve { socket, server: address, continues: false })
                     .quietly()
             }
-            Kind::Udp { .. } => self.decide_udp(socket, to),
+            SocketKind::Udp { .. } => self.decide_udp(socket, to),
             _ => self.decide_tcp(socket, to, facts),
         };
         if !matches!(decision.response, Response::Socket(_)) {
@@ -241,7 +245,7 @@ impl Network {
     }
 
     /// C libraries connect a UDP socket to each address of a name, only to sort them.
-    fn decide_udp(&self, socket: Socket, to: SocketAddr) -> Decision {
+    fn decide_udp(&self, socket: TrackedSocket, to: SocketAddr) -> Decision {
         let is_probe = to.port() == 0
             || to.ip().is_loopback() && sockets::listed_at("udp", to.port()).is_empty();
         match is_probe {
@@ -251,7 +255,7 @@ impl Network {
         }
     }
 
-    fn decide_tcp(&self, socket: Socket, to: SocketAddr, facts: &LiveFacts) -> Decision {
+    fn decide_tcp(&self, socket: TrackedSocket, to: SocketAddr, facts: &LiveFacts) -> Decision {
         let relay = |route| Response::Socket(SocketOp::Relay(socket, route)).quietly();
         let made_up = self.names.made_up_for(to.ip());
         let is_loopback = to.ip().is_loopback();
@@ -297,7 +301,7 @@ impl Network {
         if is_loopback { direct(socket, to) } else { relay(Route::To(name)) }
     }
 
-    fn decide_unix(&self, socket: Socket, address: Vec<u8>, facts: &LiveFacts) -> Decided {
+    fn decide_unix(&self, socket: TrackedSocket, address: Vec<u8>, facts: &LiveFacts) -> Decided {
         let (judge, caller) = (facts.judge, facts.caller);
         let Some(name) = decode::unix_name(&address, true) else {
             let disconnects = sockets::family_of(&address) == Some(libc::AF_UNSPEC);
@@ -308,9 +312,10 @@ impl Network {
             }
             .quietly());
         };
-        let request = resolve::resolve(Request::Connect(Ok(name)), caller, judge.has_seen_chroot());
-        let Request::Connect(path) = request else { return Err(Errno::EINVAL.into()) };
-        let decision = judge.decide(Request::Connect(path.clone()), caller);
+        let request =
+            resolve::resolve(CallRequest::Connect(Ok(name)), caller, judge.has_seen_chroot());
+        let CallRequest::Connect(path) = request else { return Err(Errno::EINVAL.into()) };
+        let decision = judge.decide(CallRequest::Connect(path.clone()), caller);
         if self.features.guards_connections() || decision.response != Response::Continue {
             return Ok(decision);
         }
@@ -344,9 +349,9 @@ fn decide_socket(caller: &Caller) -> Decision {
         _ if (is_ip || domain == libc::AF_UNIX) && caller.has_own_network() => {
             return Response::Continue.quietly();
         }
-        (kind, _) if domain == libc::AF_UNIX => Kind::Unix { kind },
-        (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) if is_ip => Kind::Tcp { is_v6 },
-        (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) if is_ip => Kind::Udp { is_v6 },
+        (kind, _) if domain == libc::AF_UNIX => SocketKind::Unix { kind },
+        (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) if is_ip => SocketKind::Tcp { is_v6 },
+        (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) if is_ip => SocketKind::Udp { is_v6 },
         // Programs then use plain TCP.
         (_, libc::IPPROTO_MPTCP) if is_ip => {
             return Response::Fail(Errno::EPROTONOSUPPORT).quietly();
@@ -365,7 +370,7 @@ fn refuse_other(what: &str) -> Decision {
 }
 
 /// For an address on loopback.
-fn direct(socket: Socket, to: SocketAddr) -> Decision {
+fn direct(socket: TrackedSocket, to: SocketAddr) -> Decision {
     Response::Socket(SocketOp::Connect(socket, socket.kind.encode(to))).quietly()
 }
 

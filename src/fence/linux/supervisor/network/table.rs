@@ -20,7 +20,7 @@ const MOST_CONNECTED: usize = 4096;
 const MOST_RESOLVERS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum SocketKind {
     Tcp { is_v6: bool },
     Udp { is_v6: bool },
     Unix { kind: i32 },
@@ -29,25 +29,25 @@ pub enum Kind {
 
 /// The socket in a call's first argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Socket {
+pub struct TrackedSocket {
     pub fd: i32,
     pub inode: u64,
-    pub kind: Kind,
+    pub kind: SocketKind,
 }
 
 #[derive(Default)]
-pub struct Table(Mutex<Entries>);
+pub struct SocketTable(Mutex<SocketEntries>);
 
 #[derive(Default)]
-struct Entries {
+struct SocketEntries {
     /// The newest come last, and are the likeliest to be asked for.
-    kept: VecDeque<(u64, Kind, OwnedFd)>,
+    kept: VecDeque<(u64, SocketKind, OwnedFd)>,
     connected: VecDeque<u64>,
     /// The sockets that lead to `Names`, each with the server that the caller takes it for.
     resolvers: HashMap<u64, Vec<u8>>,
 }
 
-impl Kind {
+impl SocketKind {
     pub fn is_ip(self) -> bool {
         matches!(self, Self::Tcp { .. } | Self::Udp { .. })
     }
@@ -67,29 +67,29 @@ impl Kind {
     }
 }
 
-impl Table {
-    pub fn find(&self, caller: &Caller) -> Result<Socket, Unresolved> {
+impl SocketTable {
+    pub fn find(&self, caller: &Caller) -> Result<TrackedSocket, Unresolved> {
         let (fd, inode) = (caller.int(0), inode_of(caller)?);
         if let Some(&(_, kind, _)) = self.lock().kept.iter().rfind(|entry| entry.0 == inode) {
-            return Ok(Socket { fd, inode, kind });
+            return Ok(TrackedSocket { fd, inode, kind });
         }
         let protocol = sockets::protocol_at(&format!("/proc/{}/fd/{fd}", caller.thread))?;
         let is_v6 = protocol.ends_with("v6");
         let kind = match protocol.trim_end_matches("v6") {
-            "TCP" => Kind::Tcp { is_v6 },
-            "UDP" => Kind::Udp { is_v6 },
-            "UNIX-STREAM" => Kind::Unix { kind: libc::SOCK_STREAM },
-            "UNIX" => Kind::Unix { kind: libc::SOCK_DGRAM },
-            _ => Kind::Other,
+            "TCP" => SocketKind::Tcp { is_v6 },
+            "UDP" => SocketKind::Udp { is_v6 },
+            "UNIX-STREAM" => SocketKind::Unix { kind: libc::SOCK_STREAM },
+            "UNIX" => SocketKind::Unix { kind: libc::SOCK_DGRAM },
+            _ => SocketKind::Other,
         };
-        Ok(Socket { fd, inode, kind })
+        Ok(TrackedSocket { fd, inode, kind })
     }
 
     /// The table stays locked during `send`, since the caller's next call may reach another thread.
     pub fn keep(
         &self,
         inode: u64,
-        kind: Kind,
+        kind: SocketKind,
         socket: OwnedFd,
         send: impl FnOnce(&OwnedFd) -> nix::Result<()>,
     ) -> nix::Result<()> {
@@ -100,7 +100,7 @@ impl Table {
         Ok(())
     }
 
-    pub fn take(&self, socket: &Socket) -> Option<OwnedFd> {
+    pub fn take(&self, socket: &TrackedSocket) -> Option<OwnedFd> {
         let kept = &mut self.lock().kept;
         kept.remove(kept.iter().rposition(|entry| entry.0 == socket.inode)?).map(|entry| entry.2)
     }
@@ -111,7 +111,7 @@ impl Table {
         connected.push_back(inode);
     }
 
-    pub fn is_connected(&self, socket: &Socket) -> bool {
+    pub fn is_connected(&self, socket: &TrackedSocket) -> bool {
         self.lock().connected.contains(&socket.inode)
     }
 
@@ -126,7 +126,7 @@ impl Table {
         self.lock().resolvers.remove(&inode);
     }
 
-    pub fn is_resolver(&self, socket: &Socket) -> bool {
+    pub fn is_resolver(&self, socket: &TrackedSocket) -> bool {
         self.lock().resolvers.contains_key(&socket.inode)
     }
 
@@ -138,7 +138,7 @@ impl Table {
         self.lock().resolvers.get(&inode).cloned()
     }
 
-    fn lock(&self) -> MutexGuard<'_, Entries> {
+    fn lock(&self) -> MutexGuard<'_, SocketEntries> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
