@@ -63,7 +63,10 @@ pub fn policy(policy: &Policy, events: ChangeEvents, json: bool) -> Result<i32> 
     }
     for (index, (entry, fate)) in policy.admitted.entries.iter().enumerate() {
         let outcome = match (fate, fate.reason(&policy.host)) {
-            (Fate::LockedOut(_) | Fate::Skipped(_) | Fate::AwaitingApproval, Some(why)) => {
+            (
+                Fate::LockedOut(_) | Fate::Skipped(_) | Fate::Empty | Fate::AwaitingApproval,
+                Some(why),
+            ) => {
                 format!("{}: {why}", fate.name())
             }
             (_, why) => why.unwrap_or(fate.name().to_owned()),

@@ -47,6 +47,8 @@ pub enum Consequence {
     Contradicts(Source),
     /// It cannot be used, for a reason that follows a colon.
     Unusable(String),
+    /// Its variable is unset, and the default is empty.
+    Empty,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +61,8 @@ pub enum Fate {
     Overridden(Source),
     LockedOut(Source),
     Skipped(String),
+    /// It has come out empty. That is expected of a grant, and said of a restriction.
+    Empty,
 }
 
 /// A key in the system's `locked`.
@@ -101,6 +105,7 @@ const ONLY_RESTRICTS: &str = "only the file at the root can allow more";
 pub fn admit(entry: &PolicyEntry, consequence: &Consequence, authority: &Authority) -> Fate {
     let approval = match consequence {
         Consequence::Harmless => return Fate::Applied,
+        Consequence::Empty => return Fate::Empty,
         Consequence::Unusable(why) => return Fate::Skipped(why.clone()),
         Consequence::Contradicts(stricter) => return Fate::Overridden(stricter.clone()),
         Consequence::Widens(widening) => Some(widening),
@@ -221,7 +226,7 @@ impl Fate {
             Self::AwaitingApproval => "awaiting approval",
             Self::Replaced(_) | Self::Overridden(_) => "overridden",
             Self::LockedOut(_) => "locked out",
-            Self::Skipped(_) => "skipped",
+            Self::Skipped(_) | Self::Empty => "skipped",
         }
     }
 
@@ -237,6 +242,7 @@ impl Fate {
                 format!("locked by the system's policy at {}", host.describe(by))
             }
             Self::Skipped(why) => why.clone(),
+            Self::Empty => "its variable is not set".to_owned(),
         })
     }
 }
@@ -246,7 +252,10 @@ impl Admitted {
     pub fn notes(&self, host: &Host) -> Vec<String> {
         let mut groups: Vec<(&PolicyEntry, &Fate, usize)> = Vec::new();
         for (entry, fate) in &self.entries {
-            if matches!(fate, Fate::Applied | Fate::AwaitingApproval | Fate::Replaced(_)) {
+            let is_expected = *fate == Fate::Empty && !["protect", "hide"].contains(&entry.key);
+            if is_expected
+                || matches!(fate, Fate::Applied | Fate::AwaitingApproval | Fate::Replaced(_))
+            {
                 continue;
             }
             match groups.iter_mut().find(|(_, known, _)| *known == fate) {

@@ -49,6 +49,7 @@ pub(super) fn collect<'a>(
     layers: &'a Layers,
     profiles: &[Profile],
     (project, host): (&Project, &Host),
+    admission: &mut Admission,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Listed<'a>>> {
     let entry = |path: PathBuf, source, layer| {
@@ -59,8 +60,15 @@ pub(super) fn collect<'a>(
     let mut listed = Vec::new();
     for layer in &layers.0 {
         for asked in &layer.settings.hide {
-            let Some(path) = layer.locate_in_project(asked, &project.root, host)? else { continue };
-            if let Some((pattern, links)) = asked.pattern(&path, host)? {
+            let Some(path) = layer.locate_in_project(asked, &project.root, host)? else {
+                admission.admits(layer.rank, "hide", asked, Consequence::Empty);
+                continue;
+            };
+            if let Some((pattern, links)) = layer.pattern(asked, &path, host)? {
+                // A file can really have a wildcard in its name.
+                if path.symlink_metadata().is_ok() {
+                    listed.push(entry(path, asked.source.clone(), Some(layer)));
+                }
                 let (path, source) = (pattern.base.clone(), asked.source.clone());
                 listed.push(Listed {
                     path,
@@ -223,11 +231,13 @@ impl Exception<'_> {
         let Self { layer, entry, host, .. } = *self;
         let mut admits = |consequence| admission.admits(layer.rank, "readable", entry, consequence);
         let Some(named) = layer.locate_in_project(entry, root, host)? else {
-            admits(Consequence::Harmless);
+            admits(Consequence::Empty);
             return Ok(());
         };
         let source = entry.source.clone();
-        if let Some((pattern, links)) = entry.pattern(&named, host)? {
+        if named.symlink_metadata().is_err()
+            && let Some((pattern, links)) = layer.pattern(entry, &named, host)?
+        {
             let holders = self.holders_of_pattern(&pattern)?;
             if admits(self.consequence(&holders, &pattern.as_path(), &links)) && !holders.is_empty()
             {

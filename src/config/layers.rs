@@ -10,8 +10,8 @@ use super::settings::expand::{Unexpandable, expand};
 use super::settings::{PROJECT_FILE, Request, Settings, Spell, nearest};
 use super::{NetworkMode, profiles};
 use crate::error::{Context, Error, Result};
-use crate::rules::Sourced;
 use crate::rules::paths::is_below;
+use crate::rules::{Pattern, Sourced};
 use crate::sys::paths::is_shared_folder;
 use crate::text;
 
@@ -57,7 +57,14 @@ impl Layers {
             if rank != Rank::Explicit {
                 layers.extend(held_layer(&file, settings.as_ref(), host, notes)?);
             }
-            layers.extend(settings.map(|settings| Layer::new(rank, file, settings)));
+            if let Some(settings) = settings {
+                let is_packages = settings.root.as_ref().is_some_and(|root| !root.value);
+                layers.push(Layer::new(
+                    if is_packages { Rank::Restricting } else { rank },
+                    file,
+                    settings,
+                ));
+            }
         }
         layers.iter().try_for_each(|layer| layer.check_keys(&layer.settings, host))?;
         let mut layers = with_tables(layers, request, host)?;
@@ -254,7 +261,7 @@ fn from_beyond(project: &Project, host: &Host) -> Vec<Layer> {
             let keep = |mut entries: Vec<Sourced<PathBuf>>, applies: &dyn Fn(&Path) -> bool| {
                 entries.retain(|entry| {
                     let Ok(Some(path)) = layer.locate(entry, host) else { return false };
-                    match entry.pattern(&path, host) {
+                    match layer.pattern(entry, &path, host) {
                         Ok(Some((pattern, _))) => pattern.overlaps(&project.root),
                         Ok(None) => applies(&path),
                         Err(_) => false,
@@ -338,6 +345,16 @@ impl Layer {
             Rank::System | Rank::User => Ok(self.expand(entry, host)?.map(|path| root.join(path))),
             _ => self.locate(entry, host),
         }
+    }
+
+    /// `located` is what `locate` has given for the entry.
+    pub fn pattern(
+        &self,
+        entry: &Sourced<PathBuf>,
+        located: &Path,
+        host: &Host,
+    ) -> Result<Option<(Pattern, Vec<PathBuf>)>> {
+        entry.pattern(&self.expand(entry, host)?.unwrap_or_default(), located, host)
     }
 
     pub fn expand(&self, entry: &Sourced<PathBuf>, host: &Host) -> Result<Option<PathBuf>> {

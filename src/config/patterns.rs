@@ -8,20 +8,29 @@ use crate::rules::{Pattern, Sourced};
 
 const WILDCARDS: [char; 2] = ['*', '?'];
 
-/// A file that really has such a name is meant. Brackets alone make no pattern, since `app/[id]` is a
-/// common folder.
+/// Brackets alone make no pattern, since `app/[id]` is a common folder.
+fn has_wildcard(written: &Path) -> bool {
+    written.to_string_lossy().contains(WILDCARDS)
+}
+
+/// For an entry that allows more: a file that really has such a name is meant.
 pub fn is_pattern(written: &Path, located: &Path) -> bool {
-    written.to_string_lossy().contains(WILDCARDS) && located.symlink_metadata().is_err()
+    has_wildcard(written) && located.symlink_metadata().is_err()
 }
 
 impl Sourced<PathBuf> {
-    /// The entry as a pattern, if it is one, with the links that lead to its base. `located` is the
-    /// entry made absolute.
-    pub fn pattern(&self, located: &Path, host: &Host) -> Result<Option<(Pattern, Vec<PathBuf>)>> {
-        if !is_pattern(&self.value, located) {
+    /// The entry as a pattern, if it has a wildcard, with the links that lead to its base. `written` is
+    /// the entry with its variables expanded, and `located` is that made absolute.
+    pub fn pattern(
+        &self,
+        written: &Path,
+        located: &Path,
+        host: &Host,
+    ) -> Result<Option<(Pattern, Vec<PathBuf>)>> {
+        if !has_wildcard(written) {
             return Ok(None);
         }
-        let written = self.value.to_string_lossy();
+        let written = written.to_string_lossy();
         let refusal = |what: &str, hint: &str| {
             Err(self.error(&format!("the pattern {written} {what}"), host).hint(hint))
         };
@@ -33,11 +42,8 @@ impl Sourced<PathBuf> {
                 "is an exception",
                 "under `hide`, list it as `readable`; else narrow the pattern",
             );
-        } else if tail.iter().any(|name| *name == ".." || name.contains('$')) {
-            return refusal(
-                "has `..` or `$` after a wildcard",
-                "put those before the first wildcard",
-            );
+        } else if tail.contains(&"..") {
+            return refusal("has `..` after a wildcard", "put that before the first wildcard");
         } else if tail.iter().any(|name| name.contains('{') && name.contains(',')) {
             return refusal(
                 "has braces, which .gitignore does not know",

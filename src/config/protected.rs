@@ -49,7 +49,8 @@ const RUN_LATER: [&str; 33] = [
     "opencode.json",
     "opencode.jsonc",
 ];
-const ONE_FILE: Layout = Layout { names: &[], repeated_in: "", scratch: ("", "") };
+const ONE_FILE: Layout =
+    Layout { names: &[], repeated_in: "", is_pinned: false, scratch: ("", "") };
 const GIT_HOOKS: &str = ".git/hooks";
 
 pub fn collect(
@@ -77,17 +78,22 @@ pub fn collect(
 
     for layer in &layers.0 {
         for entry in &layer.settings.protect {
-            let Some(path) = layer.locate_in_project(entry, &project.root, host)? else { continue };
+            let Some(path) = layer.locate_in_project(entry, &project.root, host)? else {
+                admission.admits(layer.rank, "protect", entry, Consequence::Empty);
+                continue;
+            };
             let is_mandatory = layer.rank == Rank::System;
             let protect =
                 |path| Protection { is_mandatory, ..Protection::new(path, entry.source.clone()) };
-            match entry.pattern(&path, host)? {
-                Some((pattern, links)) => {
-                    listed.extend(links.into_iter().map(protect));
-                    let base = protect(pattern.base.clone());
-                    listed.push(Protection { extent: Extent::Matching(pattern), ..base });
-                }
-                None => listed.push(protect(path)),
+            let pattern = layer.pattern(entry, &path, host)?;
+            // A file can really have a wildcard in its name.
+            if pattern.is_none() || path.symlink_metadata().is_ok() {
+                listed.push(protect(path));
+            }
+            if let Some((pattern, links)) = pattern {
+                listed.extend(links.into_iter().map(protect));
+                let base = protect(pattern.base.clone());
+                listed.push(Protection { extent: Extent::Matching(pattern), ..base });
             }
         }
         match &layer.file {
@@ -173,7 +179,7 @@ fn lifted(
     let mut lifted = Vec::new();
     for (layer, entry) in layers.granting("unprotect", |at| &at.unprotect, admission) {
         let Some(named) = layer.expand(entry, host)? else {
-            admission.admits(layer.rank, "unprotect", entry, Consequence::Harmless);
+            admission.admits(layer.rank, "unprotect", entry, Consequence::Empty);
             continue;
         };
         for name in defaults_within(&named, entry, project, host)? {
@@ -194,7 +200,7 @@ fn defaults_within(
 ) -> Result<Vec<&'static str>> {
     let all: Vec<_> = RUN_LATER.into_iter().chain([GIT_HOOKS]).collect();
     let located = project.root.join(named);
-    let pattern = entry.pattern(&located, host)?;
+    let pattern = entry.pattern(named, &located, host)?;
     let is_named = |name: &&str| match &pattern {
         Some((pattern, _)) => pattern.match_in(&project.root.join(name), || true).is_some(),
         None => project.root.join(name).starts_with(&located),

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
-use crate::rules::{Grant, GrantKind, Hidden, Network, Rules, Source, Sourced};
+use crate::rules::{Action, Grant, GrantKind, Hidden, Network, Rule, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
 use crate::text;
 
@@ -74,7 +74,7 @@ impl Policy {
         let mut admission = Admission::new(layers.entries(), authority);
         layers.admit_restrictions(&mut admission);
 
-        let keys = RunKeys::settle(&layers, &host, &mut admission)?;
+        let keys = RunKeys::settle(&layers, &project.root, &host, &mut admission)?;
         let temp = Key::new("temp", |settings| &settings.temp);
         let temp = temp.settle(&layers, default(TempMode::default()), &mut admission);
         let leftovers = Key::new("leftovers", |settings| &settings.leftovers);
@@ -88,7 +88,7 @@ impl Policy {
         let profiles = profiles::select(&layers, command, &host, &mut admission, &mut notes)?;
 
         let place = (&project, &host);
-        let listed = hidden::collect(&layers, &profiles, place, &mut notes)?;
+        let listed = hidden::collect(&layers, &profiles, place, &mut admission, &mut notes)?;
         let private = profiles.iter().find(|profile| profile.is_private);
         let temp = temp::forced(temp, private, &listed, &project.root, &host, &mut admission);
 
@@ -218,6 +218,9 @@ impl Policy {
             notes,
         };
         policy.notes.extend(policy.approval_note());
+        if request.run_keys.report.is_none() {
+            policy.check_report()?;
+        }
         Ok(policy)
     }
 
@@ -245,6 +248,21 @@ impl Policy {
             let _ = std::fs::File::from(temp).set_modified(std::time::SystemTime::now());
         }
         Ok(())
+    }
+
+    /// The report is written with the user's rights, so a file's `report` must not get round the rules.
+    fn check_report(&self) -> Result<()> {
+        let Some(Ok(path)) = self.run.keys.report.as_ref().map(|path| self.host.resolve(path))
+        else {
+            return Ok(());
+        };
+        let why = match self.judge(Action::Write, &path).refusal() {
+            Some(Rule::Protected | Rule::Hidden) => "it is protected",
+            Some(_) if self.admitted.lock_on("writable").is_some() => "`writable` is locked",
+            _ => return Ok(()),
+        };
+        let error = Error::new(format!("`report` cannot be {}: {why}", self.show(&path)));
+        Err(error.hint("name a file that the command could write too"))
     }
 
     fn approval_note(&self) -> Option<String> {

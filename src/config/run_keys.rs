@@ -1,6 +1,6 @@
 //! The keys that say how a run is carried out, as opposed to what it may do.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::admission::{Admission, Consequence, Fate, Rank};
@@ -22,7 +22,12 @@ pub struct RunKeys {
 }
 
 impl RunKeys {
-    pub(super) fn settle(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<Self> {
+    pub(super) fn settle(
+        layers: &Layers,
+        root: &Path,
+        host: &Host,
+        admission: &mut Admission,
+    ) -> Result<Self> {
         let timeout = Key::new("timeout", |settings| &settings.timeout);
         let timeout = timeout.ordered(Order::LessIsStricter).settle(
             layers,
@@ -37,7 +42,7 @@ impl RunKeys {
             quiet: switch(Key::new("quiet", |settings| &settings.quiet)),
             kernel_only: switch(Key::new("kernel_only", |settings| &settings.kernel_only)),
             best_effort: best_effort(layers, host, admission)?,
-            report: report(layers, host, admission)?,
+            report: report(layers, root, host, admission)?,
         })
     }
 }
@@ -63,7 +68,12 @@ fn best_effort(layers: &Layers, host: &Host, admission: &mut Admission) -> Resul
 }
 
 /// A report is written with the user's rights, so a project's file needs approval for its place.
-fn report(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<Option<PathBuf>> {
+fn report(
+    layers: &Layers,
+    root: &Path,
+    host: &Host,
+    admission: &mut Admission,
+) -> Result<Option<PathBuf>> {
     let mut settled: Option<(&Sourced<PathBuf>, PathBuf)> = None;
     for layer in &layers.0 {
         let Some(entry) = &layer.settings.report else { continue };
@@ -76,10 +86,12 @@ fn report(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<Opt
             _ => layer.locate_in_project(entry, &host.working_dir, host)?,
         };
         let Some(path) = located else {
-            admission.admits(layer.rank, "report", entry, Consequence::Harmless);
+            admission.admits(layer.rank, "report", entry, Consequence::Empty);
             continue;
         };
-        let widening = Widening::Setting("report".into(), text::quote(&path));
+        // An approval holds in every worktree.
+        let in_project = path.strip_prefix(root).unwrap_or(&path);
+        let widening = Widening::Setting("report".into(), text::quote(in_project));
         if admission.admits(layer.rank, "report", entry, Consequence::Widens(widening))
             && let Some((earlier, _)) = settled.replace((entry, path))
         {

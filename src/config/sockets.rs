@@ -35,7 +35,7 @@ pub(super) fn collect(
             return Err(error.hint("write @NAME"));
         } else if !is_abstract(&value) {
             let Some(listed) = layer.locate(entry, host)? else {
-                admits(Consequence::Harmless);
+                admits(Consequence::Empty);
                 continue;
             };
             entry.refuse_pattern("sockets", &listed, host)?;

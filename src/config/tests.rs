@@ -169,7 +169,7 @@ fn every_entry_is_accounted_for_and_one_with_no_effect_is_said() {
                 let own = policy.admitted.entries.iter().find(|(entry, _)| entry.source == source);
                 assert_eq!(own.map_or("", |(entry, _)| entry.key), key);
                 if let Some((_, fate)) = own
-                    && !matches!(fate, Fate::Applied | Fate::Replaced(_))
+                    && !matches!(fate, Fate::Applied | Fate::Replaced(_) | Fate::Empty)
                 {
                     let words = match fate {
                         Fate::AwaitingApproval => "fenced trust".to_owned(),

@@ -116,7 +116,7 @@ impl UndoSettings {
             let widening =
                 Widening::Setting("undo.skip".to_owned(), crate::text::quote(&entry.value));
             let consequence =
-                pattern.as_ref().map_or(Consequence::Harmless, |_| Consequence::Widens(widening));
+                pattern.as_ref().map_or(Consequence::Empty, |_| Consequence::Widens(widening));
             if admission.admits(layer.rank, "undo.skip", entry, consequence) {
                 skips.extend(pattern);
             }

@@ -63,7 +63,7 @@ impl<'a> Writable<'a> {
         let host = self.host;
         let mut admits = |consequence| admission.admits(layer.rank, "writable", entry, consequence);
         let Some(listed) = layer.locate(entry, host)? else {
-            admits(Consequence::Harmless);
+            admits(Consequence::Empty);
             return Ok(());
         };
         entry.refuse_pattern("writable", &listed, host)?;

@@ -241,7 +241,7 @@ fn guidance(run: &Run) -> Vec<String> {
         ));
     }
     let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
-    if matches!(advice, Advice::WidenRoot(_)) && run.policy.root().join(PROJECT_FILE).exists() {
+    if matches!(advice, Advice::WidenRoot(_)) && run.policy.files.file.is_some() {
         remedies.push(format!(
             "If this folder's {PROJECT_FILE} should only restrict, add `root = false` to it."
         ));

@@ -47,13 +47,19 @@ pub fn cut_short(run: &Run) -> Option<String> {
         .filter(|first| is_alone && DELETE_ONLY_THEIR_OWN.contains(first))
         .unwrap_or(task);
     let task = text::shorten(&text::inert(task), 30);
+    let is_removal = words.iter().any(|word| word == "remove");
+    let has_kept_git_folder =
+        run.ledger.groups.iter().any(|group| group.first.rule == Rule::Protected);
     Some(match &*task {
         "init" if block.rule == Rule::Protected => {
             format!(
                 "`git init` was cut short by a hook in its template. `fenced --unprotect .git/hooks git{again}` finishes it."
             )
         }
-        "worktree" if words.iter().any(|word| word == "remove") => format!(
+        "worktree" if is_removal && has_kept_git_folder => {
+            format!("That worktree lies outside the fence. To remove it, run `git{again}` outside.")
+        }
+        "worktree" if is_removal => format!(
             "`git worktree remove` was cut short, and has left that worktree unlinked. {take_back}. Then run `git{again}` outside the fence."
         ),
         _ if DELETE_ONLY_THEIR_OWN.contains(&&*task)

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::grant::process_of;
 use super::paths::is_below;
 use super::{
-    Action, Endpoint, Grant, GrantKind, Hidden, Invocation, Protection, Relative, Rule, Rules,
-    Socket, Source, Task,
+    Action, Endpoint, Extent, Grant, GrantKind, Hidden, Invocation, Protection, Relative, Rule,
+    Rules, Socket, Source, Task,
 };
 
 /// Paths are absolute and free of symlinks.
@@ -250,7 +250,10 @@ impl Rules {
                 verdict = Verdict::Neighbour;
                 continue;
             }
-            if let Some(protection) = self.strictest(facts, |at| at.refuses(action, path, facts)) {
+            let refuses = |at: &Protection| {
+                at.refuses(action, path, facts) && !self.is_excepted(at, path, facts)
+            };
+            if let Some(protection) = self.strictest(facts, refuses) {
                 return self.refusal_by(protection);
             }
             let is_foreign = |pid| facts.is_inside(pid) == Some(false);
@@ -284,6 +287,19 @@ impl Rules {
             }
             verdict => verdict,
         }
+    }
+
+    /// Whether only a pattern under `hide` protects a file, and `readable` takes the file out of that.
+    fn is_excepted(&self, protection: &Protection, path: &Path, facts: &dyn Facts) -> bool {
+        let Extent::Matching(pattern) = &protection.extent else { return false };
+        let is_its_origin = |hidden: &Hidden| {
+            hidden.pattern.as_ref() == Some(pattern) && hidden.source == protection.source
+        };
+        protection.is_mandatory
+            && self.hidden.iter().any(is_its_origin)
+            && pattern.match_in(path, || false).is_some()
+            && self.hiding(path).is_none()
+            && facts.entry(path) != EntryKind::Folder
     }
 
     fn strictest(

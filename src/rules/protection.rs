@@ -56,6 +56,8 @@ pub struct Layout {
     pub names: &'static [&'static str],
     /// Each subfolder of this entry has the same layout.
     pub repeated_in: &'static str,
+    /// The folder itself cannot be renamed either.
+    pub is_pinned: bool,
     /// How the names of scratch files start and end, at any depth.
     pub scratch: (&'static str, &'static str),
 }
@@ -96,7 +98,8 @@ impl Protection {
                     || action == Action::Rename && would_match(pattern, path, path, facts);
             }
             Extent::Deletion(layout) => {
-                return action == Action::Delete && layout.includes(path, &self.path);
+                return action == Action::Delete && layout.includes(path, &self.path)
+                    || action == Action::Rename && layout.is_pinned && path == self.path;
             }
             Extent::Contents { except_extension } => (&*self.path, except_extension),
             Extent::Nested(nested) => match nested.folder_of(path, &self.path, facts) {

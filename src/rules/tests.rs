@@ -9,8 +9,12 @@ const TOOL: Program = Program { name: "vcs", options_with_value: &["-C"], delega
 const SWITCHING: Task = Task { program: &TOOL, subcommands: Some(&["switch", "shelve"]) };
 const PLUGINS: Nested =
     Nested { folder: "run", beside: &["MARK"], regexes: ["", ""], except_extension: "sample" };
-const DATABASE: Layout =
-    Layout { names: &["data", "copies"], repeated_in: "copies", scratch: ("tmp_", ".lock") };
+const DATABASE: Layout = Layout {
+    names: &["data", "copies"],
+    repeated_in: "copies",
+    is_pinned: false,
+    scratch: ("tmp_", ".lock"),
+};
 
 /// Pids below 100 are outside, and 404 does not exist. Group N holds N and N + 100.
 #[derive(Default)]

@@ -169,3 +169,20 @@ fn a_default_stands_in_for_a_variable_and_an_empty_entry_is_left_out() {
     world.write("fenced.toml", "writable = ['$CACHE']");
     world.ask("true").exits(125).says("${CACHE:-}");
 }
+
+#[test]
+fn a_restriction_that_comes_out_empty_is_said() {
+    let world = World::new();
+    world.write("fenced.toml", "protect = ['${UNSET:-}src', '${UNSET:-}/data']");
+    assert_eq!(status_of(&world, "", "protect"), ["applied", "skipped"]);
+    world.ask("why src").exits(1);
+    world.ask("true").exits(0).says("its variable is not set");
+}
+
+#[test]
+fn a_files_report_replaces_nothing_that_is_protected() {
+    let world = World::new();
+    world.write("fenced.toml", "report = '.mcp.json'");
+    world.ask("--trust true").exits(125).says("it is protected");
+    assert!(!world.has(".mcp.json"));
+}

@@ -73,10 +73,21 @@ fn a_hidden_match_is_not_read_also_if_it_appears_during_the_run() {
     world.write("fenced.toml", "hide = ['.env*']\nreadable = ['*.example']");
     world.prepare("mkdir a; echo secret > a/.env; echo sample > a/.env.example; ln -s a/.env link");
     world.fenced().line("cat a/.env link a/.env.example").says("(hidden)").prints("sample\n");
+    world.fenced().line("echo more >> a/.env.example").succeeds_silently();
     world.fenced().line("mv a $TMPDIR/a; cat $TMPDIR/a/.env").fails().prints("");
     let line = "echo > started; until [ -e go ]; do sleep 0.02; done; cat .env.local";
     let run = world.fenced().args(["--timeout", "20s"]).start(line);
     world.await_line("started");
     world.prepare("echo secret > .env.local; touch go");
     Ran::from(run.wait_with_output().unwrap()).exits(1).says("(hidden)").prints("");
+}
+
+#[test]
+fn a_file_with_the_patterns_own_name_lifts_nothing_and_a_variable_can_hold_a_pattern() {
+    let world = World::new();
+    world.write("fenced.toml", "protect = ['*.[ch]', '${UNSET:-*.js}']");
+    world.write("*.[ch]", "");
+    for path in ["src/a.c", "*.[ch]", "src/a.js"] {
+        world.ask(&format!("why {path}")).exits(1);
+    }
 }

@@ -50,7 +50,8 @@ fn deleting_a_hook_fails_under_an_installer_too() {
 fn a_worktree_outside_is_not_cut_off_from_its_repository() {
     let world = World::new().with_git();
     world.prepare("git worktree add -q ../sibling -b other; git worktree add -q own -b own");
-    world.fenced().line("git worktree remove ../sibling").fails();
+    world.fenced().line("git worktree remove ../sibling").fails().never_says("unlinked");
+    world.fenced().line("mv .git/worktrees/sibling .git/aside").fails();
     world.sh().line("git -C ../sibling status -sb").exits(0).prints("## other\n");
     world.fenced().line("git worktree remove own && git gc -q").succeeds_silently();
     world.prepare("rm -r ../sibling");

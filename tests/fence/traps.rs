@@ -21,7 +21,7 @@ fn removing_a_worktree_next_door_is_no_runaway_delete() {
     let world = World::new().with_git();
     world.prepare("git worktree add -q ../sib");
     let ran = world.ask("git worktree remove ../sib").fails().never_says("runaway");
-    ran.says("`git worktree remove` was cut short");
+    ran.says("That worktree lies outside the fence");
 }
 
 #[test]

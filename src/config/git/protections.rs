@@ -28,9 +28,11 @@ pub const HISTORY: Layout = Layout {
         "HEAD", "commondir", "config", "gitdir", "index", "logs", "modules", "objects",
         "packed-refs", "refs", "reftable", "shallow", "worktrees",
     ],
-    repeated_in: "worktrees",
+    repeated_in: "worktrees", is_pinned: false,
     scratch: ("tmp_", ".lock"),
 };
+
+const OF_WORKTREE: Layout = Layout { is_pinned: true, ..HISTORY };
 
 /// `git init` writes samples, which run nothing.
 const HOOKS: Extent = Extent::Contents { except_extension: "sample" };
@@ -153,7 +155,7 @@ pub fn other_worktrees(project: &Project, grants: &[Grant]) -> Vec<Protection> {
             && super::checkout_of_worktree(folder).is_some_and(|top| !is_removable(&top))
     };
     let protect = |folder| Protection {
-        extent: Extent::Deletion(&HISTORY),
+        extent: Extent::Deletion(&OF_WORKTREE),
         ..Protection::new(folder, Source::Repository)
     };
     folders.map(|entry| entry.path()).filter(is_out_of_reach).map(protect).collect()

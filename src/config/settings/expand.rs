@@ -15,7 +15,7 @@ pub enum Unexpandable<'a> {
     Malformed(&'static str),
 }
 
-/// `None` if an empty default stands at the start. `${DIR:-}/x` must not become `/x`.
+/// `None` if it comes out empty, or its first name does: `${DIR:-}/x` must not become `/x`.
 pub fn expand<'a>(text: &'a str, host: &Host) -> Result<Option<PathBuf>, Unexpandable<'a>> {
     let mut path = OsString::new();
     let mut rest = text;
@@ -42,7 +42,7 @@ pub fn expand<'a>(text: &'a str, host: &Host) -> Result<Option<PathBuf>, Unexpan
             (None, None) => return Err(Unexpandable::Unset(name)),
             (None, Some(default)) => match expand(default, host)? {
                 Some(default) => path.push(default),
-                None if path.is_empty() => return Ok(None),
+                None if path.is_empty() && rest.starts_with('/') => return Ok(None),
                 None => {}
             },
         }
