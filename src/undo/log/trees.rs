@@ -285,3 +285,48 @@ fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
     }
     replaced
 }
+
+/// Gives a file the id of the copy that took its place between two observations, if none holds its content.
+///
+/// A record leaves out a file that was replaced by an equal one, as `rsync -I` does. A rename keeps no
+/// content, so the file that was renamed earlier would otherwise seem to have gone for good.
+pub fn join_replaced_files(log: &mut [Observation]) {
+    let replaced = replaced_files(log);
+    for file in log.iter_mut().filter_map(|seen| seen.file.as_mut()) {
+        // Each copy is first seen after the file that it replaced, so this ends.
+        while let Some(&copy) = replaced.get(&file.id) {
+            file.id = copy;
+        }
+    }
+}
+
+fn replaced_files(log: &[Observation]) -> HashMap<FileId, FileId> {
+    let mut left: HashMap<&Entry, &Stamp> = HashMap::default();
+    let mut candidates = Vec::new();
+    for (index, seen) in log.iter().enumerate() {
+        let earlier = left.remove(&seen.entry);
+        let Some(own) = seen.file.as_ref().filter(|at| at.kind() == Kind::File && at.links == 1)
+        else {
+            continue;
+        };
+        if seen.moment.last_call().is_some() {
+            left.insert(&seen.entry, own);
+        } else if let Some(earlier) = earlier.filter(|at| at.id != own.id && at.resembles(own)) {
+            candidates.push((earlier.id, own.id, index));
+        }
+    }
+    if candidates.is_empty() {
+        return HashMap::default();
+    }
+    let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::default();
+    let mut kept = HashSet::default();
+    for (index, seen) in log.iter().enumerate() {
+        let Some(file) = &seen.file else { continue };
+        seen_at.entry(file.id).or_insert((index, index)).1 = index;
+        kept.extend(seen.kept.is_observed().then_some(file.id));
+    }
+    candidates.retain(|(earlier, copy, index)| {
+        !kept.contains(earlier) && seen_at[earlier].1 < *index && seen_at[copy].0 == *index
+    });
+    candidates.into_iter().map(|(earlier, copy, _)| (earlier, copy)).collect()
+}

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use super::{tree, with_each_recorder};
+use super::{methods, tree, with_each_recorder};
 use crate::support::{Run, World};
 
 #[test]
@@ -203,4 +203,18 @@ fn copies_of_a_renamed_folder_that_is_gone_are_said_to_be_missing() {
     world.record("mv src lib");
     world.prepare("rm -r lib");
     world.undo("--to out").exits(1).lists("src: it was only renamed");
+}
+
+#[test]
+fn a_renamed_file_that_an_equal_copy_replaced_comes_back() {
+    for method in methods() {
+        let world = World::recording(method);
+        world.write("notes", "only copy");
+        let first = world.record("mv notes moved");
+        world.record("cp -p moved copy; mv copy moved; touch other");
+        world.record("rm moved");
+        world.undo(&format!("--since {first}")).exits(0);
+        assert_eq!(world.read("notes"), "only copy");
+        assert!(!world.has("moved") && !world.has("other"));
+    }
 }

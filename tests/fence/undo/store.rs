@@ -46,8 +46,10 @@ fn a_loss_stays_until_it_is_undone_or_pruned() {
     world
         .ask("doctor")
         .lists(&format!("Still lost: 1 ignored file (secret0). Run `fenced undo {}`", losses[0]));
-    world.undo(&format!("--since {}", losses[3])).exits(1).says("expired or was pruned");
-    assert_eq!(world.json("doctor")["losses"].as_array().unwrap().len(), 1);
+    let undone = world.undo(&format!("--since {}", losses[3]));
+    let undone = undone.exits(1).says("expired or was pruned");
+    let still_lost = world.json("doctor")["losses"].clone();
+    assert_eq!(still_lost.as_array().unwrap().len(), 1, "{still_lost}\n{undone:#?}");
 }
 
 #[test]
