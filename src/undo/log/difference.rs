@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::identity;
 use super::observation::{Digest, Entry, Moment, Observation};
-use super::trees::{
-    DEEPEST, EntryHistory, Folder, Trees, join_replaced_files, join_replaced_folders,
-};
+use super::trees::{DEEPEST, EntryHistory, Folder, Trees};
 use crate::undo::store::{Content, FileId, Kept, Kind, Stamp, Time};
 
 #[derive(Clone, Default)]
@@ -57,8 +56,7 @@ impl Difference {
         if !log.is_sorted_by_key(|seen| seen.time) {
             log.sort_by_cached_key(|seen| seen.time);
         }
-        join_replaced_folders(&mut log);
-        join_replaced_files(&mut log);
+        identity::settle(&mut log);
         let trees = Trees::of(&log);
         let mut comparison = Comparison::new(&trees);
         let mut all = comparison.entries_at_risk();

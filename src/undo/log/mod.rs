@@ -7,6 +7,7 @@
 //! moved folder need no code of their own.
 
 mod difference;
+mod identity;
 mod observation;
 mod part;
 mod trees;

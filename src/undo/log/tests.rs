@@ -279,3 +279,23 @@ fn the_tree_at_every_step_follows_from_the_log() {
         }
     }
 }
+
+#[test]
+fn files_that_had_one_inode_number_keep_their_own_content() {
+    let mut model = Model::new(&[]);
+    let reused = FileId::new(Kind::File, 1000, None, 1);
+    let mut contents = Vec::new();
+    for name in ["a", "b", "c"] {
+        let entry = Entry::In(model.entries[&top()], std::ffi::OsStr::new(name).into());
+        model.make(entry.clone(), Kind::File);
+        let made = model.entries.insert(entry.clone(), reused).unwrap();
+        let (stamp, content) = model.files[&made].clone();
+        contents.push(content.clone());
+        model.files.insert(reused, (Stamp { id: reused, ..stamp }, content));
+        model.before(name, true);
+        model.entries.remove(&entry);
+        model.end_step();
+    }
+    let changes = Difference::of(model.log).changes;
+    assert_eq!(changes.into_iter().map(|at| at.kept.content).collect::<Vec<_>>(), contents);
+}

@@ -21,8 +21,8 @@ const NO_DEVICE: u64 = u64::MAX >> 1;
 pub struct FileId {
     pub inode: u64,
     /// Filesystems reuse inode numbers at once, so this is the time of birth in nanoseconds. Where
-    /// there is none it is the device, and a new file can then pass for a deleted one. That loses
-    /// nothing, since all of a file is observed before it is deleted.
+    /// there is none it is the device, and a new file can then pass for a deleted one. The log
+    /// tells them apart before it gives one the other's content.
     #[serde(with = "postcard::fixint::le")]
     birth: u64,
     pub kind: Kind,
@@ -75,6 +75,12 @@ impl FileId {
     /// For a folder in a migrated record. The old formats knew a folder only by its path.
     pub fn by_path(path: &Path) -> Self {
         Self::new(Kind::Folder, fnv(path.as_os_str().as_encoded_bytes()), None, NO_DEVICE)
+    }
+
+    /// For an earlier file with this inode number, counted from 0. No file on the disk has that id.
+    pub fn former(self, generation: u32) -> Self {
+        let birth = self.birth ^ ((u64::from(generation) + 1) << 32);
+        Self { birth: birth | NO_BIRTH_TIME, ..self }
     }
 
     pub fn is_by_path(self) -> bool {

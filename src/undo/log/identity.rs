@@ -1,0 +1,152 @@
+//! Makes the ids in a log say which observations are of one file, where the filesystem's ids do not.
+
+use foldhash::{HashMap, HashSet};
+
+use super::observation::{Entry, Moment, Observation};
+use crate::undo::store::{FileId, Kind, Stamp};
+
+/// `log` is in the order of time.
+pub fn settle(log: &mut [Observation]) {
+    join_replaced_folders(log);
+    split_reused_inodes(log);
+    join_replaced_files(log);
+}
+
+/// Gives a folder that has been made anew between two observations the id of the one that it replaced.
+///
+/// That happens between two records when git or an undo removes a folder and brings it back. A record
+/// in which a folder was replaced also knows it by its last id only.
+fn join_replaced_folders(log: &mut [Observation]) {
+    // A replaced folder inside another shows only once that one has been joined.
+    loop {
+        let replaced = replaced_folders(log);
+        if replaced.is_empty() {
+            return;
+        }
+        for seen in log.iter_mut() {
+            let above = match &mut seen.entry {
+                Entry::In(folder, _) => Some(folder),
+                Entry::Top { .. } => None,
+            };
+            for id in above.into_iter().chain(seen.file.as_mut().map(|file| &mut file.id)) {
+                *id = replaced.get(id).copied().unwrap_or(*id);
+            }
+        }
+    }
+}
+
+/// For each folder that took another's entry with no call to explain it: the id that it is to have.
+fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
+    let folder_in = |seen: &Observation| seen.file.filter(Stamp::is_folder).map(|folder| folder.id);
+    let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::default();
+    for (index, seen) in log.iter().enumerate() {
+        for id in folder_in(seen).into_iter().chain(seen.entry.folder()) {
+            seen_at.entry(id).or_insert((index, index)).1 = index;
+        }
+    }
+    let (mut occupants, mut placed, mut replaced) =
+        (HashMap::default(), HashSet::default(), HashMap::default());
+    for seen in log {
+        let Some(own) = folder_in(seen) else {
+            occupants.remove(&seen.entry);
+            continue;
+        };
+        let is_first_place = placed.insert(own);
+        let Some(earlier) = occupants.insert(&seen.entry, own) else { continue };
+        match (earlier.is_by_path(), own.is_by_path()) {
+            _ if seen.moment.last_call().is_some() => {}
+            // The id that the folder has on the disk takes the place of one from a migrated record.
+            (true, false) => _ = replaced.entry(earlier).or_insert(own),
+            (false, true) => _ = replaced.entry(own).or_insert(earlier),
+            _ if is_first_place && seen_at[&earlier].1 < seen_at[&own].0 => {
+                replaced.insert(own, replaced.get(&earlier).copied().unwrap_or(earlier));
+            }
+            _ => {}
+        }
+    }
+    replaced
+}
+
+/// Gives a file the id of the copy that took its place between two observations, if none holds its content.
+///
+/// A record leaves out a file that was replaced by an equal one, as `rsync -I` does. A rename keeps no
+/// content, so the file that was renamed earlier would otherwise seem to have gone for good.
+fn join_replaced_files(log: &mut [Observation]) {
+    let replaced = replaced_files(log);
+    for file in log.iter_mut().filter_map(|seen| seen.file.as_mut()) {
+        // Each copy is first seen after the file that it replaced, so this ends.
+        while let Some(&copy) = replaced.get(&file.id) {
+            file.id = copy;
+        }
+    }
+}
+
+fn replaced_files(log: &[Observation]) -> HashMap<FileId, FileId> {
+    let mut left: HashMap<&Entry, &Stamp> = HashMap::default();
+    let mut candidates = Vec::new();
+    for (index, seen) in log.iter().enumerate() {
+        let earlier = left.remove(&seen.entry);
+        let Some(own) = seen.file.as_ref().filter(|at| at.kind() == Kind::File && at.links == 1)
+        else {
+            continue;
+        };
+        if seen.moment.last_call().is_some() {
+            left.insert(&seen.entry, own);
+        } else if let Some(earlier) = earlier.filter(|at| at.id != own.id && at.resembles(own)) {
+            candidates.push((earlier.id, own.id, index));
+        }
+    }
+    if candidates.is_empty() {
+        return HashMap::default();
+    }
+    let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::default();
+    let mut kept = HashSet::default();
+    for (index, seen) in log.iter().enumerate() {
+        let Some(file) = &seen.file else { continue };
+        seen_at.entry(file.id).or_insert((index, index)).1 = index;
+        kept.extend(seen.kept.is_observed().then_some(file.id));
+    }
+    candidates.retain(|(earlier, copy, index)| {
+        !kept.contains(earlier) && seen_at[earlier].1 < *index && seen_at[copy].0 == *index
+    });
+    candidates.into_iter().map(|(earlier, copy, _)| (earlier, copy)).collect()
+}
+
+/// Tells apart the files that have had one inode number, where there is no time of birth to do so.
+///
+/// A file that no call brought to its entry, and that is not as it was last seen at its only other name,
+/// is a new one. The last keeps the id, since that is what the disk shows.
+fn split_reused_inodes(log: &mut [Observation]) {
+    let ambiguous_in =
+        |seen: &Observation| seen.file.filter(|file| !file.is_folder() && file.id.born().is_none());
+    if !log.iter().any(|seen| ambiguous_in(seen).is_some()) {
+        return;
+    }
+    let mut open = HashSet::default();
+    let mut latest: HashMap<FileId, (&Entry, Stamp, u32)> = HashMap::default();
+    let mut generations = Vec::new();
+    for (index, seen) in log.iter().enumerate() {
+        let follows_call = match seen.moment {
+            Moment::Context => open.contains(&seen.entry),
+            Moment::Before => !open.insert(&seen.entry),
+            _ => {
+                open.remove(&seen.entry);
+                true
+            }
+        };
+        let Some(file) = ambiguous_in(seen) else { continue };
+        let generation = latest.get(&file.id).map_or(0, |&(entry, was, generation)| {
+            let is_elsewhere = !follows_call && *entry != seen.entry;
+            let has_one_name = was.links == 1 && file.links == 1;
+            generation + u32::from(is_elsewhere && has_one_name && !was.is_unwritten_in(&file))
+        });
+        latest.insert(file.id, (&seen.entry, file, generation));
+        generations.push((index, file.id, generation));
+    }
+    generations.retain(|(_, id, generation)| *generation < latest[id].2);
+    for (index, id, generation) in generations {
+        if let Some(file) = &mut log[index].file {
+            file.id = id.former(generation);
+        }
+    }
+}
