@@ -3,12 +3,12 @@
 use foldhash::{HashMap, HashSet};
 
 use super::observation::{Entry, Moment, Observation};
-use crate::undo::store::{FileId, Kind, Stamp};
+use crate::undo::store::{FileId, Kind, Stamp, Time};
 
 /// `log` is in the order of time.
 pub fn settle(log: &mut [Observation]) {
-    join_replaced_folders(log);
     split_reused_inodes(log);
+    join_replaced_folders(log);
     join_replaced_files(log);
 }
 
@@ -23,14 +23,8 @@ fn join_replaced_folders(log: &mut [Observation]) {
         if replaced.is_empty() {
             return;
         }
-        for seen in log.iter_mut() {
-            let above = match &mut seen.entry {
-                Entry::In(folder, _) => Some(folder),
-                Entry::Top { .. } => None,
-            };
-            for id in above.into_iter().chain(seen.file.as_mut().map(|file| &mut file.id)) {
-                *id = replaced.get(id).copied().unwrap_or(*id);
-            }
+        for id in log.iter_mut().flat_map(ids_in) {
+            *id = replaced.get(id).copied().unwrap_or(*id);
         }
     }
 }
@@ -112,20 +106,47 @@ fn replaced_files(log: &[Observation]) -> HashMap<FileId, FileId> {
     candidates.into_iter().map(|(earlier, copy, _)| (earlier, copy)).collect()
 }
 
-/// Tells apart the files that have had one inode number, where there is no time of birth to do so.
-///
-/// A file that no call brought to its entry, and that is not as it was last seen at its only other name,
-/// is a new one. The last keeps the id, since that is what the disk shows.
+/// Tells apart the files and folders that have had one inode number, where there is no time of birth
+/// to do so. The last of them keeps the id, since that is what the disk shows.
 fn split_reused_inodes(log: &mut [Observation]) {
-    let ambiguous_in =
-        |seen: &Observation| seen.file.filter(|file| !file.is_folder() && file.id.born().is_none());
+    let mut count = 0;
+    // What lies in two folders with one number shows only once those have been told apart.
+    loop {
+        let mut former: HashMap<FileId, Vec<(Time, FileId)>> = HashMap::default();
+        for (id, until) in reuses(log) {
+            count += 1;
+            former.entry(id).or_default().push((until, id.former(count)));
+        }
+        if former.is_empty() {
+            return;
+        }
+        for seen in log.iter_mut() {
+            let time = seen.time;
+            for id in ids_in(seen) {
+                let Some(owners) = former.get(id) else { continue };
+                let owner = owners.get(owners.partition_point(|(until, _)| *until <= time));
+                *id = owner.map_or(*id, |(_, former)| *former);
+            }
+        }
+    }
+}
+
+/// The times, in order, at which an id turns up at an entry to which no call brought it, and is
+/// another's: a folder had been removed, or a file is not as it was under its only other name.
+fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
+    let ambiguous_in = |seen: &Observation| {
+        seen.file.filter(|file| file.id.born().is_none() && !file.id.is_by_path())
+    };
+    let mut reuses = Vec::new();
     if !log.iter().any(|seen| ambiguous_in(seen).is_some()) {
-        return;
+        return reuses;
     }
     let mut open = HashSet::default();
-    let mut latest: HashMap<FileId, (&Entry, Stamp, u32)> = HashMap::default();
-    let mut generations = Vec::new();
-    for (index, seen) in log.iter().enumerate() {
+    // What has left its entry, with the first look into it since. That can precede the look at the folder.
+    let mut vacated: HashMap<FileId, Option<Time>> = HashMap::default();
+    let mut occupants: HashMap<&Entry, FileId> = HashMap::default();
+    let mut latest: HashMap<FileId, (&Observation, Stamp)> = HashMap::default();
+    for seen in log {
         let follows_call = match seen.moment {
             Moment::Context => open.contains(&seen.entry),
             Moment::Before => !open.insert(&seen.entry),
@@ -134,19 +155,37 @@ fn split_reused_inodes(log: &mut [Observation]) {
                 true
             }
         };
+        if let Some(id) = occupants.remove(&seen.entry)
+            && latest.get(&id).is_some_and(|(last, _)| last.entry == seen.entry)
+            && !matches!(seen.moment, Moment::Unseen(_))
+        {
+            vacated.insert(id, None);
+        }
+        if !follows_call && let Some(look) = seen.entry.folder().and_then(|id| vacated.get_mut(&id))
+        {
+            look.get_or_insert(seen.time);
+        }
         let Some(file) = ambiguous_in(seen) else { continue };
-        let generation = latest.get(&file.id).map_or(0, |&(entry, was, generation)| {
-            let is_elsewhere = !follows_call && *entry != seen.entry;
-            let has_one_name = was.links == 1 && file.links == 1;
-            generation + u32::from(is_elsewhere && has_one_name && !was.is_unwritten_in(&file))
-        });
-        latest.insert(file.id, (&seen.entry, file, generation));
-        generations.push((index, file.id, generation));
-    }
-    generations.retain(|(_, id, generation)| *generation < latest[id].2);
-    for (index, id, generation) in generations {
-        if let Some(file) = &mut log[index].file {
-            file.id = id.former(generation);
+        occupants.insert(&seen.entry, file.id);
+        let removal = vacated.remove(&file.id);
+        let since = removal.flatten().unwrap_or(seen.time);
+        let Some((last, was)) = latest.insert(file.id, (seen, file)) else { continue };
+        let is_another = match file.is_folder() {
+            true => removal.is_some(),
+            false => was.links == 1 && file.links == 1 && !was.is_unwritten_in(&file),
+        };
+        if is_another && !follows_call && last.entry != seen.entry && last.time < since {
+            reuses.push((file.id, since));
         }
     }
+    reuses
+}
+
+/// The ids of its folder and of its file.
+fn ids_in(seen: &mut Observation) -> impl Iterator<Item = &mut FileId> {
+    let above = match &mut seen.entry {
+        Entry::In(folder, _) => Some(folder),
+        Entry::Top { .. } => None,
+    };
+    above.into_iter().chain(seen.file.as_mut().map(|file| &mut file.id))
 }

@@ -281,21 +281,29 @@ fn the_tree_at_every_step_follows_from_the_log() {
 }
 
 #[test]
-fn files_that_had_one_inode_number_keep_their_own_content() {
+fn files_and_folders_that_had_one_inode_number_are_told_apart() {
     let mut model = Model::new(&[]);
-    let reused = FileId::new(Kind::File, 1000, None, 1);
-    let mut contents = Vec::new();
+    let mut expected = Vec::new();
     for name in ["a", "b", "c"] {
-        let entry = Entry::In(model.entries[&top()], std::ffi::OsStr::new(name).into());
-        model.make(entry.clone(), Kind::File);
-        let made = model.entries.insert(entry.clone(), reused).unwrap();
-        let (stamp, content) = model.files[&made].clone();
-        contents.push(content.clone());
-        model.files.insert(reused, (Stamp { id: reused, ..stamp }, content));
+        let (mut folder, mut made) = (model.entries[&top()], Vec::new());
+        for (name, kind) in [(name, Kind::Folder), ("file", Kind::File)] {
+            let entry = Entry::In(folder, std::ffi::OsStr::new(name).into());
+            let reused = FileId::new(kind, 1000, None, 1);
+            model.make(entry.clone(), kind);
+            let own = model.entries.insert(entry.clone(), reused).unwrap();
+            let (stamp, content) = model.files[&own].clone();
+            model.files.insert(reused, (Stamp { id: reused, ..stamp }, content));
+            made.push(entry);
+            folder = reused;
+        }
+        let file = format!("{name}/file");
+        expected.push((Path::new("/p").join(name), Content::None));
+        expected.push((Path::new("/p").join(&file), model.files[&folder].1.clone()));
+        model.before(&file, true);
         model.before(name, true);
-        model.entries.remove(&entry);
+        model.entries.retain(|entry, _| !made.contains(entry));
         model.end_step();
     }
-    let changes = Difference::of(model.log).changes;
-    assert_eq!(changes.into_iter().map(|at| at.kept.content).collect::<Vec<_>>(), contents);
+    let changes = Difference::of(model.log).changes.into_iter();
+    assert_eq!(changes.map(|at| (at.path, at.kept.content)).collect::<Vec<_>>(), expected);
 }

@@ -77,10 +77,10 @@ impl FileId {
         Self::new(Kind::Folder, fnv(path.as_os_str().as_encoded_bytes()), None, NO_DEVICE)
     }
 
-    /// For an earlier file with this inode number, counted from 0. No file on the disk has that id.
-    pub fn former(self, generation: u32) -> Self {
-        let birth = self.birth ^ ((u64::from(generation) + 1) << 32);
-        Self { birth: birth | NO_BIRTH_TIME, ..self }
+    /// For an earlier file with this inode number. No file on the disk has that id, unless `count` is 0.
+    pub fn former(self, count: u32) -> Self {
+        let device = self.birth & u64::from(u32::MAX);
+        Self { birth: NO_BIRTH_TIME | (u64::from(count) << 32) | device, ..self }
     }
 
     pub fn is_by_path(self) -> bool {
