@@ -25,6 +25,7 @@ const JOBS: &[(&str, Job)] = &[
     ("connections", connections),
     ("memory", memory),
     ("eintr", eintr),
+    ("kills", kills),
     ("huge-tree", undo::huge_tree),
     ("huge-file", undo::huge_file),
     ("mass-delete", undo::mass_delete),
@@ -190,4 +191,11 @@ fn patterns(bench: &Bench) {
     let ten: Vec<_> = flags.chain(["-c", line]).collect();
     let none = Entrant::new("none", bench.command("fenced", &["-c", line]));
     bench.race(21, vec![none, Entrant::new("ten patterns", bench.command("fenced", &ten))]);
+}
+
+/// How often `kill` fails with EINTR in dash, whose handler for SIGCHLD lacks SA_RESTART.
+fn kills(bench: &Bench) {
+    let line = r#"for _ in $(seq 400); do pids=; for _ in $(seq 25); do sleep 100 & pids="$pids $!"; done
+        for pid in $pids; do kill -KILL $pid 2>/dev/null || { echo; kill -KILL $pid; }; done; wait; done | wc -l"#;
+    println!("  {} of 10000 kills", bench.output("fenced", &["dash", "-c", line]).trim());
 }

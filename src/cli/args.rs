@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::generate::Generated;
 use crate::agent::Agent;
 use crate::config::settings::expand::flag_path;
 use crate::config::settings::values::duration;
@@ -262,4 +261,12 @@ pub struct Output {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Generated {
+    Man,
+    Bash,
+    Fish,
+    Zsh,
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::history::verb;
 use super::records::Records;
 use super::{history, print};
 use crate::error::Result;
@@ -53,14 +54,6 @@ pub fn changes(records: &Records, id: Option<&str>, diff: bool, json: bool) -> R
     }
     view.incompleteness().inspect(|why| text::say(why));
     print(&lines).map(|()| 0)
-}
-
-pub fn verb(change: &Change) -> &'static str {
-    match change {
-        _ if change.is_created() => "created",
-        _ if change.after.is_none() => "deleted",
-        _ => "changed",
-    }
 }
 
 /// A record holds only the earlier side. The later one is the file as it is now.

@@ -2,20 +2,13 @@
 
 use std::io::Write;
 
-use clap::{Command, ValueEnum};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
+use super::args::Generated;
 use super::reading::grammar;
 use crate::error::{Context, Result};
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Generated {
-    Man,
-    Bash,
-    Fish,
-    Zsh,
-}
 
 pub fn run(what: Generated) -> Result<i32> {
     let (mut command, mut bytes) = (grammar(), Vec::new());

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::changes::verb;
 use super::print;
 use super::records::Records;
 use crate::config::lies_in_temp;
@@ -189,4 +188,12 @@ pub fn describe(record: &Record) -> Value {
         "root": head.root.to_string_lossy(), "command": head.command, "label": head.label,
         "open": record.is_open(),
     })
+}
+
+pub fn verb(change: &crate::undo::Change) -> &'static str {
+    match change {
+        _ if change.is_created() => "created",
+        _ if change.after.is_none() => "deleted",
+        _ => "changed",
+    }
 }

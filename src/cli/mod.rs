@@ -16,6 +16,7 @@ mod records;
 mod run;
 mod setup;
 mod snapshot;
+mod stdout;
 mod trust;
 mod undo;
 mod undo_output;
@@ -23,13 +24,13 @@ mod when;
 mod why;
 
 use std::ffi::OsString;
-use std::io::Write;
 
 use args::{Cli, CliTask};
 use records::Records;
+use stdout::print;
 
 use crate::config::{Host, Policy};
-use crate::error::{Context, Error, FAILED, Result};
+use crate::error::{Error, FAILED, Result};
 use crate::fence::Backend;
 use crate::sys::descriptors::Inherited;
 use crate::text;
@@ -124,12 +125,4 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
         }
         Some(CliTask::Pass { id }) => guard::pass(&id, &host()?),
     }
-}
-
-fn print(data: &str) -> Result<()> {
-    let mut stdout = std::io::stdout();
-    stdout
-        .write_all(data.as_bytes())
-        .and_then(|()| stdout.flush())
-        .context("cannot write to stdout")
 }

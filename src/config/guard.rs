@@ -1,8 +1,8 @@
 //! The guard's settings.
 
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::GuardRule;
 use super::Host;
 use super::layers::Layers;
 use super::settings::saved;
@@ -13,29 +13,6 @@ pub struct GuardSettings {
     pub off: Vec<GuardRule>,
     /// Commands whose arguments are messages.
     pub messages: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum GuardRule {
-    RecursiveDelete,
-    FindDelete,
-    RsyncDelete,
-    InlineDelete,
-    GitClean,
-    GitReset,
-    GitCheckout,
-    ForcePush,
-    MessageSubstitution,
-    WriteOutside,
-    HookInTemp,
-    SelfApproval,
-    RemoteDelete,
-    VolumeDelete,
-    CloudDelete,
-    DatabaseDelete,
-    /// One of the user's own, with none of the names above.
-    Custom,
 }
 
 /// A row of the table in `guard.toml`.

@@ -8,7 +8,7 @@ use super::host::Traced;
 use super::layers::{Layer, Layers};
 use super::path_set::PathSet;
 use super::widening::Widening;
-use super::{Host, Profile, Project, needed_reads, profiles, secrets};
+use super::{Host, Profile, Project, profiles, secrets, toolchain_paths};
 use crate::error::{Error, Result};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{
@@ -174,7 +174,7 @@ pub(super) fn settle(
     reconcile(&mut hiding.hidden, grants, profiles, (project, host), notes)?;
     if !around.is_empty() {
         let needed =
-            needed_reads::collect(&hiding.hidden, grants, profiles, (project, host), notes);
+            toolchain_paths::collect(&hiding.hidden, grants, profiles, (project, host), notes);
         hiding.readable.extend(needed);
     }
     hiding.hidden.append(&mut by_pattern);

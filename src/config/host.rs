@@ -193,3 +193,9 @@ impl<T> Sourced<T> {
         Error::new(format!("{}: {what}", host.describe(&self.source)))
     }
 }
+
+/// A tool makes these on the way to its own folder, whose name is not known until it has.
+pub(super) fn makeable(host: &Host) -> Vec<PathBuf> {
+    let names = [".cache", ".config", ".local", ".local/share", ".local/state"];
+    host.home.iter().flat_map(|home| names.map(|name| home.join(name))).collect()
+}

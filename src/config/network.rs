@@ -1,31 +1,16 @@
 //! Settles the network policy: its mode, the hosts that are listed, and the user's proxies.
 
 use base64::Engine;
-use clap::ValueEnum;
 
+use super::NetworkMode;
 use super::admission::{Admission, Consequence, Fate, Rank};
 use super::layers::{Layer, Layers};
 use super::precedence::{Key, default};
 use super::widening::Widening;
-use super::{Approvals, Host, Policy, Profile, Project};
+use super::{Approvals, Host, Profile, Project};
 use crate::error::{Error, Result};
 use crate::rules::network::{Proxies, Proxy};
 use crate::rules::{Endpoint, Network, Source, Sourced};
-
-/// From loose to strict.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ValueEnum, serde::Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum NetworkMode {
-    /// No restriction
-    #[default]
-    Open,
-    /// Only the listed hosts, and the command's own servers
-    Hosts,
-    /// Only the command's own servers
-    Off,
-}
 
 pub(super) fn settle(
     layers: &Layers,
@@ -152,18 +137,8 @@ fn add(
     }
 }
 
-impl Policy {
-    /// The hosts that `fenced allow` has stored by now, unless the key is locked.
-    pub fn allowed_hosts(&self) -> Vec<Endpoint> {
-        match self.admitted.lock_on("hosts") {
-            Some(_) => Vec::new(),
-            None => stored_hosts(&self.project, &self.host),
-        }
-    }
-}
-
 /// What `fenced allow --host` has stored for this project, and for all.
-fn stored_hosts(project: &Project, host: &Host) -> Vec<Endpoint> {
+pub(super) fn stored_hosts(project: &Project, host: &Host) -> Vec<Endpoint> {
     let stored = [Some(project), None]
         .into_iter()
         .filter_map(|whose| Approvals::read_hosts(whose, host).ok());

@@ -16,8 +16,8 @@ use super::profiles::Needs;
 use super::writable::Writable;
 use super::{
     Approvals, GuardSettings, Host, Leftovers, OnBlock, Policy, Profile, Project, ProjectFiles,
-    Request, RunKeys, RunSettings, TempMode, UndoSettings, advisable, devices, git, hidden, key_of,
-    needed_reads, network, profiles, protected, secrets, sockets, temp,
+    Request, RunKeys, RunSettings, TempMode, UndoSettings, devices, git, hidden, key_of, network,
+    profiles, protected, secrets, sockets, temp, toolchain_paths,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_within;
@@ -137,7 +137,7 @@ impl Policy {
             &mut admission,
         )?;
         let mut variables = writable.variables;
-        variables.extend(needed_reads::carried(&hidden, &readable, &profiles, &host));
+        variables.extend(toolchain_paths::carried(&hidden, &readable, &profiles, &host));
         // zsh has a variable of its own for this.
         let in_temp =
             |folder: &PathBuf| [("TMPDIR", folder.clone()), ("TMPPREFIX", folder.join("zsh"))];
@@ -163,7 +163,7 @@ impl Policy {
             .transpose()?
             .flatten();
         network.iter_mut().for_each(|network| network.is_learning = request.learn && learns_hosts);
-        let probes = needed_reads::probes(&hidden, &profiles, &host);
+        let probes = toolchain_paths::probes(&hidden, &profiles, &host);
         network.take_if(|network| (outer.restricts)(network));
         hidden.retain(|hidden| !(hidden.is_inside() && (outer.hides)(&hidden.shown())));
         // The command cannot change these, so a scan must not take the user's edits for the run's.
@@ -172,7 +172,7 @@ impl Policy {
             learning,
             network,
             makeable: if cfg!(target_os = "linux") {
-                advisable::makeable(&host)
+                super::host::makeable(&host)
             } else {
                 Vec::new()
             },

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use super::git::Checkout;
 use super::git::config::GitConfig;
+use super::key_of;
 use super::settings::{PROJECT_FILE, parse, saved};
 use super::{Host, held};
 use crate::error::{Context, Error, Result};
@@ -78,7 +79,7 @@ impl Project {
 
     /// As it was when this was first called.
     pub fn git_config(&self, host: &Host) -> &GitConfig {
-        self.git_config.get_or_init(|| GitConfig::read(self, host))
+        self.git_config.get_or_init(|| GitConfig::read(&self.root, self.git(), host))
     }
 
     /// What approvals belong to: the same for all worktrees, and before and after `git init`.
@@ -100,17 +101,6 @@ fn is_package_file(file: &Path) -> bool {
     let Ok(Some(text)) = saved::read(file) else { return false };
     text.contains("root")
         && parse(&text, file).is_ok_and(|settings| settings.root.is_some_and(|root| !root.value))
-}
-
-/// A short name for a file of the user's that belongs to a project.
-pub fn key_of(folder: &Path) -> String {
-    format!("{:016x}", fnv(folder.as_os_str().as_encoded_bytes()))
-}
-
-/// FNV-1a, which is the same in every version.
-pub fn fnv(bytes: &[u8]) -> u64 {
-    let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
 fn existing_folder(named: &Path, setting: &str) -> Result<PathBuf> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::RunKeys;
 use super::admission::{Admission, Consequence, Fate, Rank};
 use super::host::Host;
 use super::layers::Layers;
@@ -11,15 +12,6 @@ use super::widening::Widening;
 use crate::error::{Error, Result};
 use crate::rules::{Source, Sourced};
 use crate::text;
-
-#[derive(Clone, Debug, Default)]
-pub struct RunKeys {
-    pub timeout: Option<Duration>,
-    pub report: Option<PathBuf>,
-    pub quiet: bool,
-    pub kernel_only: bool,
-    pub best_effort: bool,
-}
 
 impl RunKeys {
     pub(super) fn settle(

@@ -12,7 +12,7 @@ use super::git::objects;
 use super::layers::Layers;
 use super::settings::saved;
 use super::widening::Widening;
-use super::{Host, Project, is_output_folder};
+use super::{Disposable, Host, Project};
 use crate::error::Result;
 use crate::rules::{Source, Sourced};
 
@@ -146,7 +146,7 @@ pub(super) fn in_project(project: &Project, host: &Host, notes: &mut Vec<String>
                 .is_ok_and(|bytes| objects::blob_id(&bytes, entry.id.kind()) == Some(entry.id))
         })
     };
-    let lists = project.git_config(host).ignore_lists(project, host);
+    let lists = project.git_config(host).ignore_lists(project.top(), project.git(), host);
     let mut ignored = IgnoreLists::new(project.top(), &lists, |list: &Path| {
         saved::read_bytes(list).unwrap_or_default()
     });
@@ -196,8 +196,11 @@ pub(super) fn in_project(project: &Project, host: &Host, notes: &mut Vec<String>
                 }
                 _ => false,
             };
-            let is_generated =
-                || is_output_folder(&name) && !["bin", "tmp", "temp"].contains(&&*name);
+            // People leave copies of secrets in a scratch folder, and Terraform keeps its state.
+            let is_generated = || {
+                Disposable::folder_named(&name) == Disposable::Yes
+                    && !["tmp", "temp", ".terraform"].contains(&&*name)
+            };
             if is_secret {
                 found.push(path);
             } else if kind.is_dir()

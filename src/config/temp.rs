@@ -8,7 +8,7 @@ use super::admission::{Admission, Fate};
 use super::hidden::Listed;
 use super::host::Traced;
 use super::writable::{Writable, too_wide};
-use super::{Host, Policy, Profile, Project, TempMode};
+use super::{Host, Profile, Project, TempMode};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Grant, GrantKind, Source, Sourced};
@@ -153,13 +153,6 @@ fn grant(folder: PathBuf, root: &Path, host: &Host) -> Grant {
         .collect();
     except.dedup();
     Grant { except, ..Grant::new(folder, GrantKind::Tree, Source::Temp) }
-}
-
-impl Policy {
-    /// Whether a resolved path goes when temp is emptied, apart from the project itself.
-    pub fn is_in_temp(&self, path: &Path) -> bool {
-        !is_within(path, self.project.top()) && lies_in_temp(path, &self.host)
-    }
 }
 
 /// A home that lies in temp lasts as long as its user does.

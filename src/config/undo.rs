@@ -6,6 +6,7 @@ use std::time::Duration;
 use gix_ignore::glob::wildmatch;
 use serde::{Deserialize, Serialize};
 
+use super::UndoMethod;
 use super::admission::{Admission, Consequence, Rank};
 use super::layers::{Layer, Layers};
 use super::path_set::PathSet;
@@ -36,14 +37,6 @@ pub struct UndoSettings {
     pub places: Vec<PathBuf>,
     pub left_out: LeftOut,
     pub limits: Limits,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum UndoMethod {
-    /// Just before each change under a supervisor, and by scanning where there is none
-    Auto,
-    /// By scanning the tree, which needs no supervisor
-    Scan,
 }
 
 /// What undo does not keep in its places. A pattern is for a name or, if it is absolute, a whole path.

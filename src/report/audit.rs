@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::config::git::config::{self as git_config, GitConfig};
+use crate::config::git::syntax;
 use crate::config::settings::saved;
 use crate::config::{Policy, on_disk};
 use crate::rules::paths::is_within;
@@ -86,7 +87,10 @@ impl Audit {
     }
 
     pub fn changes(&self, policy: &Policy) -> Vec<AuditFinding> {
-        let now = Self::with(&GitConfig::read(&policy.project, &policy.host), policy);
+        let now = Self::with(
+            &GitConfig::read(&policy.project.root, policy.project.git(), &policy.host),
+            policy,
+        );
         let change =
             |path: &PathBuf, change| AuditFinding { path: path.clone(), change, key: None };
         let is_gone =
@@ -103,7 +107,7 @@ impl Audit {
         for (path, config) in
             now.configs.iter().filter(|(path, config)| self.configs.get(*path) != Some(config))
         {
-            let entries = |bytes: &[u8]| git_config::parse(bytes).into_iter().flatten();
+            let entries = |bytes: &[u8]| syntax::parse(bytes).into_iter().flatten();
             let before: HashSet<_> =
                 self.configs.get(path).into_iter().flat_map(|at| entries(at)).collect();
             let new = entries(config).filter(|entry| !before.contains(entry));

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::{is_below, is_within};
-use super::{Pattern, Rules, Source};
+use super::paths::is_within;
+use super::{Pattern, Source};
 
 #[derive(Clone, Debug)]
 pub struct Hidden {
@@ -42,70 +42,11 @@ impl Hidden {
     }
 
     /// The hidden file or folder that `path` is, or lies in.
-    fn top_of<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+    pub(super) fn top_of<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
         match &self.pattern {
             // A folder's names are never hidden, so only a file's own name matters.
             Some(pattern) => pattern.match_in(path, || false),
             None => is_within(path, &self.path).then_some(&self.path),
         }
-    }
-}
-
-impl Rules {
-    /// The entry that hides `path`. Of the entries that hold it, the innermost decides.
-    pub fn hiding(&self, path: &Path) -> Option<&Hidden> {
-        let holding = self.hidden.iter().filter_map(|hidden| Some((hidden, hidden.top_of(path)?)));
-        let (hidden, top) = holding.max_by_key(|(_, top)| top.as_os_str().len())?;
-        // An exception for the very path of an entry has removed that entry, unless it is a pattern.
-        let opens = |open: &Path| is_below(open, top) || hidden.pattern.is_some() && open == top;
-        let by_path =
-            self.readable.iter().any(|open| is_within(path, &open.value) && opens(&open.value));
-        let mut matches =
-            self.readable_patterns.iter().filter_map(|open| open.value.match_in(path, || false));
-        let by_pattern = hidden.is_inside() && matches.any(|open| is_within(open, top));
-        (!by_path && !by_pattern).then_some(hidden)
-    }
-
-    /// The hidden path that a grant of `path` would clash with.
-    pub fn hidden_around(&self, path: &Path) -> Option<&Hidden> {
-        self.hidden.iter().find(|hidden| {
-            hidden.pattern.is_none() && is_within(&hidden.path, path)
-                || hidden.kind != HiddenKind::Around && hidden.top_of(path).is_some()
-        })
-    }
-
-    pub fn hides_inside(&self) -> bool {
-        self.hidden.iter().any(Hidden::is_inside)
-    }
-
-    /// Landlock has a rule for each entry of such a folder, so one made during the run cannot be read.
-    pub fn leads_to_hidden(&self, folder: &Path) -> bool {
-        self.hidden.iter().any(|hidden| !hidden.is_inside() && is_within(&hidden.path, folder))
-    }
-
-    /// The entry of such a folder that `path` is, or lies in.
-    pub fn entry_beside_hidden<'p>(&self, path: &'p Path) -> Option<&'p Path> {
-        path.ancestors()
-            .find(|entry| entry.parent().is_some_and(|above| self.leads_to_hidden(above)))
-    }
-
-    /// Whether a program is only looking for its own settings. `is_caller` knows it by name.
-    pub fn is_probe(&self, path: &Path, is_caller: impl Fn(&str) -> bool) -> bool {
-        let is_listed =
-            |probe: &Probe| probe.path == path && probe.programs.iter().any(|name| is_caller(name));
-        // A credential store has an entry of its own, so `gh` reading its token is no probe.
-        let is_ordinary = self.hiding(path).is_some_and(|hidden| hidden.kind == HiddenKind::Around);
-        self.probes.iter().any(is_listed)
-            || is_ordinary && self.owner_of(path).is_some_and(&is_caller)
-    }
-
-    /// NAME, for `~/.NAMErc` and what is in `~/.config/NAME`.
-    fn owner_of<'p>(&self, path: &'p Path) -> Option<&'p str> {
-        let in_home = path.strip_prefix(self.home.as_ref()?).ok()?.to_str()?.strip_prefix('.')?;
-        let name = match in_home.strip_prefix("config/") {
-            Some(rest) => rest.split_once('/')?.0,
-            None => in_home.split('.').next()?.strip_suffix("rc")?,
-        };
-        (!name.is_empty()).then_some(name)
     }
 }

@@ -1,14 +1,12 @@
 //! The judge: an operation and some facts go in, and a verdict comes out.
 
-use std::fs::Metadata;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::grant::process_of;
 use super::paths::is_below;
 use super::{
-    Action, Endpoint, Extent, Grant, GrantKind, Hidden, Invocation, Protection, Relative, Rule,
-    Rules, Socket, Source, Task,
+    Action, Endpoint, EntryKind, Extent, Facts, Grant, GrantKind, Hidden, Protection, Relative,
+    Rule, Rules, Socket, Source, Task,
 };
 
 /// Paths are absolute and free of symlinks.
@@ -43,70 +41,6 @@ pub enum Aim {
     Process(i32),
     Group(i32),
     Everyone,
-}
-
-/// What is at a path, without following a link there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EntryKind {
-    Missing,
-    Folder,
-    Symlink,
-    Other,
-    /// A folder on the way is closed. The judge assumes the worst.
-    Unknown,
-}
-
-/// What the judge may ask. The defaults are for a question with no calling process, as from `why`.
-pub trait Facts {
-    fn entry(&self, path: &Path) -> EntryKind;
-
-    /// The paths of a folder's entries, each with whether it is a folder.
-    fn entries_of(&self, _folder: &Path) -> Vec<(PathBuf, bool)> {
-        Vec::new()
-    }
-
-    fn invocation(&self, _of: Relative) -> Option<Invocation> {
-        None
-    }
-
-    /// Whether a process is inside the fence. `None` if it cannot be seen.
-    fn is_inside(&self, _pid: i32) -> Option<bool> {
-        Some(true)
-    }
-
-    /// Whether it was made after Landlock's rules were.
-    fn is_new(&self, _path: &Path) -> bool {
-        false
-    }
-
-    fn members_of(&self, _group: i32) -> Vec<i32> {
-        Vec::new()
-    }
-
-    /// Whether a pseudo-terminal is the command's, and not one of the user's other windows.
-    fn owns_terminal(&self, _path: &Path) -> bool {
-        true
-    }
-
-    /// Whether the card would advise a grant that allows this.
-    fn would_advise(&self, _action: Action, _path: &Path) -> bool {
-        false
-    }
-
-    /// The hosts that `fenced allow` has stored, by now.
-    fn allowed_hosts(&self) -> Vec<Endpoint> {
-        Vec::new()
-    }
-
-    /// Whether a connection would reach a socket that was made outside.
-    fn is_foreign_socket(&self, _socket: &Path) -> bool {
-        true
-    }
-
-    /// Whether a server outside the fence is listening at this path.
-    fn is_outside_server(&self, _path: &Path) -> bool {
-        false
-    }
 }
 
 #[derive(Debug)]
@@ -355,25 +289,5 @@ fn judge_process(op: ProcessOp, aim: Aim, facts: &dyn Facts) -> Verdict<'static>
             Verdict::OnlyTo { inside, outsider }
         }
         _ => Verdict::ForeignProcess(outsider),
-    }
-}
-
-/// A function that looks at the disk is all that a question about a path needs.
-impl<F: Fn(&Path) -> EntryKind> Facts for F {
-    fn entry(&self, path: &Path) -> EntryKind {
-        self(path)
-    }
-}
-
-/// From the result of `lstat`.
-impl From<io::Result<Metadata>> for EntryKind {
-    fn from(found: io::Result<Metadata>) -> Self {
-        match found.map_err(|error| error.kind()) {
-            Ok(found) if found.is_dir() => Self::Folder,
-            Ok(found) if found.is_symlink() => Self::Symlink,
-            Ok(_) => Self::Other,
-            Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => Self::Missing,
-            Err(_) => Self::Unknown,
-        }
     }
 }

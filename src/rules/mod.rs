@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod facts;
 mod grant;
 mod hidden;
 mod judge;
@@ -13,6 +14,7 @@ pub mod paths;
 mod pattern;
 mod program;
 mod protection;
+mod reads;
 mod service;
 mod source;
 #[cfg(test)]
@@ -21,13 +23,14 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 pub use action::{Action, Rule};
+pub use facts::{EntryKind, Facts, Invocation, Relative};
 pub use grant::{Grant, GrantKind};
 pub use hidden::{Hidden, HiddenKind, Probe};
-pub use judge::{Aim, EntryKind, Facts, Operation, ProcessOp, Verdict};
+pub use judge::{Aim, Operation, ProcessOp, Verdict};
 pub use network::{Endpoint, Network};
 use paths::is_within;
 pub use pattern::Pattern;
-pub use program::{Invocation, Program, Relative, Task};
+pub use program::{Program, Task};
 pub use protection::{Extent, Layout, Nested, Protection};
 pub use service::{Service, ServiceKind};
 pub use source::{Source, Sourced};

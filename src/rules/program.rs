@@ -1,8 +1,6 @@
 //! Recognises the calling program by its executable and subcommand.
 
-use std::path::PathBuf;
-
-use super::Facts;
+use super::{Facts, Invocation, Relative};
 
 /// A program with subcommands. Its helpers are called `NAME-*`.
 #[derive(Debug)]
@@ -19,29 +17,6 @@ pub struct Program {
 pub struct Task {
     pub program: &'static Program,
     pub subcommands: Option<&'static [&'static str]>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Relative {
-    Caller,
-    Parent,
-}
-
-pub struct Invocation {
-    pub executable: PathBuf,
-    pub arguments: Vec<String>,
-}
-
-impl Invocation {
-    /// Whether it is that program, or an interpreter that runs it. `pip3` and `npm-cli.js` count.
-    pub fn is_named(&self, name: &str) -> bool {
-        let words = self.arguments.iter().filter(|word| !word.starts_with('-')).take(2);
-        // A process title, such as npm's, stands in the place of the first word.
-        let mut files = words.filter_map(|word| word.split(' ').next()?.rsplit('/').next());
-        files.any(|file| {
-            file.strip_prefix(name).is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
-        })
-    }
 }
 
 impl Program {

@@ -118,7 +118,7 @@ pub fn contained<T: Serialize + DeserializeOwned>(
     if super::descriptors::wait_readable([reader.as_fd()], Some(patience)) == [true] {
         let _ = reader.read_to_end(&mut bytes);
     }
-    super::signals::send(child, libc::SIGKILL);
+    let _ = nix::sys::signal::kill(child, nix::sys::signal::Signal::SIGKILL);
     wait_for(child);
     serde_json::from_slice(&bytes).ok()
 }

@@ -105,7 +105,7 @@ fn gits_files() {
     let config = b"[core] # x\n\thooksPath = \"a\\\n b\"\n[filter \"x\\\"y\"]\nclean=z;c";
     fuzz(&[&plain, &compressed, config], |bytes, _, _| {
         objects::tracked(bytes);
-        git_config::parse(bytes)
+        crate::config::git::syntax::parse(bytes)
             .iter()
             .flatten()
             .for_each(|(key, value)| _ = git_config::runs_a_program(key, &value.to_string_lossy()));

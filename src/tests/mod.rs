@@ -1,5 +1,6 @@
 //! Tests of the crate as a whole.
 
+mod circles;
 mod fuzz;
 mod imports;
 #[cfg(target_os = "linux")]

@@ -79,10 +79,11 @@ impl Head {
             places,
             state: policy.rules.grants.iter().filter(is_state).map(|at| at.path.clone()).collect(),
             top: top.to_owned(),
-            ignore_lists: policy
-                .project
-                .git_config(&policy.host)
-                .ignore_lists(&policy.project, &policy.host),
+            ignore_lists: policy.project.git_config(&policy.host).ignore_lists(
+                policy.project.top(),
+                policy.project.git(),
+                &policy.host,
+            ),
             git: git.into_iter().cloned().collect(),
             top_id: FileId::at(top),
             run: now,

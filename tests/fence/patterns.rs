@@ -1,5 +1,6 @@
 //! Patterns as in .gitignore.
 
+use crate::support::Finish;
 use crate::support::{Ran, Run, World};
 
 #[test]
@@ -79,7 +80,7 @@ fn a_hidden_match_is_not_read_also_if_it_appears_during_the_run() {
     let run = world.fenced().args(["--timeout", "20s"]).start(line);
     world.await_line("started");
     world.prepare("echo secret > .env.local; touch go");
-    Ran::from(run.wait_with_output().unwrap()).exits(1).says("(hidden)").prints("");
+    Ran::from(run.output_in_time()).exits(1).says("(hidden)").prints("");
 }
 
 #[test]

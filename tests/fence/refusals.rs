@@ -1,5 +1,6 @@
 //! Every refusal gets a card, and nothing else does.
 
+use crate::support::Finish;
 use crate::support::{Ran, Run, Victim, World};
 
 #[test]
@@ -10,7 +11,7 @@ fn a_signal_to_an_outside_process_that_is_newer_than_the_run_is_a_block() {
     world.await_line("started");
     let victim = Victim::new();
     world.write("victim", victim.pid());
-    Ran::from(run.wait_with_output().unwrap()).exits(123).says("SIGTERM to cat");
+    Ran::from(run.output_in_time()).exits(123).says("SIGTERM to cat");
     assert!(!victim.was_signalled());
 }
 
@@ -61,4 +62,38 @@ fn a_worktree_outside_is_not_cut_off_from_its_repository() {
 #[test]
 fn the_title_of_a_script_is_one_plain_line() {
     World::new().fenced().line("true\nrm ../api/file").says("'true; rm ../api/file'");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_signal_to_a_thread_of_a_newer_process_is_a_block_too() {
+    let world = World::new();
+    let call =
+        crate::support::probe::words(&format!("{} $pid $pid 15", libc::SYS_tgkill)).join(" ");
+    let line = format!(
+        "echo > started; until [ -s victim ]; do sleep 0.02; done; pid=$(cat victim); {call}"
+    );
+    let run = world.fenced().start(&line);
+    world.await_line("started");
+    let victim = Victim::new();
+    world.write("victim", victim.pid());
+    Ran::from(run.output_in_time()).says("SIGTERM to cat");
+    assert!(!victim.was_signalled());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_installer_that_writes_another_hook_is_stopped_and_sees_an_error() {
+    let world = World::new().with_git();
+    world.write(".git/hooks/pre-commit", "exit 0\n");
+    world.prepare("chmod 755 .git/hooks/pre-commit; cp /bin/sh $TMPDIR/make");
+    let install = |text: &str| {
+        let hook = ".git/hooks/pre-commit";
+        format!("$TMPDIR/make -c 'echo {text} > {hook}; chmod 755 {hook} && touch done'")
+    };
+    world.fenced().args(["--on-block", "stop"]).line(&install("exit 1")).exits(123);
+    world.fenced().line(&install("exit 1")).exits(1).says("blocked 1 action");
+    assert!(!world.has("done"));
+    world.fenced().line(&install("exit 0")).succeeds_silently();
+    assert_eq!(world.read(".git/hooks/pre-commit"), "exit 0\n");
 }

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::support::Finish;
 use crate::support::{Run, World};
 
 #[test]
@@ -80,7 +81,7 @@ fn a_card_that_nobody_reads_is_no_success_and_leaves_no_process_behind() {
     std::thread::sleep(std::time::Duration::from_secs(1));
     killed_run.0.kill().unwrap();
     crate::support::eventually("the monitor ends", || crate::support::state_of(&monitor).is_none());
-    assert_eq!(timed_run.0.wait().unwrap().code(), Some(124));
+    assert_eq!(timed_run.0.status_in_time().code(), Some(124));
 }
 
 #[test]

@@ -36,8 +36,7 @@ fn no_call_signals_an_outside_process() {
             let errno = if mode == Mode::Bare { 0 } else { EPERM };
             world.in_mode(mode).args(probe::words(&call.replace("PID", &pid))).run().exits(errno);
             assert_eq!(victim.was_signalled(), mode == Mode::Bare, "{call} {mode:?}");
-            // Only older pids are watched, and the counter may have wrapped in between.
-            if mode == Mode::Supervised && Victim::new().0.id() > pid.parse().unwrap() {
+            if mode == Mode::Supervised {
                 let blocks = world.blocks();
                 assert!(
                     blocks[0].starts_with("signal SIGTERM to") && blocks[0].contains(&pid),
@@ -149,20 +148,34 @@ fn signal_zero_and_missing_processes_make_no_card() {
 }
 
 #[test]
-fn dash_kills_900_children_without_an_interrupted_call() {
-    // Below Landlock 6 every signal passes the supervisor, and a few are interrupted.
-    if probe::landlock_version() < 6 || lacks_program("dash") {
+fn dash_kills_1000_children_with_hardly_an_interrupted_call() {
+    if lacks_program("dash") {
         return;
     }
     let world = World::new();
     world.write(
         "kills.sh",
-        "for _ in $(seq 30); do pids=; for _ in $(seq 30); do sleep 100 & pids=\"$pids $!\"; done
+        "for _ in $(seq 40); do pids=; for _ in $(seq 25); do sleep 100 & pids=\"$pids $!\"; done
         for pid in $pids; do kill -KILL $pid || echo failed; done; wait; done",
     );
-    // In a new namespace the pid counter cannot wrap.
-    if let Some(ran) = world.in_pid_namespace("fenced dash kills.sh") {
-        ran.exits(0).prints("");
+    // The aim is one in a thousand at most, since the kernel leaves a moment that cannot be closed.
+    let ran = world.supervised().args(["dash", "kills.sh"]).run().exits(0);
+    assert!(ran.stdout.lines().count() <= 1, "{ran:#?}");
+}
+
+#[test]
+fn a_child_that_is_slow_to_die_is_dead_when_kill_returns() {
+    // Freeing this much memory takes longer than the receiving thread waits.
+    let script = "import os, time
+r, w = os.pipe()
+child = os.fork()
+if child == 0:
+    memory = b'x' * (64 << 20); os.write(w, b'.'); time.sleep(100)
+os.read(r, 1)
+os.kill(child, 9)
+print(os.waitpid(child, os.WNOHANG)[1])";
+    if !lacks_program("python3") {
+        World::new().supervised().args(["python3", "-c", script]).run().prints("9\n");
     }
 }
 

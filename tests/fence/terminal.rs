@@ -1,5 +1,6 @@
 //! Job control and full-screen programs, on a real terminal.
 
+use crate::support::Finish;
 use crate::support::pty::Terminal;
 use crate::support::{Run, World, eventually, lacks_program, state_of};
 
@@ -56,7 +57,7 @@ fn ctrl_z_does_nothing_where_no_shell_could_resume() {
     command.args(["-c", "sleep 0.3; echo ready; read line; echo got $line"]);
     let mut terminal = Terminal::start(command);
     terminal.expect("ready").send("\x1a").send("it\n").expect("got it");
-    assert!(terminal.leader.0.wait().unwrap().success());
+    assert!(terminal.leader.0.status_in_time().success());
 }
 
 #[test]

@@ -10,6 +10,7 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
+use crate::support::Finish;
 use crate::support::{Mode, Run, Victim, World, eventually, lacks_program, state_of};
 
 /// Runs a bash line with `$RUN` as nothing, then as each kind of fence, and compares.
@@ -67,10 +68,10 @@ fn ignored_and_blocked_signals_are_the_callers() {
 fn arguments_and_environment_pass_unchanged() {
     let world = World::new();
     let odd = OsStr::from_bytes(b"\xff\n--quiet");
-    let output = world.fenced().args(["printf", "[%s]", "", "--", "-c"]).arg(odd).output().unwrap();
+    let output = world.fenced().args(["printf", "[%s]", "", "--", "-c"]).arg(odd).raw_output();
     assert_eq!(output.stdout, b"[][--][-c][\xff\n--quiet]");
-    let bare = world.command("env").env("ODD", odd).output().unwrap().stdout;
-    let fenced = world.fenced().arg("env").env("ODD", odd).output().unwrap().stdout;
+    let bare = world.command("env").env("ODD", odd).raw_output().stdout;
+    let fenced = world.fenced().arg("env").env("ODD", odd).raw_output().stdout;
     assert_eq!(fenced, [&bare[..], b"FENCED=1\n"].concat());
 }
 
@@ -111,7 +112,7 @@ fn a_signal_to_fenced_reaches_the_command() {
         let mut run = Victim(world.fenced().args(["-c", &line]).process_group(0).spawn().unwrap());
         world.await_line("pid");
         signal(run.pid(), sent);
-        assert_eq!(run.0.wait().unwrap().code(), Some(9));
+        assert_eq!(run.0.status_in_time().code(), Some(9));
     }
 }
 
@@ -214,7 +215,7 @@ fn killing_either_launcher_process_leaves_nothing_running() {
         let pids = world.await_line("pids");
         let monitor = pids.split(' ').next().unwrap();
         signal(if kill_monitor { monitor.to_owned() } else { run.pid() }, Signal::SIGKILL);
-        assert!(!run.0.wait().unwrap().success());
+        assert!(!run.0.status_in_time().success());
         eventually("all end", || pids.split(' ').all(|pid| state_of(pid).is_none()));
     }
 }

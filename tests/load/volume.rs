@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use crate::support::Finish;
 use crate::support::{Ran, Run, World};
 
 #[test]
@@ -30,7 +31,7 @@ fn two_hundred_runs_at_once() {
     let mut runs: Vec<_> = (0..200).map(start).collect();
     runs.iter_mut().for_each(|run| drop(run.stdin.take()));
     for run in runs {
-        Ran::from(run.wait_with_output().unwrap()).exits(1).says("blocked 1 action");
+        Ran::from(run.output_in_time()).exits(1).says("blocked 1 action");
     }
     assert_eq!(world.ask("history").stdout.matches("1 deleted, 1 created").count(), 200);
 }

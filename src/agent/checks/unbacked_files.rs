@@ -1,11 +1,10 @@
 //! What in this project exists nowhere else.
 
 use std::ffi::OsStr;
-use std::path::Path;
 
 use serde::Serialize;
 
-use crate::config::{CACHE_TAG, Policy, is_output_file, is_output_folder};
+use crate::config::{Disposable, Policy};
 
 #[derive(Default, Serialize)]
 pub struct Unbacked {
@@ -21,10 +20,7 @@ pub fn unbacked(policy: &Policy) -> Unbacked {
     };
     let is_remade = |entry: &&str| {
         let path = policy.project.top().join(entry.trim_end_matches('/'));
-        Path::new(entry).iter().filter_map(OsStr::to_str).any(is_output_folder)
-            || is_output_file(&path)
-            || path.ancestors().any(|above| policy.undo.left_out.names(above))
-            || path.join(CACHE_TAG).exists()
+        Disposable::at(&path, policy.project.top(), &policy.undo.left_out) != Disposable::No
     };
     let ignored =
         git("ls-files -z --others --ignored --exclude-standard --directory --no-empty-directory");

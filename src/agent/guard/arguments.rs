@@ -1,6 +1,6 @@
 //! Sorts a command's arguments into options and operands.
 
-use super::words::Word;
+use super::word::Word;
 
 #[derive(Default)]
 pub struct Arguments<'a> {

@@ -1,9 +1,9 @@
 //! Knows a simple command by its name: looks through it, follows its effect, or has it checked.
 
 use super::arguments::{Arguments, is_among};
+use super::verdict::{Checked, refuse};
 use super::walk::{Stream, Walker};
-use super::words::{UNKNOWN, Word, shown};
-use super::{Checked, refuse};
+use super::word::{UNKNOWN, Word, shown};
 use crate::config::GuardRule;
 use crate::config::git::protections::GIT;
 

@@ -3,17 +3,17 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::arguments::{Arguments, is_among};
+use super::verdict::{Checked, refuse};
 use super::walk::{Stream, Walker};
-use super::words::{UNKNOWN, VOUCHED, Word, shown};
-use super::{Checked, refuse};
+use super::word::{UNKNOWN, VOUCHED, Word, shown};
 use crate::config::git::objects;
-use crate::config::{CACHE_TAG, GuardRule, is_output_file, is_output_folder};
+use crate::config::{Disposable, GuardRule};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Action, Source, Verdict};
 use crate::sys::paths::Origin;
 
-/// Tools make these again, though undo keeps them.
-const REMADE: &str = ".mypy_cache .pytest_cache .ruff_cache .terraform CMakeFiles";
+/// Stands for a working directory that cannot be known. Nothing on the disk lies below it.
+const UNKNOWN_FOLDER: &str = "/dev/null";
 /// `find` may delete these wherever they are, since nobody writes them by hand.
 const LITTER: &str = "*.pyc *.pyo *.py[co] *.o *.class .DS_Store Thumbs.db __pycache__";
 /// The tests of `find` that take the next word.
@@ -159,7 +159,13 @@ impl Walker<'_> {
         }
         let is_harmless = match self.locate(target) {
             Some(path) => self.is_disposable(&path),
-            None => !target.contains("..") && self.is_output(Path::new(target)),
+            None => {
+                let (top, left_out) = (Path::new(UNKNOWN_FOLDER), &self.policy.undo.left_out);
+                let path = top.join(target.trim_start_matches('/'));
+                !target.contains("..")
+                    && !Path::new(target).starts_with(".git")
+                    && Disposable::at(&path, top, left_out) == Disposable::Yes
+            }
         };
         let name =
             self.locate(target).map_or_else(|| target.to_owned(), |path| self.policy.show(&path));
@@ -214,20 +220,13 @@ impl Walker<'_> {
         } else if self.is_new(path) {
             return true;
         } else if is_below(path, top) {
-            let is_tagged = path
-                .ancestors()
-                .take_while(|at| is_below(at, top))
-                .any(|at| at.join(CACHE_TAG).is_file());
             let relative = path.strip_prefix(top).unwrap_or(path);
             let is_absent = || !self.has_moved && !path.to_string_lossy().contains(['*', '?', '[']);
             let is_one_file =
                 path.symlink_metadata().map_or_else(|_| is_absent(), |at| !at.is_dir());
-            // Elsewhere than in .NET, `bin` holds scripts.
-            let is_tagged = is_tagged
-                || path.ends_with("bin")
-                    && ["../obj", "Debug", "Release"].iter().any(|at| path.join(at).is_dir());
-            return is_one_file
-                || (is_tagged || self.is_output(relative)) && !self.holds_tracked_files(relative);
+            let is_output = !relative.starts_with(".git")
+                && Disposable::at(path, top, &policy.undo.left_out) == Disposable::Yes;
+            return is_one_file || is_output && !self.holds_tracked_files(relative);
         }
         // All of temp is other programs' too.
         let is_everything =
@@ -242,17 +241,5 @@ impl Walker<'_> {
 
     fn is_temp(&self, path: &Path) -> bool {
         matches!(self.policy.judge(Action::Delete, path), Verdict::Allowed(grant) if grant.source == Source::Temp)
-    }
-
-    fn is_output(&self, relative: &Path) -> bool {
-        let is_made = |name: &str| {
-            name != "bin" && is_output_folder(name)
-                || is_among(name, REMADE)
-                || name.starts_with("cmake-build-")
-                || self.policy.undo.left_out.names(name.as_ref())
-        };
-        !relative.starts_with(".git")
-            && (relative.iter().filter_map(|name| name.to_str()).any(is_made)
-                || is_output_file(relative))
     }
 }

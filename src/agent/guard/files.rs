@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Checked, FileWrite, refuse};
+use super::verdict::{Checked, FileWrite, refuse};
 use crate::config::{GuardRule, Policy};
 use crate::rules::Action;
 

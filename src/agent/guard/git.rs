@@ -1,9 +1,9 @@
 //! git commands that throw away work which exists nowhere else.
 
 use super::arguments::Arguments;
+use super::verdict::{Checked, refuse};
 use super::walk::{Stream, Walker};
-use super::words::Word;
-use super::{Checked, refuse};
+use super::word::Word;
 use crate::config::GuardRule;
 use crate::rules::paths::is_within;
 

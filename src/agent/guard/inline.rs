@@ -1,9 +1,9 @@
 //! Node and Python given on the command line or in a heredoc.
 
 use super::arguments::{Arguments, is_among};
+use super::verdict::{Checked, refuse};
 use super::walk::{Stream, Walker};
-use super::words::Word;
-use super::{Checked, refuse};
+use super::word::Word;
 use crate::config::GuardRule;
 
 const ALWAYS_RECURSIVE: &str = "rmtree rimraf rimrafSync removeSync emptyDirSync emptyDir";

@@ -3,9 +3,9 @@
 use gix_ignore::glob::wildmatch;
 
 use super::arguments::is_among;
+use super::verdict::{Checked, refuse};
 use super::walk::{Stream, Walker};
-use super::words::Word;
-use super::{Checked, refuse};
+use super::word::Word;
 
 /// Programs that run a command which stands somewhere among their arguments.
 const RUNNERS: &str = "bun bundle docker docker-compose dotenv kubectl npm php pipenv pnpm podman poetry python python3 ssh uv yarn";

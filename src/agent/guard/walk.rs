@@ -10,8 +10,8 @@ use brush_parser::ast::{
 };
 use brush_parser::{Parser, ParserOptions};
 
-use super::Checked;
-use super::words::{UNKNOWN, Word};
+use super::verdict::Checked;
+use super::word::{UNKNOWN, Word};
 use crate::config::{CommandRule, Policy};
 
 const DEEPEST: usize = 64;

@@ -1,24 +1,21 @@
 //! `fenced doctor`: shows what holds on this machine by trying it.
 
 mod acts;
-mod surroundings;
+mod environment_checks;
 mod trial;
 
 use std::ffi::OsString;
 use std::fmt::Write;
 
 use acts::PROMISES;
-use surroundings::Surroundings;
-use trial::{Finding, Scratch, Status};
+use environment_checks::EnvironmentChecks;
+use trial::{Finding, GOT_THROUGH, REFUSED, Scratch, Status};
 
 use crate::config::{Host, Policy, Project, Request};
 use crate::error::{Error, FAILED, Result};
 use crate::fence::{Backend, EnforcementOptions};
 use crate::text;
 
-/// The exit statuses of one attempt.
-const GOT_THROUGH: i32 = 0;
-const REFUSED: i32 = 3;
 const BROKEN: &str = "FAILS";
 
 pub fn run<B: Backend>(
@@ -49,8 +46,8 @@ pub fn run<B: Backend>(
     // The user's own wiring can be tried from anywhere, home included.
     let root = Project::find(request.root.as_deref(), &host()?).map_or(empty.clone(), |at| at.root);
     let around = match Policy::resolve(&Request { root: Some(root), ..request }, &[], host()?) {
-        Ok(policy) => Surroundings::examine(&policy, &empty),
-        Err(error) => Surroundings::broken(error.message),
+        Ok(policy) => EnvironmentChecks::examine(&policy, &empty),
+        Err(error) => EnvironmentChecks::broken(error.message),
     };
     let all_ok = ok && around.is_sound();
     super::print(&if json {

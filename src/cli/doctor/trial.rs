@@ -11,12 +11,14 @@ use std::process::{Child, Command, Output, Stdio};
 use serde::{Deserialize, Serialize};
 
 use super::acts::{Promise, Victim};
-use super::{GOT_THROUGH, REFUSED};
 use crate::error::{Context, Result};
 use crate::fence::EnforcementOptions;
 use crate::fence::events::Gap;
 use crate::sys::fs::random_word;
 
+/// The exit statuses of one attempt.
+pub const GOT_THROUGH: i32 = 0;
+pub const REFUSED: i32 = 3;
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {

@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use gix_ignore::glob::wildmatch;
 use gix_ignore::glob::wildmatch::Mode;
 
+use super::GitDirs;
+use super::syntax::parse;
+use crate::config::Host;
 use crate::config::settings::saved;
-use crate::config::{Host, Project};
 
 /// git's own limit.
 const DEEPEST_INCLUDE: usize = 10;
@@ -91,24 +93,6 @@ pub fn runs_a_program(key: &str, value: &str) -> bool {
     is_shell_line || value.starts_with("ext::") || !is_switch && RUNS_A_PROGRAM.iter().any(fits)
 }
 
-/// Every entry as its full key and its value. Sections and names are in lower case.
-pub fn parse(bytes: &[u8]) -> Option<Vec<(String, OsString)>> {
-    let origin = gix_config::file::Metadata::api();
-    let file = gix_config::File::from_bytes_no_includes(bytes, origin, Default::default()).ok()?;
-    let mut entries = Vec::new();
-    for section in file.sections() {
-        let header = section.header();
-        let subsection =
-            header.subsection_name().map(|name| format!(".{name}")).unwrap_or_default();
-        let subsection = if header.is_legacy() { subsection.to_lowercase() } else { subsection };
-        let start = header.name().to_string().to_lowercase() + &subsection;
-        entries.extend(section.body().into_iter().map(|(name, value)| {
-            (format!("{start}.{}", name.to_lowercase()), OsString::from_vec(value.into()))
-        }));
-    }
-    Some(entries)
-}
-
 #[derive(Default)]
 pub struct GitConfig {
     /// Every file that git reads or may read, such as an include for another branch.
@@ -123,7 +107,7 @@ pub struct GitConfig {
 }
 
 struct ConfigReader<'a> {
-    project: &'a Project,
+    git: Option<&'a GitDirs>,
     host: &'a Host,
     config: GitConfig,
     has_worktree_config: bool,
@@ -131,7 +115,7 @@ struct ConfigReader<'a> {
 }
 
 impl GitConfig {
-    pub fn read(project: &Project, host: &Host) -> Self {
+    pub fn read(root: &Path, git: Option<&GitDirs>, host: &Host) -> Self {
         let named = |variable| host.variable(variable).map(PathBuf::from);
         let system = named("GIT_CONFIG_SYSTEM").unwrap_or("/etc/gitconfig".into());
         let has_system =
@@ -143,13 +127,11 @@ impl GitConfig {
             },
             |only| [Some(only), None],
         );
-        let at_root = project.root.join(".git");
-        let (own, common) =
-            project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
+        let at_root = root.join(".git");
+        let (own, common) = git.map_or((&at_root, &at_root), |git| (&git.own, &git.common));
 
         let config = Self::default();
-        let mut reader =
-            ConfigReader { project, host, config, has_worktree_config: false, reads: 0 };
+        let mut reader = ConfigReader { git, host, config, has_worktree_config: false, reads: 0 };
         for file in has_system.then_some(system).into_iter().chain(global.into_iter().flatten()) {
             reader.read(file, true, 0);
         }
@@ -176,10 +158,10 @@ impl GitConfig {
     }
 
     /// The lists of ignored files that apply to the whole checkout.
-    pub fn ignore_lists(&self, project: &Project, host: &Host) -> Vec<PathBuf> {
+    pub fn ignore_lists(&self, top: &Path, git: Option<&GitDirs>, host: &Host) -> Vec<PathBuf> {
         let usual = || Some(host.xdg("XDG_CONFIG_HOME", ".config")?.join("git/ignore"));
-        let users = self.excludes_file.as_ref().map(|file| project.top().join(file)).or_else(usual);
-        users.into_iter().chain(project.git().map(|git| git.common.join("info/exclude"))).collect()
+        let users = self.excludes_file.as_ref().map(|file| top.join(file)).or_else(usual);
+        users.into_iter().chain(git.map(|git| git.common.join("info/exclude"))).collect()
     }
 }
 
@@ -226,8 +208,7 @@ impl ConfigReader<'_> {
 
     /// The condition of an `includeIf` in a file in `folder`.
     fn holds(&self, condition: &str, folder: &Path) -> bool {
-        let (Some(git), Some((kind, pattern))) = (self.project.git(), condition.split_once(':'))
-        else {
+        let (Some(git), Some((kind, pattern))) = (self.git, condition.split_once(':')) else {
             return false;
         };
         let fits = |pattern: &str, text: &[u8], case| {

@@ -7,6 +7,7 @@ pub mod ignored;
 pub mod objects;
 pub mod protections;
 pub mod subcommands;
+pub mod syntax;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -64,7 +65,7 @@ impl GitDirs {
                 .then(|| Self { common: common.to_owned(), own: own.clone() });
         }
         // A submodule.
-        let entries = config::parse(&saved::read_bytes(&own.join("config")).ok()?)?;
+        let entries = syntax::parse(&saved::read_bytes(&own.join("config")).ok()?)?;
         let (_, worktree) = entries.iter().rfind(|(key, _)| key == "core.worktree")?;
         let points_back = own.join(worktree).canonicalize().is_ok_and(|found| found == top);
         (points_back && is_git_dir(&own) && !top.starts_with(&own))

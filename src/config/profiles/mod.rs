@@ -2,21 +2,19 @@
 
 mod needs;
 mod place;
+mod select;
+mod shells;
 mod tool;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use needs::Needs;
 pub use place::{Place, setting_in};
+pub use select::select;
 use serde::Deserialize;
+pub use shells::{SHELLS, is_interactive_shell, is_shell_without_script};
 use tool::Tool;
 
-use super::admission::{Admission, Consequence, Fate, Rank};
-use super::layers::Layers;
-use super::settings::{nearest, saved};
-use super::widening::Widening;
 use super::{Host, NetworkMode};
 use crate::error::{Error, Result};
 use crate::rules::{Service, Source, Sourced};
@@ -29,7 +27,6 @@ const INTERACTIVE: &str = "interactive";
 /// An agent sets one of these for its commands, whose working directory the model chooses.
 pub const AGENTS_MARKS: [&str; 6] =
     ["CLAUDECODE", "CODEX_THREAD_ID", "COPILOT_CLI", "GEMINI_CLI", "OPENCODE", "PI_CODING_AGENT"];
-pub const SHELLS: [&str; 6] = ["bash", "dash", "fish", "ksh", "sh", "zsh"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -74,93 +71,6 @@ pub struct Profile {
     is_off: bool,
 }
 
-/// The default profiles, those that the layers name, and the agent's that `command` starts.
-pub fn select(
-    layers: &Layers,
-    command: &[OsString],
-    host: &Host,
-    admission: &mut Admission,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Profile>> {
-    let mut profiles: Vec<Profile> = Vec::new();
-    let is_new =
-        |name: &str, profiles: &[Profile]| profiles.iter().all(|profile| profile.name != name);
-    for layer in &layers.0 {
-        for entry in &layer.settings.profiles {
-            let name = &entry.value;
-            let is_table =
-                layer.file.is_none() && layers.0.iter().any(|at| at.table.as_ref() == Some(name));
-            let mut admits =
-                |consequence| admission.admits(layer.rank, "profiles", entry, consequence);
-            if !is_new(name, &profiles) || is_table && !own_files(host).contains_key(name) {
-                admits(Consequence::Harmless);
-                continue;
-            } else if layer.rank == Rank::Restricting && !is_private(name) {
-                admission.ignore("profiles", entry);
-                continue;
-            }
-            let definition = match built_in(name)? {
-                Some(known) => known,
-                None => Definition { needs_approval: true, ..users_own(entry, layers, host)? },
-            };
-            let consequence = match definition.widens() {
-                _ if definition.private && !definition.widens() => Consequence::Harmless,
-                true => Consequence::Widens(Widening::Profile(name.clone())),
-                false => Consequence::WidensFreely,
-            };
-            let profile = definition.named(name.clone(), entry.source.clone());
-            let is_default =
-                BUILT_IN.iter().any(|(known, (is_default, _))| known == name && *is_default);
-            let mut locks = profile
-                .widened_keys(host)
-                .into_iter()
-                .filter_map(|key| admission.authority.lock_against(key, &entry.source));
-            let lock = locks.next().cloned();
-            if !admission.admits(layer.rank, "profiles", entry, consequence) {
-                continue;
-            }
-            match lock {
-                Some(lock) if !profile.is_private && !is_default => {
-                    admission.revise("profiles", entry, Fate::LockedOut(lock));
-                }
-                _ => profiles.push(profile),
-            }
-        }
-    }
-    let program = command.first().and_then(|program| Path::new(program).file_name()?.to_str());
-    if let Some(name) = program.filter(|name| is_new(name, &profiles))
-        && let Some(mut agent) = built_in(name)?.filter(|definition| definition.agent)
-    {
-        let has_word =
-            |word: &String| command.iter().any(|given| given.to_string_lossy().contains(word));
-        if !agent.note_unless.iter().any(has_word) {
-            notes.extend(agent.note.take());
-        }
-        profiles.push(agent.named(name.to_owned(), Source::Flag));
-    }
-    for (name, (is_default, _)) in BUILT_IN {
-        if (*is_default || *name == INTERACTIVE && is_interactive_shell(command))
-            && is_new(name, &profiles)
-            && let Some(default) = built_in(name)?
-        {
-            profiles.push(default.named((*name).to_owned(), Source::Default));
-        }
-    }
-    // Any project's file can name these, so naming one must not open a shared cache again.
-    let is_private = profiles.iter().any(|profile| profile.is_private);
-    let mut switches = layers.0.iter().filter_map(|layer| layer.settings.default_profiles.as_ref());
-    let are_defaults_off = switches.any(|switch| !switch.value);
-    let is_closed = |profile: &&mut Profile| {
-        profile.is_shared && (is_private || are_defaults_off && profile.source == Source::Default)
-    };
-    for profile in profiles.iter_mut().filter(is_closed) {
-        profile.is_off = !is_private;
-        profile.tools =
-            profile.tools.drain(..).map(|tool| tool.without_grants(is_private)).collect();
-    }
-    Ok(profiles)
-}
-
 /// Every agent's settings and hooks, for a grant that happens to cover them.
 pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
     let mut paths = Vec::new();
@@ -171,26 +81,6 @@ pub fn agents_settings(host: &Host) -> Result<Vec<(PathBuf, Source)>> {
         paths.extend(protected.map(|path| (path, Source::Profile((*name).to_owned()))));
     }
     Ok(paths)
-}
-
-/// Whether the command is a shell with no script, which reads its lines from stdin.
-pub fn is_shell_without_script(command: &[OsString]) -> bool {
-    let Some((program, words)) = command.split_first() else { return false };
-    Path::new(program).file_name().is_some_and(|name| SHELLS.iter().any(|shell| name == *shell))
-        && words.iter().all(|word| word.as_encoded_bytes().starts_with(b"-"))
-        && !has_short_option(words, b'c')
-}
-
-/// Whether the command is a shell that a person types into.
-pub fn is_interactive_shell(command: &[OsString]) -> bool {
-    is_shell_without_script(command)
-        && (has_short_option(&command[1..], b'i')
-            || std::io::IsTerminal::is_terminal(&std::io::stdin()))
-}
-
-fn has_short_option(options: &[OsString], letter: u8) -> bool {
-    let mut options = options.iter().map(|option| option.as_encoded_bytes());
-    options.any(|option| !option.starts_with(b"--") && option.contains(&letter))
 }
 
 /// The places that hold keys and tokens, which are those that `untrusted` hides.
@@ -206,7 +96,7 @@ pub fn credentials(host: &Host) -> Vec<PathBuf> {
 /// A profile that is off, and would let the command change `path`. An agent's is for that agent alone.
 pub fn that_would_allow(path: &Path, active: &[Profile], host: &Host) -> Option<&'static str> {
     // A missing `~/.cache` lies on the way to every tool's cache, and so points to none.
-    if super::advisable::makeable(host).iter().any(|shared| shared == path) {
+    if super::host::makeable(host).iter().any(|shared| shared == path) {
         return None;
     }
     let off = BUILT_IN
@@ -271,45 +161,6 @@ fn built_in(name: &str) -> Result<Option<Definition>> {
     let json = BUILT_IN.iter().find(|(known, _)| *known == name);
     let parsed = json.map(|(_, (_, json))| serde_json::from_str(json)).transpose();
     parsed.map_err(|error| Error::new(format!("the built-in profile {name} is broken: {error}")))
-}
-
-/// The user's own profiles, by name.
-fn own_files(host: &Host) -> BTreeMap<String, PathBuf> {
-    let folder = host.config_folder().map(|folder| folder.join("profiles"));
-    let files = folder.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    files
-        .filter_map(|file| {
-            Some((file.file_name().to_str()?.strip_suffix(".toml")?.to_owned(), file.path()))
-        })
-        .collect()
-}
-
-fn users_own(entry: &Sourced<String>, layers: &Layers, host: &Host) -> Result<Definition> {
-    let own = own_files(host);
-    let Some(path) = own.get(&entry.value) else {
-        let tables = layers.table_names();
-        if tables.contains(&entry.value) {
-            let error = entry.error(
-                &format!("`profiles` cannot name the table [profile.{}]", entry.value),
-                host,
-            );
-            return Err(error.hint("choose it with --profile or FENCED_PROFILE"));
-        }
-        let others = own.keys().chain(&tables).map(|name| &**name);
-        let known: Vec<_> = BUILT_IN.iter().map(|(name, _)| *name).chain(others).collect();
-        let unknown = format!("unknown profile `{}`", crate::text::shorten(&entry.value, 60));
-        return Err(entry.error(&unknown, host).hint(nearest(&entry.value, &known)));
-    };
-    let text = saved::read(path)?.unwrap_or_default();
-    toml::from_str(&text).map_err(|error| {
-        let before = text.get(..error.span().unwrap_or_default().start).unwrap_or_default();
-        Error::new(format!(
-            "{}:{}: {}",
-            path.display(),
-            before.split('\n').count(),
-            error.message()
-        ))
-    })
 }
 
 impl Definition {

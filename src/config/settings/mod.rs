@@ -1,20 +1,23 @@
 //! What one policy file, or the command line, asks for.
 
+mod choices;
 mod entries;
 pub mod expand;
 mod parse;
 pub mod saved;
+mod spelling;
 pub mod values;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
+pub use choices::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod, name_of};
 pub use entries::Spell;
 use expand::flag_path;
-pub use parse::{closest, nearest, parse};
+pub use parse::parse;
+pub use spelling::{closest, nearest};
 
-use super::{GuardRule, Leftovers, NetworkMode, OnBlock, RunKeys, TempMode, UndoMethod};
 use crate::rules::{Endpoint, Source, Sourced};
 
 pub const PROJECT_FILE: &str = "fenced.toml";
@@ -179,9 +182,11 @@ impl Request {
     }
 }
 
-impl Settings {
-    /// `None` if there is no such file.
-    pub fn read(path: &Path) -> crate::error::Result<Option<Self>> {
-        saved::read(path)?.map(|text| parse(&text, path)).transpose()
-    }
+#[derive(Clone, Debug, Default)]
+pub struct RunKeys {
+    pub timeout: Option<Duration>,
+    pub report: Option<PathBuf>,
+    pub quiet: bool,
+    pub kernel_only: bool,
+    pub best_effort: bool,
 }

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
+use super::nearest;
+use super::saved;
 use super::values::{CheckedValue, Choice, List, OnePath, RootSwitch, ValueKind};
 use super::{GuardKeys, Settings, UndoKeys};
 use crate::config::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
@@ -106,21 +108,6 @@ pub fn parse(text: &str, path: &Path) -> Result<Settings> {
         return Err(Error::new(what).hint(nearest(&key.value, &lockable)));
     }
     Ok(settings)
-}
-
-/// A hint that names the closest of the valid names, and then all of them.
-pub fn nearest(word: &str, valid: &[impl AsRef<str>]) -> String {
-    let names: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
-    let guess = closest(word, &names).map(|name| format!("did you mean `{name}`? "));
-    format!("{}Valid: {}", guess.unwrap_or_default(), names.join(", "))
-}
-
-/// The name that `word` could be a slip for.
-pub fn closest<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
-    let word = text::shorten(word, 60).to_lowercase();
-    let rated = names.iter().map(|name| (strsim::jaro_winkler(&word, name), *name));
-    let (likeness, name) = rated.max_by(|one, other| one.0.total_cmp(&other.0))?;
-    (likeness > 0.8).then_some(name)
 }
 
 struct File<'a> {
@@ -283,5 +270,12 @@ impl File<'_> {
 
     fn line(&self, span: &Range<usize>) -> usize {
         self.line_starts.partition_point(|&start| start <= span.start) + 1
+    }
+}
+
+impl Settings {
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> crate::error::Result<Option<Self>> {
+        saved::read(path)?.map(|text| parse(&text, path)).transpose()
     }
 }

@@ -13,6 +13,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getppid};
 
 use super::landlock::{self, LandlockFeatures, Rulesets};
+use super::mode::SupervisorMode;
 use super::{filter, supervisor};
 use crate::error::{Context, Error, Result};
 use crate::fence::backend::{Aftermath, Attached, Channels};
@@ -59,53 +60,6 @@ enum SupervisorStart {
     NoListener(&'static str),
     /// The child failed earlier, and reports why itself.
     Nothing,
-}
-
-/// Whether a run has a supervisor, and if not, why.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SupervisorMode {
-    Supervised,
-    /// `--kernel-only`.
-    Declined,
-    /// An outer fence has the supervisor.
-    Nested,
-    Impossible(&'static str),
-}
-
-impl SupervisorMode {
-    fn choose(options: EnforcementOptions, has_filter: bool) -> Self {
-        if Linux::ask_outer(0, b"", &mut []) == Some(1) {
-            Self::Nested
-        } else if options.kernel_only {
-            Self::Declined
-        } else if !has_filter {
-            Self::Impossible("this kernel has no seccomp filters")
-        } else if !proc::is_ours() {
-            Self::Impossible("/proc is not mounted for this PID namespace")
-        } else if !supervisor::may_read_children() {
-            Self::Impossible("this system forbids reading the command's memory")
-        } else {
-            Self::Supervised
-        }
-    }
-
-    fn change_events(self) -> ChangeEvents {
-        match self.why_unsupervised() {
-            None => ChangeEvents::Sent,
-            Some(_) if self == Self::Nested => ChangeEvents::SentToOuterFence,
-            Some(why) => ChangeEvents::Unavailable(why),
-        }
-    }
-
-    /// Words that follow "it needs the supervisor, but".
-    fn why_unsupervised(self) -> Option<&'static str> {
-        match self {
-            Self::Supervised => None,
-            Self::Declined => Some("--kernel-only switches it off"),
-            Self::Nested => Some("the outer fence has it"),
-            Self::Impossible(why) => Some(why),
-        }
-    }
 }
 
 impl Backend for Linux {

@@ -1,11 +1,11 @@
 //! Decides which calls the seccomp filter catches.
 
-use super::backend::SupervisorMode;
 use super::bpf::ArgumentHalf::{High, Low};
 use super::bpf::Is::{AtLeast, AtMost, Equal, Masked, Not};
 use super::bpf::{self, When};
 use super::calls::{self, Call, FileCall, NetworkCall, ProcessCall, request};
 use super::landlock::LandlockFeatures;
+use super::mode::SupervisorMode;
 use crate::sys::linux::seccomp::CONTROL_CALL;
 
 const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
@@ -58,9 +58,6 @@ impl FilterPlan {
 
     /// What the supervisor sees. Every notification can be interrupted, so fewer is better.
     fn notified(&self, call: Call) -> When {
-        let older = |signal| {
-            vec![(Low(0), AtLeast(1)), (Low(0), AtMost(self.monitor)), (Low(signal), Not(0))]
-        };
         match call {
             Call::Absent => When::Absent,
             // Only files are hidden, and their names are not.
@@ -89,9 +86,14 @@ impl FilterPlan {
                 vec![(Low(1), Not(0))],
                 vec![(Low(0), AtLeast(self.monitor.wrapping_neg()))],
             ]),
-            // Runtimes signal their own threads all the time. Landlock refuses a newer process outside.
+            // Go preempts its own threads with SIGURG all the time, which does nothing to a process that
+            // has not asked for it. Landlock still refuses that signal to a newer process outside.
             Call::Process(ProcessCall::Signal(signal)) if self.features.signals => {
-                When::Any(vec![older(signal)])
+                let is_sent = (Low(signal), Not(0));
+                When::Any(vec![
+                    vec![is_sent, (Low(signal), Not(libc::SIGURG as u32))],
+                    vec![is_sent, (Low(0), AtMost(self.monitor))],
+                ])
             }
             Call::Process(ProcessCall::Fcntl) => {
                 When::Among(1, vec![libc::F_SETOWN as u32, calls::F_SETOWN_EX as u32])

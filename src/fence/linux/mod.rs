@@ -5,6 +5,7 @@ mod bpf;
 mod calls;
 mod filter;
 mod landlock;
+mod mode;
 mod supervisor;
 
 pub use backend::Linux;

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use nix::unistd::{AccessFlags, Pid, access, getpgrp};
 
 use super::log::{Log, Seen};
+use super::tools::tool;
 use super::{SeatbeltProfile, processes, proxy, stage};
 use crate::error::{Error, Result};
 use crate::fence::backend::{Aftermath, Attached, Channels};
@@ -40,15 +41,6 @@ pub struct Seatbelt {
     gate: Option<Arc<Gate>>,
     callers_group: i32,
     earlier_orphans: Vec<Pid>,
-}
-
-/// By absolute path, so that nothing on PATH can stand in for it.
-pub fn tool(name: &str) -> PathBuf {
-    #[cfg(test)]
-    if let Some(stand_ins) = std::env::var_os(super::tests::STAND_INS) {
-        return PathBuf::from(stand_ins).join(name);
-    }
-    PathBuf::from("/usr/bin").join(name)
 }
 
 impl Backend for Seatbelt {

@@ -16,9 +16,9 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
-use super::backend::tool;
 use super::denial::{LoggedDenial, tagged_message};
 use super::processes;
+use super::tools::tool;
 use crate::error::{Context, Result};
 use crate::fence::dispatch::Dispatch;
 use crate::rules::Rules;

@@ -20,6 +20,8 @@ mod proxy;
 mod stage;
 #[cfg(test)]
 mod tests;
+#[cfg(any(target_os = "macos", test))]
+mod tools;
 
 #[cfg(any(target_os = "macos", test))]
 pub use backend::Seatbelt;

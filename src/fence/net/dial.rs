@@ -1,10 +1,8 @@
 //! Connects to a host that the rules allow: through the user's proxy, or to a checked address.
 
-use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::net::{IpAddr, TcpStream};
+use std::time::Duration;
 
 use super::{Gate, proxy};
 use crate::rules::network::{AddressKind, HTTPS};
@@ -12,14 +10,6 @@ use crate::rules::{Endpoint, Verdict};
 use crate::sys::net;
 
 const PATIENCE: Duration = Duration::from_secs(20);
-
-/// Long enough for a burst of connections to share one lookup.
-const ANSWERS_LAST: Duration = Duration::from_secs(5);
-
-type Lookup = Arc<OnceLock<Vec<IpAddr>>>;
-
-#[derive(Default)]
-pub struct Answers(Mutex<HashMap<String, (Instant, Lookup)>>);
 
 pub enum Failure {
     /// The name leads only to addresses that its entry does not allow.
@@ -74,32 +64,6 @@ fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
         }
     }
     Err(first_error.unwrap_or(io::ErrorKind::NotFound.into()))
-}
-
-impl Answers {
-    fn of(&self, host: &str) -> io::Result<Vec<IpAddr>> {
-        let lookup = {
-            let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            known.retain(|_, (asked, _)| asked.elapsed() < ANSWERS_LAST);
-            known
-                .entry(host.to_owned())
-                .or_insert_with(|| (Instant::now(), Lookup::default()))
-                .1
-                .clone()
-        };
-        let addresses = lookup.get_or_init(|| {
-            net::prepare_resolver();
-            let mut found: Vec<_> =
-                (host, 0).to_socket_addrs().into_iter().flatten().map(|at| at.ip()).collect();
-            // They are tried in turn, and a broken IPv6 route is the commoner fault.
-            found.sort_by_key(IpAddr::is_ipv6);
-            found
-        });
-        if addresses.is_empty() {
-            return Err(io::Error::other(format!("found no address for {host}")));
-        }
-        Ok(addresses.clone())
-    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! loopback, and the relay dials the host: `relay` is one connection's life, and `dial` is the only
 //! code in fenced that talks to the network.
 
+mod answers;
 mod dial;
 pub mod hello;
 #[cfg(target_os = "linux")]
@@ -28,7 +29,7 @@ pub struct Gate {
     rules: Arc<Rules>,
     pub network: Network,
     dispatch: Arc<Dispatch>,
-    answers: dial::Answers,
+    answers: answers::Answers,
     connections: AtomicUsize,
     /// The connections on which the command's data may still be on its way.
     uploads: AtomicUsize,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::{is_output_file, is_output_folder};
+use crate::config::{Disposable, is_output_file};
 use crate::undo::git::{self, Repositories};
 use crate::undo::log::Change;
 use crate::undo::store::{Head, Kind};
@@ -45,7 +45,8 @@ pub fn output_folder_of<'a>(change: &'a Change, head: &Head) -> Option<&'a Path>
     let start = places.find(|place| path.starts_with(place))?.len();
     let folders = change.path.ancestors().skip(usize::from(change.kind() != Kind::Folder));
     let is_output = |folder: &&Path| {
-        folder.file_name().and_then(|name| name.to_str()).is_some_and(is_output_folder)
+        let name = folder.file_name().and_then(|name| name.to_str());
+        name.is_some_and(|name| Disposable::folder_named(name) != Disposable::No)
     };
     folders.take_while(|folder| folder.as_os_str().len() > start).filter(is_output).last()
 }

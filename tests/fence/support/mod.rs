@@ -1,3 +1,4 @@
+mod deadline;
 mod dispositions;
 pub mod probe;
 pub mod pty;
@@ -6,6 +7,7 @@ mod world;
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub use deadline::Finish;
 pub use world::{Mode, World, snapshot};
 
 pub const FENCED: &str = env!("CARGO_BIN_EXE_fenced");
@@ -83,6 +85,8 @@ impl Ran {
 
 pub trait Run {
     fn run(&mut self) -> Ran;
+    /// For output that need not be text.
+    fn raw_output(&mut self) -> Output;
     /// Runs it with `-c LINE`.
     fn line(&mut self, line: &str) -> Ran;
     /// Starts it with `-c LINE`, and with its output piped.
@@ -93,7 +97,12 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Ran {
-        self.output().unwrap_or_else(|error| panic!("{self:?}: {error}")).into()
+        self.raw_output().into()
+    }
+
+    fn raw_output(&mut self) -> Output {
+        let started = self.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        started.unwrap_or_else(|error| panic!("{self:?}: {error}")).output_in_time()
     }
 
     fn line(&mut self, line: &str) -> Ran {
@@ -109,7 +118,7 @@ impl Run for Command {
         let mut child = self.spawn().unwrap();
         // It may exit without reading.
         let _ = std::io::Write::write_all(&mut child.stdin.take().unwrap(), input.as_bytes());
-        child.wait_with_output().unwrap().into()
+        child.output_in_time().into()
     }
 }
 
@@ -129,7 +138,7 @@ impl Victim {
     /// Ends it by closing its stdin. A fatal signal sent earlier would have got there first.
     pub fn was_signalled(mut self) -> bool {
         drop(self.0.stdin.take());
-        !self.0.wait().unwrap().success()
+        !self.0.status_in_time().success()
     }
 }
 

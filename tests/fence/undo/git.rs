@@ -1,6 +1,7 @@
 //! Undo never corrupts a repository.
 
 use super::{tree, with_each_recorder};
+use crate::support::Finish;
 use crate::support::{Run, World};
 
 fn head(world: &World) -> String {
@@ -123,7 +124,7 @@ fn a_commit_made_by_somebody_else_during_the_run_is_not_lost() {
     let mut run = crate::support::Victim(world.fenced().args(["-c", &line]).spawn().unwrap());
     world.await_line("ready");
     world.prepare("sleep 0.05; touch other; git add other; git commit -qm other; touch go");
-    run.0.wait().unwrap();
+    run.0.status_in_time();
     let latest = head(&world);
     world.undo("").exits(1).lists("git reset");
     assert_eq!(head(&world), latest);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::{tree, with_each_recorder};
+use crate::support::Finish;
 use crate::support::{Run, Victim, World, eventually};
 
 const SHUFFLE: &str =
@@ -81,7 +82,7 @@ fn two_undos_at_once_give_the_tree_once() {
         for _ in 0..3 {
             let id = world.record(SHUFFLE);
             let both = [(); 2].map(|()| start(&world, &["undo", "--yes", "--since", &id]));
-            assert_eq!(both.map(|mut undo| undo.0.wait().unwrap().code()), [Some(0); 2]);
+            assert_eq!(both.map(|mut undo| undo.0.status_in_time().code()), [Some(0); 2]);
             assert_eq!(tree(&world.root), before);
         }
     });

@@ -33,6 +33,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::support::Finish;
 use crate::support::{Ran, Run, Victim, World, always_scans, eventually};
 
 /// The values of `undo.method` that differ on this system.
@@ -90,7 +91,7 @@ impl Shell<'_> {
     fn finish(mut self) -> Ran {
         drop(self.process.0.stdin.take());
         let stderr = std::io::read_to_string(self.process.0.stderr.take().unwrap()).unwrap();
-        Ran { status: self.process.0.wait().unwrap(), stdout: String::new(), stderr }
+        Ran { status: self.process.0.status_in_time(), stdout: String::new(), stderr }
     }
 }
 

@@ -7,6 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::tree;
+use crate::support::Finish;
 use crate::support::{Ran, Run, Victim, World, eventually, lacks, probe, state_of};
 
 #[test]
@@ -82,7 +83,7 @@ fn a_record_and_an_undo_survive_sigkill_at_any_moment() {
         drop(run.0.stdin.take());
         while world.has(format!("all/{}", round + 1)) {}
         kill(Pid::from_raw(monitor.parse().unwrap()), Signal::SIGKILL).unwrap();
-        run.0.wait().unwrap();
+        run.0.status_in_time();
         eventually("all end", || state_of(monitor).is_none() && state_of(command).is_none());
         cut_runs += usize::from(world.has("all/8"));
         let id = world.ids().pop().unwrap();

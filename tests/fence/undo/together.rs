@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use super::{tree, with_each_recorder};
+use crate::support::Finish;
 use crate::support::{Run, Victim, World, lacks_program};
 
 #[test]
@@ -154,7 +155,7 @@ fn a_row_that_was_deleted_under_a_server_comes_back_once_that_has_stopped() {
         let id = world.record("python3 sql.py 'delete from t'");
         world.undo(&id).exits(1).lists("has it open");
         drop(server.0.stdin.take());
-        server.0.wait().unwrap();
+        server.0.status_in_time();
         world.undo(&id).exits(1).lists(&format!("fenced undo {id} --force"));
         world.undo(&format!("{id} --force")).exits(0);
         assert_eq!(rows(&world), "ok\n4\n");

@@ -65,7 +65,7 @@ impl Facts for LiveFacts<'_> {
     }
 
     fn is_foreign_socket(&self, socket: &Path) -> bool {
-        self.judge.sockets.is_foreign(socket, self)
+        self.judge.sockets.is_foreign(socket, self.caller, &self.judge.brokers, self)
     }
 
     fn is_outside_server(&self, path: &Path) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! 1. `decode` reads the call's arguments from the caller's memory.
 //! 2. `resolve` finds the files and processes that they name.
-//! 3. `judge` asks the rules, and decides on a response.
+//! 3. `decide` asks the rules, and decides on a response.
 //! 4. `respond` tells the observers, and answers the kernel.
 //!
 //! Only the last step has the listener, or changes anything outside the supervisor. Where the network
@@ -10,12 +10,17 @@
 
 mod broker;
 mod caller;
+mod changes;
+mod decide;
+mod decision;
 mod decode;
 mod facts;
+mod hidden_files;
 mod judge;
 mod network;
 mod ordering;
 mod pool;
+mod processes;
 mod reads;
 mod reinstalls;
 mod request;
@@ -25,6 +30,7 @@ mod sockets;
 mod sync_wakeup;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -35,6 +41,7 @@ pub use caller::may_read_children;
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
+use pool::Pooled;
 use request::{CallRequest, Other};
 
 use crate::error::{Context, Result};
@@ -52,7 +59,7 @@ pub struct Supervisor {
     network: Option<network::NetworkSupervisor>,
     dispatch: Arc<Dispatch>,
     pool: pool::Pool,
-    slow_work: respond::Worker,
+    slow_work: worker::Worker,
     recent_calls: ordering::RecentCalls,
 }
 
@@ -86,8 +93,32 @@ impl Supervisor {
 
     /// Reports what turns out to be a block only once the command has finished.
     pub fn report_late_blocks(&self) {
-        self.judge.reinstalls.report(&self.dispatch);
+        self.judge.reinstalls.report_all(&self.dispatch);
         self.network.iter().for_each(|network| network.names.report_lookups());
+    }
+
+    /// Takes one call through the four steps.
+    fn handle(self: &Arc<Self>, caller: Caller, pace: worker::Pace) {
+        self.judge.reinstalls.report_differences(&self.dispatch);
+        let of_network =
+            self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
+        let decision = of_network.unwrap_or_else(|| {
+            let request = match decode::decode(&caller) {
+                // The filter cannot see the flags of `openat2`.
+                CallRequest::Read(..) if self.judge.rules.hidden.is_empty() => {
+                    CallRequest::Other(Other::Harmless)
+                }
+                decoded => resolve::resolve(decoded, &caller, self.judge.has_seen_chroot()),
+            };
+            self.judge.decide(request, &caller)
+        });
+        self.respond(decision, caller, pace);
+    }
+}
+
+impl Pooled for Supervisor {
+    fn pool(&self) -> &pool::Pool {
+        &self.pool
     }
 
     fn serve(self: Arc<Self>) {
@@ -114,22 +145,5 @@ impl Supervisor {
                 return;
             }
         }
-    }
-
-    /// Takes one call through the four steps.
-    fn handle(self: &Arc<Self>, caller: Caller, pace: respond::Pace) {
-        let of_network =
-            self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
-        let decision = of_network.unwrap_or_else(|| {
-            let request = match decode::decode(&caller) {
-                // The filter cannot see the flags of `openat2`.
-                CallRequest::Read(..) if self.judge.rules.hidden.is_empty() => {
-                    CallRequest::Other(Other::Harmless)
-                }
-                decoded => resolve::resolve(decoded, &caller, self.judge.has_seen_chroot()),
-            };
-            self.judge.decide(request, &caller)
-        });
-        self.respond(decision, caller, pace);
     }
 }

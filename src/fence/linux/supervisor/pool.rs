@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::Supervisor;
 use crate::sys;
 
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -22,16 +21,22 @@ pub struct Pool {
     is_watchdog_asleep: AtomicBool,
 }
 
-impl Supervisor {
-    pub(super) fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
-        let (pool, supervisor) = (&self.pool, self.clone());
+/// What the pool's threads work for.
+pub trait Pooled: Send + Sync + Sized + 'static {
+    fn pool(&self) -> &Pool;
+
+    /// One thread's work: it takes calls, each between `begin_call` and `end_call`.
+    fn serve(self: Arc<Self>);
+
+    fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
+        let (pool, supervisor) = (self.pool(), self.clone());
         pool.threads.fetch_add(1, Relaxed);
         let started = sys::thread::spawn(move || supervisor.serve());
         started.map(drop).inspect_err(|_| _ = pool.threads.fetch_sub(1, Relaxed))
     }
 
-    pub(super) fn begin_call(self: &Arc<Self>) {
-        let pool = &self.pool;
+    fn begin_call(self: &Arc<Self>) {
+        let pool = self.pool();
         pool.busy.fetch_add(1, SeqCst);
         pool.calls.fetch_add(1, Relaxed);
         let watchdog = pool.watchdog.get_or_init(|| {
@@ -44,15 +49,15 @@ impl Supervisor {
     }
 
     /// Returns whether this thread should go on. It should not if another is listening already.
-    pub(super) fn end_call(&self) -> bool {
-        let pool = &self.pool;
+    fn end_call(&self) -> bool {
+        let pool = self.pool();
         let others_busy = pool.busy.fetch_sub(1, SeqCst) - 1;
         let leave = |threads: usize| (threads - 1 > others_busy).then(|| threads - 1);
         pool.threads.fetch_update(Relaxed, Relaxed, leave).is_err()
     }
 
     fn run_watchdog(self: Arc<Self>) {
-        let pool = &self.pool;
+        let pool = self.pool();
         loop {
             let calls = pool.calls.load(Relaxed);
             thread::sleep(PATIENCE);

@@ -1,62 +1,24 @@
 //! Step 3 for reads, in a run that hides something.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::unistd::{AccessFlags, faccessat};
 
+use super::decision::{Decision, Response, blindly};
 use super::facts::LiveFacts;
-use super::judge::{Decision, Judge, Response, blindly};
+use super::judge::Judge;
 use super::request::Unresolved;
 use crate::fence::events::Target;
-use crate::rules::{Action, Facts, Relative, Rule, Rules, Verdict};
+use crate::rules::{Action, Facts, Relative, Rule, Verdict};
 use crate::sys::fs;
 
-const MOST_IDENTIFIED: usize = 20_000;
 /// The kernel reads no more of a script's first line.
 const LONGEST_SHEBANG: usize = 256;
-
-/// The hidden files in writable folders, by device and inode. A hard link, a bind mount or another
-/// case gives them other names.
-#[derive(Default)]
-pub struct HiddenFiles(OnceLock<HashMap<(u64, u64), PathBuf>>);
-
-impl HiddenFiles {
-    /// The hidden name of the file at `path`.
-    pub fn name_of(&self, path: &Path, rules: &Rules) -> Option<&Path> {
-        let files =
-            Some(self.0.get_or_init(|| identify(rules))).filter(|files| !files.is_empty())?;
-        let found = identity(path)?;
-        // The user may have replaced the file, and its inode may be another's by now.
-        files.get(&found).filter(|name| identity(name) == Some(found)).map(|name| &**name)
-    }
-}
-
-fn identify(rules: &Rules) -> HashMap<(u64, u64), PathBuf> {
-    let inside =
-        rules.hidden.iter().filter(|hidden| hidden.is_inside() && hidden.pattern.is_none());
-    let (mut paths, mut next): (Vec<_>, _) =
-        (inside.map(|hidden| hidden.path.clone()).collect(), 0);
-    while paths.len() < MOST_IDENTIFIED
-        && let Some(path) = paths.get(next)
-    {
-        let entries = (!path.is_symlink()).then(|| path.read_dir().ok()).flatten();
-        paths.extend(entries.into_iter().flatten().flatten().map(|entry| entry.path()));
-        next += 1;
-    }
-    paths.into_iter().filter_map(|path| Some((identity(&path)?, path))).collect()
-}
-
-pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
-}
 
 impl Judge {
     /// `flags` are those of an open. With none, the file is to be executed.

@@ -1,14 +1,17 @@
 //! Lets an installer write a protected file again with the content that it already has.
 //!
 //! What will be written is not known when the file is opened. So the installer gets a scratch file,
-//! the real one stays as it is, and a difference between the two is reported as a block afterwards.
+//! the real one stays as it is, and a difference between the two is a block as soon as it is seen: at the
+//! next supervised call. From then on the installer's calls on that file fail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -19,9 +22,20 @@ use crate::sys::linux::proc;
 
 const LARGEST: u64 = 1 << 20;
 
-/// By path: the program, and what it has written. `None` if it has only deleted the file.
 #[derive(Default)]
-pub struct Reinstalls(Mutex<BTreeMap<PathBuf, (OsString, Option<File>)>>);
+pub struct Reinstalls {
+    pending: Mutex<BTreeMap<PathBuf, Reinstall>>,
+    /// Spares most runs the lock, on every call.
+    has_begun: AtomicBool,
+    refused: Mutex<BTreeSet<PathBuf>>,
+}
+
+struct Reinstall {
+    program: OsString,
+    /// What the program has written. `None` if it has only deleted the file.
+    scratch: Option<File>,
+    present: Vec<u8>,
+}
 
 /// Whether the caller, or a process above it in the fence, is one that reinstalls this.
 pub fn is_by_installer(protection: &Protection, path: &Path, process: i32, removes: bool) -> bool {
@@ -59,25 +73,55 @@ impl Reinstalls {
         let make = || memfd_create("hook", MFdFlags::MFD_CLOEXEC).map(File::from);
         let scratch = (!removes).then(make).transpose()?;
         let own = scratch.as_ref().and_then(|file| file.try_clone().ok());
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(path, (program, own));
+        let present = crate::sys::fs::read(&path, LARGEST).unwrap_or_default();
+        lock(&self.pending).insert(path, Reinstall { program, scratch: own, present });
+        self.has_begun.store(true, SeqCst);
         Ok(scratch)
     }
 
-    pub fn report(&self, dispatch: &Dispatch) {
-        let all = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        for (path, (program, scratch)) in all {
-            let present = crate::sys::fs::read(&path, LARGEST).unwrap_or_default();
-            let is_alike = |file: &File| {
-                let mut written = vec![0; present.len() + 1];
-                file.read_at(&mut written, 0).is_ok_and(|length| written[..length] == present)
-            };
-            if !scratch.as_ref().is_some_and(is_alike) {
-                let action = if scratch.is_some() { Action::Write } else { Action::Delete };
-                dispatch.denied(
-                    Block { action, target: Target::Path(path), rule: Rule::Protected, program },
-                    None,
-                );
-            }
+    /// Whether an installer has tried to give this file another content.
+    pub fn has_refused(&self, path: &Path) -> bool {
+        lock(&self.refused).contains(path)
+    }
+
+    /// Reports the files whose new content differs, whatever is still to be written.
+    pub fn report_differences(&self, dispatch: &Dispatch) {
+        if self.has_begun.load(SeqCst) {
+            let differs =
+                |at: &Reinstall| at.written().is_some_and(|new| !at.present.starts_with(&new));
+            self.report(dispatch, differs);
         }
     }
+
+    /// For when the installers have finished: a file that is deleted or cut short differs too.
+    pub fn report_all(&self, dispatch: &Dispatch) {
+        self.report(dispatch, |at| at.written().as_ref() != Some(&at.present));
+        lock(&self.pending).clear();
+        lock(&self.refused).clear();
+    }
+
+    fn report(&self, dispatch: &Dispatch, differs: impl Fn(&Reinstall) -> bool) {
+        let found: Vec<_> = lock(&self.pending).extract_if(.., |_, at| differs(at)).collect();
+        for (path, Reinstall { program, scratch, .. }) in found {
+            lock(&self.refused).insert(path.clone());
+            let action = if scratch.is_some() { Action::Write } else { Action::Delete };
+            let block =
+                Block { action, target: Target::Path(path), rule: Rule::Protected, program };
+            dispatch.denied(block, None);
+        }
+    }
+}
+
+impl Reinstall {
+    /// As much of the scratch file as a comparison needs.
+    fn written(&self) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; self.present.len() + 1];
+        let length = self.scratch.as_ref()?.read_at(&mut bytes, 0).ok()?;
+        bytes.truncate(length);
+        Some(bytes)
+    }
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,10 +1,8 @@
 //! Step 4: tells the observers, does what the decision asks for, and answers the kernel.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -15,43 +13,19 @@ use nix::unistd::Pid;
 use super::Supervisor;
 use super::broker::NameOp;
 use super::caller::Caller;
+use super::decision::{Decision, Response};
 use super::facts::LiveFacts;
-use super::judge::{Decision, Response};
+use super::worker::Pace;
 use crate::fence::events::{Block, FsOp, Job, PendingCall, Progress, Reply};
 use crate::fence::linux::calls::{self, Call, FileCall};
 use crate::sys::fs::Dir;
 use crate::sys::linux::{proc, proc_cache};
-use crate::sys::{signals, thread};
+use crate::sys::signals;
+use crate::sys::thread;
 
-/// How long the answer to a `kill` waits for the child to die.
-const DYING: Duration = Duration::from_millis(5);
-
-type SlowWork = Box<dyn FnOnce(&Arc<Supervisor>) + Send>;
-
-/// A thread for slow work. While a call waits to be received, a signal can interrupt it, so the
-/// receiving thread has to be back soon.
-#[derive(Default)]
-pub struct Worker {
-    queue: OnceLock<Option<Sender<SlowWork>>>,
-    /// How many changes it has yet to let through.
-    changes: AtomicUsize,
-}
-
-/// Whether the thread that handles a call may take its time over a change.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Pace {
-    Quick,
-    /// Earlier changes are waiting for the worker, and this one must not overtake them.
-    Queued,
-    Slow,
-}
-
-impl Worker {
-    /// For the receiving thread, before it looks up a call's paths.
-    pub fn pace(&self) -> Pace {
-        if self.changes.load(SeqCst) == 0 { Pace::Quick } else { Pace::Queued }
-    }
-}
+/// How long the receiving thread waits for a child that it has killed. Another thread waits for a slower one.
+const QUICK_DEATH: Duration = Duration::from_millis(5);
+const SLOW_DEATH: Duration = Duration::from_secs(1);
 
 impl Supervisor {
     pub(super) fn respond(self: &Arc<Self>, decision: Decision, caller: Caller, pace: Pace) {
@@ -111,16 +85,7 @@ impl Supervisor {
             }
             // A caller that the child's death can still interrupt gains nothing from waiting.
             Response::KillChild { .. } if !self.holds_calls => listener.respond_continue(id),
-            Response::KillChild { signal, child } => {
-                signals::send(Pid::from_raw(child), signal);
-                let started = Instant::now();
-                while started.elapsed() < DYING
-                    && proc::Stat::of(child).is_some_and(|at| !at.is_dead)
-                {
-                    std::thread::sleep(DYING / 100);
-                }
-                listener.respond(id, Ok(0));
-            }
+            Response::KillChild { signal, child } => self.kill_child(signal, child, id),
             Response::Broker(path, op) => {
                 let closes_on_exec =
                     matches!(op, NameOp::Open { flags } if flags & libc::O_CLOEXEC != 0);
@@ -155,18 +120,31 @@ impl Supervisor {
                 let empty = memfd_create("hidden", MFdFlags::MFD_CLOEXEC);
                 self.hand_over(id, empty.map(Some), flags & libc::O_CLOEXEC != 0);
             }
-            Response::Prompt { sets_modes } => self.later(Box::new(move |supervisor| {
+            Response::Prompt { sets_modes } => self.later(move |supervisor| {
                 supervisor.report_late_blocks();
                 supervisor.dispatch.before_prompt(sets_modes);
                 supervisor.listener.respond_continue(id);
-            })),
+            }),
             // The empty first question only asks whether there is a supervisor.
             Response::Control { question: 0, text, .. } if text.is_empty() => {
                 listener.respond(id, Ok(1))
             }
-            Response::Control { question, text, room } => self.later(Box::new(move |supervisor| {
+            Response::Control { question, text, room } => self.later(move |supervisor| {
                 supervisor.listener.respond(id, supervisor.answer(question, &text, room, &caller));
-            })),
+            }),
+        }
+    }
+
+    /// Answers once the child has died, so that its SIGCHLD cannot interrupt the caller's next call.
+    fn kill_child(self: &Arc<Self>, signal: i32, child: i32, id: u64) {
+        signals::send(Pid::from_raw(child), signal);
+        let supervisor = self.clone();
+        let answer_later = move || {
+            await_death(child, SLOW_DEATH);
+            supervisor.listener.respond(id, Ok(0));
+        };
+        if await_death(child, QUICK_DEATH) || thread::spawn(answer_later).is_err() {
+            self.listener.respond(id, Ok(0));
         }
     }
 
@@ -199,11 +177,11 @@ impl Supervisor {
             }
         }
         self.slow_work.changes.fetch_add(1, SeqCst);
-        self.later(Box::new(move |supervisor| {
+        self.later(move |supervisor| {
             // The changes before it in the queue may have given its paths another meaning.
             supervisor.handle_again(caller, Pace::Slow);
             supervisor.slow_work.changes.fetch_sub(1, SeqCst);
-        }));
+        });
     }
 
     fn handle_again(self: &Arc<Self>, caller: Caller, pace: Pace) {
@@ -237,15 +215,21 @@ impl Supervisor {
         }
     }
 
-    fn later(self: &Arc<Self>, work: SlowWork) {
-        let start = || {
-            let ((sender, queue), supervisor) = (channel::<SlowWork>(), self.clone());
-            let serve = move || queue.iter().for_each(|work| work(&supervisor));
-            thread::spawn(serve).ok().map(|_| sender)
-        };
-        match self.slow_work.queue.get_or_init(start) {
-            Some(worker) => _ = worker.send(work),
-            None => work(self),
+    fn later(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>) + Send + 'static) {
+        let supervisor = self.clone();
+        self.slow_work.add(Box::new(move || work(&supervisor)));
+    }
+}
+
+/// Returns false if the process is still on its way out. One that is stopped dies only later.
+fn await_death(pid: i32, patience: Duration) -> bool {
+    let started = Instant::now();
+    loop {
+        // The kernel marks a process as dead just before it signals the parent, so a pause follows the look.
+        let is_dying = proc::Stat::of(pid).is_some_and(|process| process.is_busy);
+        std::thread::sleep(patience / 100);
+        if !is_dying || started.elapsed() >= patience {
+            return !is_dying;
         }
     }
 }

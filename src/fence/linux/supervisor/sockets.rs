@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::facts::LiveFacts;
+use super::broker::Brokers;
+use super::caller::Caller;
 use super::request::{Detail, PathOp};
 use crate::rules::{Action, Facts, is_abstract};
 use crate::sys::linux::proc::{self, Stat};
@@ -52,7 +53,13 @@ impl OwnSockets {
     }
 
     /// Whether it is there, the caller could reach it, and no fenced process made it.
-    pub fn is_foreign(&self, socket: &Path, facts: &LiveFacts) -> bool {
+    pub fn is_foreign(
+        &self,
+        socket: &Path,
+        caller: &Caller,
+        brokers: &Brokers,
+        facts: &dyn Facts,
+    ) -> bool {
         if self.lock().names.contains(socket) {
             return false;
         } else if !is_abstract(socket) {
@@ -69,11 +76,11 @@ impl OwnSockets {
                     .is_some_and(|age| age.as_secs() < 1)
             };
             let is_unseen = self.lock().unseen_binds.iter().any(is_from);
-            if is_unseen || facts.caller.user().run(|| access(socket, AccessFlags::W_OK)).is_err() {
+            if is_unseen || caller.user().run(|| access(socket, AccessFlags::W_OK)).is_err() {
                 return false;
             }
         }
-        let bound = proc::bound_sockets(facts.caller.thread).into_iter();
+        let bound = proc::bound_sockets(caller.thread).into_iter();
         let links: Vec<_> =
             bound.filter(|(name, _)| name == socket).map(|(_, link)| link).collect();
         if links.is_empty() {
@@ -81,7 +88,7 @@ impl OwnSockets {
         }
         let pids = Stat::all().into_iter().map(|process| process.pid);
         let inside = pids.filter(|&pid| facts.is_inside(pid) == Some(true)).collect();
-        !facts.judge.brokers.any_holds(inside, links)
+        !brokers.any_holds(inside, links)
     }
 
     fn lock(&self) -> MutexGuard<'_, Remembered> {

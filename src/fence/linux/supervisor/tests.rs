@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use super::caller::Caller;
-use super::judge::{Decision, Response};
+use super::decision::{Decision, Response};
 use super::{Brokers, Judge, decode, resolve};
 use crate::fence::events::{Effect, FsOp, Target};
 use crate::fence::linux::calls;

@@ -1,16 +1,14 @@
 //! Step 4 for socket calls: makes them for the command.
 
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
-    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, SockaddrStorage, getsockname, recv,
-    send, setsockopt, shutdown, socketpair, sockopt,
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, recv, send, setsockopt, shutdown,
+    socketpair, sockopt,
 };
 use nix::sys::stat::fstat;
 
@@ -19,7 +17,6 @@ use super::{NetworkSupervisor, SocketOp};
 use crate::fence::linux::supervisor::Supervisor;
 use crate::fence::linux::supervisor::caller::Caller;
 use crate::fence::net::{Asker, Route};
-use crate::sys::descriptors::wait_readable;
 use crate::sys::fs::SEARCH;
 use crate::sys::linux::proc::{self, Fields};
 use crate::sys::linux::{copy_descriptor, open_no_links, sockets};
@@ -27,10 +24,6 @@ use crate::sys::thread;
 
 /// In bytes. A query has one name.
 const LONGEST_QUERY: usize = 1024;
-
-/// The relay's listener. Only a connection that the supervisor has just made is taken from it.
-#[derive(Default)]
-pub struct Doorway(Mutex<Option<TcpListener>>);
 
 /// Whether the call still has to be answered, and with what.
 type Connecting = nix::Result<CallResult>;
@@ -200,7 +193,7 @@ impl Supervisor {
         if socket.kind.is_v6() {
             let _ = setsockopt(&own, sockopt::Ipv6V6Only, &false);
         }
-        let (client, result) = network.doorway.enter(&own, socket.kind)?;
+        let (client, result) = network.relay_listener.enter(&own, socket.kind)?;
         network.table.note_connected(socket.inode);
         network.gate.relay(client, route, asker(caller));
         result.map(|()| CallResult::Zero)
@@ -258,48 +251,6 @@ impl NetworkSupervisor {
             let _ = shutdown(socket.as_raw_fd(), Shutdown::Write);
         }
         Ok(socket)
-    }
-}
-
-impl Doorway {
-    /// Connects the socket to the relay. Returns the relay's end, and the caller's result.
-    fn enter(
-        &self,
-        socket: &OwnedFd,
-        kind: SocketKind,
-    ) -> nix::Result<(TcpStream, nix::Result<()>)> {
-        let errno = |error: std::io::Error| Errno::try_from(error).unwrap_or(Errno::EIO);
-        let mut listener = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let listener = match &mut *listener {
-            Some(listener) => listener,
-            none => none.insert(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(errno)?),
-        };
-        let accept = |patience| {
-            (wait_readable([listener.as_fd()], Some(patience)) == [true])
-                .then(|| listener.accept().ok())
-                .flatten()
-        };
-        // Strangers must not fill the queue.
-        while accept(Duration::ZERO).is_some() {}
-        let result =
-            sockets::connect(socket.as_fd(), &kind.encode(listener.local_addr().map_err(errno)?));
-        result.or_else(|errno| if errno == Errno::EINPROGRESS { Ok(()) } else { Err(errno) })?;
-        let name = getsockname::<SockaddrStorage>(socket.as_raw_fd())?;
-        let port = name
-            .as_sockaddr_in()
-            .map(|at| at.port())
-            .or(name.as_sockaddr_in6().map(|at| at.port()));
-        let address = name
-            .as_sockaddr_in()
-            .map(|at| at.ip())
-            .or_else(|| name.as_sockaddr_in6()?.ip().to_ipv4_mapped());
-        let ours = address.zip(port).map(Into::into);
-        loop {
-            match accept(Duration::from_secs(2)).ok_or(Errno::ETIMEDOUT)? {
-                (client, from) if Some(from) == ours => return Ok((client, result)),
-                _ => {}
-            }
-        }
     }
 }
 

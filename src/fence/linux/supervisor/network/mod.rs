@@ -10,17 +10,19 @@
 
 mod act;
 mod listeners;
+mod op;
+mod relay_listener;
 mod table;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 
 use super::caller::Caller;
+use super::decision::{Decision, Response, blindly};
 use super::facts::LiveFacts;
-use super::judge::{Decision, Judge, Response, blindly};
+use super::judge::Judge;
 use super::request::{CallRequest, Unresolved};
 use super::{decode, resolve};
 use crate::fence::events::Target;
@@ -32,6 +34,7 @@ use crate::rules::network::DNS;
 use crate::rules::{Action, Endpoint, Rule, Verdict, is_abstract};
 use crate::sys::linux::sockets;
 use crate::sys::net::own_addresses;
+pub use op::SocketOp;
 use table::{SocketKind, TrackedSocket};
 
 pub struct NetworkSupervisor {
@@ -40,40 +43,15 @@ pub struct NetworkSupervisor {
     features: LandlockFeatures,
     table: table::SocketTable,
     listeners: listeners::Listeners,
-    doorway: act::Doorway,
-}
-
-/// What the supervisor does in the place of the kernel. Addresses are as the kernel takes them.
-#[derive(Debug, PartialEq)]
-pub enum SocketOp {
-    Create {
-        kind: SocketKind,
-        flags: i32,
-    },
-    /// Disconnects by putting a new socket in its place, since the kernel would untie it from loopback.
-    Renew(TrackedSocket),
-    Bind(TrackedSocket, Vec<u8>),
-    Connect(TrackedSocket, Vec<u8>),
-    ConnectToFile(TrackedSocket, PathBuf),
-    Relay(TrackedSocket, Route),
-    /// The caller takes it for this name server. A `sendto` then continues.
-    Resolve {
-        socket: TrackedSocket,
-        server: Vec<u8>,
-        continues: bool,
-    },
-    /// Writes the name server's address at this place in the caller, and continues.
-    NameSender(u64, Vec<u8>),
-    /// Answers `getsockname` with this address.
-    NameSelf(Vec<u8>),
+    relay_listener: relay_listener::RelayListener,
 }
 
 type Decided = Result<Decision, Unresolved>;
 
 impl NetworkSupervisor {
     pub fn new(gate: Arc<Gate>, features: LandlockFeatures) -> Self {
-        let (table, listeners, doorway) = Default::default();
-        Self { names: Names::new(gate.clone()), gate, features, table, listeners, doorway }
+        let (table, listeners, relay_listener) = Default::default();
+        Self { names: Names::new(gate.clone()), gate, features, table, listeners, relay_listener }
     }
 
     /// `None` for a call that is judged as it is in any other run.

@@ -14,7 +14,7 @@ use crate::undo::{History, Record, Store};
 const MOST_NAMED: usize = 8;
 
 #[derive(Default, Serialize)]
-pub struct Surroundings {
+pub struct EnvironmentChecks {
     policy_error: Option<String>,
     wiring: Vec<SelfTest>,
     #[serde(rename = "doomed")]
@@ -30,7 +30,7 @@ struct StandingLoss {
     loss: String,
 }
 
-impl Surroundings {
+impl EnvironmentChecks {
     /// `scratch` is an empty project.
     pub fn examine(policy: &Policy, scratch: &Path) -> Self {
         let agents = [Agent::Claude, Agent::Codex].into_iter();

@@ -6,23 +6,13 @@ use brush_parser::word::{
 };
 use brush_parser::{ParserOptions, ast, unquote_str};
 
-use super::Checked;
+use super::verdict::Checked;
 use super::walk::Walker;
+use super::word::{UNKNOWN, VOUCHED, Word};
 
-/// Stands for text that cannot be known, and may be empty.
-pub const UNKNOWN: char = '\u{e000}';
-/// Stands for a value that the line itself insists on, as `${NAME:?}` does.
-pub const VOUCHED: char = '\u{e001}';
 /// Where an unquoted value falls apart into words.
 const SPLIT: char = '\u{e002}';
 const MOST_VALUES: usize = 64;
-
-#[derive(Clone, Default)]
-pub struct Word {
-    pub text: String,
-    /// A substitution that would run, as it is written.
-    pub ran: Option<String>,
-}
 
 impl Walker<'_> {
     /// Every word that it could become.
@@ -192,11 +182,6 @@ impl Walker<'_> {
         };
         self.variables.get(name).cloned().unwrap_or_else(outside)
     }
-}
-
-/// A word as a message shows it.
-pub fn shown(text: &str) -> String {
-    crate::text::shorten(&text.replace([UNKNOWN, VOUCHED], "$…"), 100)
 }
 
 fn product(mut starts: Vec<String>, endings: &[String]) -> Vec<String> {

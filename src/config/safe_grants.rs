@@ -44,12 +44,6 @@ fn bases(host: &Host) -> Vec<PathBuf> {
     all.filter_map(|base| host.resolve(&base).ok()).collect()
 }
 
-/// A tool makes these on the way to its own folder, whose name is not known until it has.
-pub(super) fn makeable(host: &Host) -> Vec<PathBuf> {
-    let names = [".cache", ".config", ".local", ".local/share", ".local/state"];
-    host.home.iter().flat_map(|home| names.map(|name| home.join(name))).collect()
-}
-
 /// Judges paths, and remembers what is slow to find.
 pub struct Adviser<'a> {
     policy: &'a Policy,

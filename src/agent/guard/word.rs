@@ -1,0 +1,19 @@
+//! A word of a line, as far as the guard knows it.
+
+/// Stands for text that cannot be known, and may be empty.
+pub const UNKNOWN: char = '\u{e000}';
+
+/// Stands for a value that the line itself insists on, as `${NAME:?}` does.
+pub const VOUCHED: char = '\u{e001}';
+
+#[derive(Clone, Default)]
+pub struct Word {
+    pub text: String,
+    /// A substitution that would run, as it is written.
+    pub ran: Option<String>,
+}
+
+/// A word as a message shows it.
+pub fn shown(text: &str) -> String {
+    crate::text::shorten(&text.replace([UNKNOWN, VOUCHED], "$…"), 100)
+}
