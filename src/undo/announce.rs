@@ -42,7 +42,7 @@ impl Announcer<'_> {
         line.into_iter().chain(space::held_line(record)).for_each(|line| text::say(&line));
     }
 
-    /// What an early part of a long run deleted, a later part may have made again, or undone.
+    /// The loss line, if the loss still stands. A later part of the run may have remade or restored the files.
     fn if_lasting(&self, who: &str, record: &Record, loss: &Loss) -> Option<String> {
         let id = &record.id;
         if Marks::of(record.shelf()).standing(id).next().is_some() {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::store::packs::SQLITE;
 use super::store::{Stamp, content};
 
-/// Looks up resolved paths. It remembers which folders exist, so it is for one moment only.
+/// Looks up resolved paths. It caches which folders exist, so make a new `Disk` once the tree has changed.
 #[derive(Default)]
 pub struct Disk {
     folders: HashMap<OsString, Result<bool, Closed>>,
@@ -23,7 +23,7 @@ pub struct Disk {
 pub struct Closed;
 
 impl Disk {
-    /// Makes it tell these paths apart, however the volume compares names.
+    /// Makes `look` tell these paths apart, even on a volume that ignores case.
     pub fn tell_apart<'a>(&mut self, paths: impl IntoIterator<Item = &'a Path>) {
         let mut first = HashMap::new();
         for path in paths.into_iter().map(Path::as_os_str) {
@@ -139,10 +139,10 @@ pub fn rebased(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
 }
 
-/// SQLite replays the first two into the database. The third is only an index of the second.
+/// The endings of SQLite's journals. `-journal` and `-wal` hold data, and `-shm` is only an index of `-wal`.
 pub const JOURNALS: [&str; 3] = ["-journal", "-wal", "-shm"];
 
-/// The database whose journal `path` is named as, or else `path` itself.
+/// If `path` is named like a journal, the path of its database. Otherwise `path` itself.
 pub fn database_of(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();
     let stem = JOURNALS.iter().find_map(|ending| bytes.strip_suffix(ending.as_bytes()));

@@ -39,10 +39,10 @@ pub struct Sweep {
     usage: Usage,
 }
 
-/// Spares most runs a look at every record.
+/// A shelf's size as last noted, which spares most runs a look at every record.
 #[derive(Default, Serialize, Deserialize)]
 struct Usage {
-    /// Of the records that may expire, of the losses that may not, and of the copies from temp.
+    /// `bytes` is for records that may expire, `pinned` for losses that may not, and `in_temp` for copies from temp.
     bytes: u64,
     pinned: u64,
     in_temp: u64,
@@ -80,7 +80,7 @@ pub fn after(store: &Store, sealed: &[Record]) -> Option<String> {
             && usage.in_temp <= limits.temp_size()
             && usage.swept.age() < limits.max_age / 100
     };
-    // The next record to be undone may be the one that would go.
+    // Never sweep after an undo: the user may be about to undo the record that would expire.
     if last.head.is_undo() || usage.as_ref().is_some_and(is_fine) {
         usage.iter().for_each(|usage| write_usage(shelf, usage));
         return None;
@@ -88,7 +88,7 @@ pub fn after(store: &Store, sealed: &[Record]) -> Option<String> {
     let usage = sweep(store, shelf, Some(limits));
     write_usage(shelf, &usage);
 
-    // Projects that are no longer worked in would never be swept.
+    // Once a day, sweep the other shelves too. Projects that nobody works in would otherwise never be swept.
     if read_usage(&store.folder).is_none_or(|all| all.swept.age() > DAY) {
         write_usage(&store.folder, &Usage { swept: Time::now(), ..Usage::default() });
         migrate::unless_busy(store);
@@ -132,7 +132,7 @@ pub fn on_shelf(
     let history = History::at_rest(shelf, store);
     let newest = history.records.last();
     let limits = limits.or(newest.map(|newest| &newest.head.limits)).copied().unwrap_or_default();
-    // A loss that was set apart has the start of the rest of its job's work.
+    // A loss record has the same start time as the rest of its job's work, so both are spared together.
     let is_spared = |record: &Record| {
         let latest = history.records.iter().rfind(|record| !record.is_open()).or(newest);
         spares_newest && latest.is_some_and(|latest| latest.head.started == record.head.started)
@@ -205,14 +205,14 @@ pub fn on_shelf(
         .filter(|(at, _)| is_spared(at))
         .flat_map(|(_, files)| files.clone())
         .collect();
-    // One record that is too large by itself goes next time, and nothing smaller goes in its place.
+    // If the newest record alone is too large, leave it out of the total, so that it pushes out no smaller record.
     let oversize = if charges.share_of(&newest_files) > room / 10 * 9 {
         charges.remove(&newest_files)
     } else {
         0
     };
     if charges.total > room {
-        // Some room is made, so that the next run need not sweep again.
+        // Free a tenth more than is needed, so that the next run need not sweep again.
         for (record, files) in
             holders.iter().filter(|(record, _)| !record.is_open() && !is_spared(record))
         {
@@ -307,7 +307,7 @@ pub fn removed_since(store: &Store, history: &History, time: Time) -> Option<Str
     })
 }
 
-/// Some records that the user has named, each with the room that its going frees.
+/// The records that the user has named, each with the room that removing it frees.
 pub fn chosen(records: &[&Record], history: &History) -> Vec<Expired> {
     let mut charges = Charges::default();
     history.records.iter().for_each(|record| charges.add(&files_in(&record.folder)));
@@ -383,7 +383,7 @@ impl Charges {
         }
     }
 
-    /// Returns how much that frees.
+    /// Takes one record's files off the books, and returns how many bytes that frees.
     fn remove(&mut self, files: &[Held]) -> u64 {
         let mut freed = 0;
         for file in files {

@@ -23,7 +23,7 @@ pub struct History {
 }
 
 impl History {
-    /// Of every root in the project's checkout, wherever that was when they were made.
+    /// The history of every root in the project's checkout, including records from before the checkout was moved.
     pub fn of(project: &Project, host: &Host, store: &Store) -> Self {
         let unmigrated = migrate::all(store);
         let mut history = Self::of_shelves(project, host, store);
@@ -50,7 +50,7 @@ impl History {
                 let moved = top.as_ref().and_then(|top| rebased(&head.root, &head.top, top));
                 moved.unwrap_or(head.root)
             });
-            // With every head damaged, only its name tells whose it is.
+            // If every head on the shelf is damaged, only the shelf's name tells which root it belongs to.
             let root =
                 root.or(store::is_shelf_of(&shelf, &project.root).then(|| project.root.clone()));
             Some((root?, shelf, top))
@@ -68,7 +68,7 @@ impl History {
         if !history.records.is_empty() || !history.damaged.is_empty() {
             return history;
         }
-        // What marked the root from down here may be the very thing that was deleted.
+        // Fall back to the nearest recorded root above. What marked that folder as the root may have been deleted.
         let above =
             shelves.iter().map(|(root, ..)| root).filter(|root| is_below(&project.root, root));
         let nearest = above.max_by_key(|root| root.as_os_str().len());
@@ -86,12 +86,12 @@ impl History {
         Self::load([(shelf, top.as_deref())], store, false)
     }
 
-    /// For expiry, which must not scan a tree. A step that is still open gives one empty record.
+    /// A shelf's history for expiry, which must not scan a tree. A snapshot or step in progress gives one empty record.
     pub fn at_rest(shelf: &Path, store: &Store) -> Self {
         Self::load([(shelf, None)], store, true)
     }
 
-    /// The history that has the record whose id starts like this, in any project.
+    /// The history, of any project, that has a record whose id starts with `prefix`, and that record's full id.
     pub fn holding(
         prefix: &str,
         project: Option<&Project>,
@@ -105,7 +105,7 @@ impl History {
         let unmigrated = Self { damaged: migrate::all(store), ..Self::default() };
         let mut found: Vec<_> =
             unmigrated.complete(prefix)?.map(|id| (unmigrated, id)).into_iter().collect();
-        // The loss in an open step has no folder yet.
+        // An open step's loss record has an id but no folder yet, so any open log could hold the id.
         let is_like = |folder: &PathBuf| {
             store::name_of(folder).starts_with(prefix) || folder.join(LOG).exists()
         };
@@ -122,7 +122,7 @@ impl History {
             Error::new(format!("there is no record {}", text::quote(prefix)))
                 .hint("`fenced history` lists them; old ones expire")
         })?;
-        // Its root may have more shelves than one.
+        // The record's root may have more than one shelf, so load the root's whole history.
         let root = shelf.get(&id).ok().map(|record| Project::at(record.head.root.clone(), host));
         let whole =
             root.map(|root| Self::of(&root, host, store)).filter(|all| all.get(&id).is_ok());
@@ -148,7 +148,7 @@ impl History {
                 }
                 match pending::load(&folder, top, store) {
                     Ok(records) => history.records.extend(records),
-                    // It is being made or removed.
+                    // The folder is still being made, or is being removed.
                     Err(_) if records::is_unfinished(&folder) => {}
                     Err(error) => history.damaged.push(Damaged::of(&folder, &error)),
                 }
@@ -159,7 +159,7 @@ impl History {
         history
             .records
             .sort_by_key(|at| (at.head.started, at.summary.loss.is_some(), at.is_open()));
-        // A step that is being sealed shows its loss twice.
+        // While a step is being sealed, its loss record is read both from the open log and from its own folder.
         history.records.dedup_by(|later, first| later.id == first.id);
         history
     }
@@ -181,12 +181,12 @@ impl History {
         })
     }
 
-    /// Whether all of a record was taken back, and by which undo, if that still stands.
+    /// `Some` if the whole record is undone at present. The inner value is the undo's id, if the undo left a record.
     pub fn undone_by(&self, id: &str) -> Option<Option<&str>> {
         self.marks.standing(id).find(|mark| mark.is_whole).map(|mark| mark.by.as_deref())
     }
 
-    /// The record itself. Until a step is sealed, also the other record that shares its folder.
+    /// `record`, and the other record of its step if that step is open. Until sealing, one folder holds both.
     pub fn stored_with<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Record> {
         let others = if record.is_open() { &self.records[..] } else { &[] };
         let is_twin = move |other: &&Record| {
@@ -195,7 +195,7 @@ impl History {
         std::iter::once(record).chain(others.iter().filter(is_twin))
     }
 
-    /// A loss that nobody has undone.
+    /// Whether `record` has a loss that nobody has undone.
     pub fn is_standing_loss(&self, record: &Record) -> bool {
         record.summary.loss.is_some() && self.marks.standing(&record.id).next().is_none()
     }
@@ -223,12 +223,12 @@ pub fn first_head(shelf: &Path) -> Option<Head> {
         .find_map(|at| records::head_in(&at.path()).ok())
 }
 
-/// Where a checkout is now, if it has left its path: at or above the project, or beside where it was.
+/// Where `head`'s checkout is now: at its old path, at or above the project, or beside the old path.
 fn moved_top(head: &Head, project: Option<&Project>) -> Option<PathBuf> {
     let id = head.top_id.filter(|id| id.born().is_some())?;
     let is_it = |path: &PathBuf| FileId::at(path) == Some(id);
     if is_it(&head.top) {
-        // A record from before a move there and back may say otherwise.
+        // The checkout may have moved and come back, so other records on the shelf may need this path.
         return Some(head.top.clone());
     }
     let above = project.iter().flat_map(|project| project.root.ancestors()).map(Path::to_owned);

@@ -16,9 +16,9 @@ const LONGEST_CHAIN: usize = 200;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     pub record: String,
-    /// All of the record was taken back. If not, only what it had lost is back.
+    /// Whether all of the record was taken back. If false, only the record's lost files are back.
     pub is_whole: bool,
-    /// The undo's own record. It has none if it found everything back already.
+    /// The id of the undo's own record. `None` if the undo found everything back already.
     pub by: Option<String>,
 }
 
@@ -69,7 +69,7 @@ impl Marks {
 pub fn tidy(shelf: &Path) {
     let (all, mut undos, mut frames) = (read(shelf), HashSet::new(), Vec::new());
     let mut dropped = all.len();
-    // An undo is marked only after it has made its own marks, so one pass finds all.
+    // The mark that takes back an undo always follows that undo's own marks, so one pass is enough.
     for mark in &all {
         if undos.contains(&mark.record) || shelf.join(&mark.record).exists() {
             undos.extend(&mark.by);

@@ -11,10 +11,10 @@ use super::records::{self, OpenLog, Record};
 use super::seal::Finished;
 use super::store::{self, BEHIND, BY_UNDO, Head, LOG, RECORD, Store, Time};
 
-/// A writer that lives notes that in its log's time, at least this often.
+/// A live writer updates its log's modification time at least this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// The records in a folder. `top` is where their checkout is now, if it has moved.
+/// The one or two records in a record folder. `top` is where their checkout is now, if it has moved.
 ///
 /// A step whose writer was killed is sealed, and one that is being written is read as it stands.
 pub fn load(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec<Record>> {
@@ -31,7 +31,7 @@ pub fn load(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec<
 fn load_open(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec<Record>> {
     let lock = store::try_lock(folder);
     let (OpenLog { head, mut observations, is_damaged }, moved) = OpenLog::read(folder, top)?;
-    // A snapshot has no writer. Whoever takes the next one seals it.
+    // Getting the lock shows that the writer is dead. A snapshot never has one: the next snapshot seals it.
     let was_killed = lock.is_some() && !head.is_snapshot();
     let alive = Time::of_file(&folder.join(LOG)).unwrap_or_default().after(HEARTBEAT);
     let mut is_incomplete = is_damaged || folder.join(BEHIND).exists();
@@ -66,8 +66,10 @@ fn load_open(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec
 
 /// The observations of a scan, whose baseline is from when `head` started.
 ///
-/// A scan also sees what other records on the shelf have observed meanwhile. A snapshot says what
-/// became of each entry that they touched. A run leaves out what an undo did.
+/// A scan also sees the changes that other records on the shelf have made meanwhile. A snapshot includes every entry
+/// that those records touched. A scanned run leaves out the entries that are as an undo left them.
+///
+/// A file that changed well after `trusted`, the last time that the writer was alive, counts as changed from outside.
 pub fn scanned(
     baseline: &Baseline,
     listing: &Listing,
@@ -114,7 +116,7 @@ pub fn scanned(
     if undone.is_empty() {
         return observations;
     }
-    // The folders that the undo made or moved still lead to what the run did in them.
+    // Observe again instead of filtering: a folder that the undo made or moved may lead to the run's own changes.
     let touched = touched.difference(&undone).cloned().collect();
     baseline.observations(listing, &touched, head.started, trusted)
 }

@@ -18,7 +18,7 @@ use crate::sys::state;
 #[derive(Clone)]
 pub struct Record {
     pub id: String,
-    /// The loss in a step that is still open has no folder yet, but will get this one.
+    /// The record's folder. For the loss record of an open step, the folder is made only at sealing.
     pub folder: PathBuf,
     pub head: Head,
     pub summary: Summary,
@@ -48,7 +48,7 @@ struct Header {
 pub struct Damaged {
     pub folder: PathBuf,
     pub why: String,
-    /// Nothing is wrong with it, but it cannot be read yet.
+    /// The record is not damaged, but cannot be read yet.
     pub is_busy: bool,
 }
 
@@ -127,7 +127,7 @@ impl Record {
         store::shelf_of(&self.folder)
     }
 
-    /// Nobody was told of a loss between two snapshots.
+    /// Whether the record has a loss that gets a line. A loss between two snapshots gets none.
     pub fn was_announced(&self) -> bool {
         !self.head.is_snapshot() && self.summary.loss.is_some()
     }
@@ -185,7 +185,7 @@ impl OpenLog {
     }
 }
 
-/// Also returns whether what follows them is damaged.
+/// Reads the observations, and says whether the file is damaged after the last one.
 fn read_observations(
     mut file: impl Read,
     home: &Path,
@@ -199,7 +199,7 @@ fn read_observations(
         if seen.kept.is_stored() {
             seen.kept.home = Some(home.clone());
         }
-        // One name serves each row of calls by the same program.
+        // Consecutive observations by one program share one allocation of its name.
         if seen.program.is_some() {
             if seen.program != program {
                 program.clone_from(&seen.program);

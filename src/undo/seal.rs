@@ -21,7 +21,7 @@ use super::summary::{is_recovered, summarize};
 use crate::config::{fnv, key_of};
 use crate::sys::state;
 
-/// How many of the same command's records are searched for what it makes every time.
+/// How many earlier records of the same command are searched for files that the command makes on every run.
 const EARLIER_RECORDS: usize = 8;
 /// A step does not join a record that has been quiet for this long, or is this old or this large.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
@@ -38,7 +38,7 @@ pub struct Finished {
     pub observations: Vec<Observation>,
     pub was_interrupted: bool,
     pub is_incomplete: bool,
-    /// It gets a record even if nothing has changed, since the user has been given its id.
+    /// The step gets a record even if nothing has changed, since the user has been given its id.
     pub is_marker: bool,
 }
 
@@ -111,7 +111,7 @@ impl Finished {
         Sealed { records: written.into_iter().map(|(record, _)| record).collect(), replaced }
     }
 
-    /// Takes in the previous records if it may, and returns those that it has.
+    /// Merges `previous` into this step if that is allowed. Returns the merged records: all of `previous`, or none.
     fn join<'a>(&mut self, previous: &'a [Record]) -> &'a [Record] {
         let Some(first) = previous.first() else { return &[] };
         let (marks, head) = (Marks::of(first.shelf()), &self.head);
@@ -196,7 +196,7 @@ impl Drafts {
         Record::open(folder.clone(), self.head.clone(), summary.clone(), log)
     }
 
-    /// The first record comes last, so that an interruption leaves the log to start again from.
+    /// Writes the first record last, since it replaces the log from which an interrupted sealing starts again.
     fn write(&self) -> io::Result<Vec<(Record, HashSet<String>)>> {
         let mut written = Vec::new();
         for (folder, part, summary) in self.parts.iter().rev() {
@@ -272,7 +272,7 @@ fn hides_anything(own: &Difference, joined: &Difference, head: &Head) -> bool {
     own.changes.iter().any(is_hidden) || joined.all().any(|change| change.is_disturbed)
 }
 
-/// A loss that somebody has made good while the step was open is none.
+/// The loss in `difference`. `None` also if the lost files came back while the step was open.
 pub fn judge(head: &Head, difference: &mut Difference, store: &Store) -> Option<Loss> {
     let earlier = || {
         let mut all = records::sealed_on(&store.shelf(head));
@@ -353,6 +353,6 @@ fn loss_apart(head: &Head, difference: &Difference, loss: &Loss) -> Option<Part>
             && change.before.is_some_and(|at| at.is_folder())
     };
     let is_all = (0..changes.len()).all(|index| part.has(index));
-    // The other record's paths would depend on which of the two was undone first.
+    // Do not set apart a folder's rename: the other record's paths would depend on which record was undone first.
     (!is_all && !changes.iter().enumerate().any(moves_folder)).then_some(part)
 }

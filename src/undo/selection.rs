@@ -10,7 +10,7 @@ use super::summary::repeats_an_undo;
 use super::view::{TICK, View};
 use crate::error::{Error, Result};
 
-/// It names the same stretch in a history that is read again.
+/// A stretch of the log, named in a way that stays valid when the history is read again.
 #[derive(Clone)]
 pub enum Selection {
     /// Records that the user has named.
@@ -60,7 +60,7 @@ impl History {
                 |change: &Change| change.bears_on(path) && !repeats_an_undo(&record.head, change);
             if record.difference()?.changes.iter().any(is_own) {
                 self.refuse_damage_since(record.head.started)?;
-                // Asking twice must not destroy it again.
+                // Prefer a record that is no undo, so that asking twice does not destroy the restored file again.
                 if !record.head.is_undo() {
                     return Ok(Some(record));
                 }
@@ -70,8 +70,8 @@ impl History {
         Ok(undo)
     }
 
-    /// What a bare `undo` takes: what an unfinished undo was at, the latest loss that is still lost,
-    /// or else the latest change.
+    /// What a bare `undo` takes: the records of an unfinished undo, the latest loss that is still lost, or else the
+    /// latest change.
     pub fn latest(&self) -> Result<Option<Selection>> {
         if let Some(ids) = self.target_of_unfinished_undo() {
             return Ok(Some(Selection::Named(ids)));
@@ -159,9 +159,9 @@ impl History {
     fn latest_loss(&self) -> Option<&Record> {
         let newest = self.records.iter().rfind(|at| !at.head.is_undo() && !is_blank(at))?;
         self.records.iter().rev().filter(|record| self.is_standing_loss(record)).find(|record| {
-            // Between two snapshots, an older loss is likely to be meant.
+            // A loss between two snapshots was probably deliberate, unless it is in the newest record.
             let is_meant = record.was_announced() || record.id == newest.id;
-            // One whose changes are damaged is reported when it is the latest, or is named.
+            // A damaged record is skipped here. It is reported when it is the latest, or when the user names it.
             let is_recoverable =
                 || picked(record).is_ok_and(|view| view.has_recoverable(|at| at.is_lost));
             is_meant && (newest.head.job == record.head.job || is_recoverable())
@@ -186,7 +186,7 @@ impl History {
                 if let Some(rest) = self.more_deletions_of(&undone)? {
                     return Ok(Some(rest));
                 } else if let Some(open) = undone.iter().copied().rfind(was_open) {
-                    // It no longer shows what was undone, which may have been a loss.
+                    // A record that was open during the undo no longer shows the undone part, perhaps a loss.
                     return Ok(Some(open));
                 } else if undone.is_empty() {
                     return Err(Error::new(
@@ -228,7 +228,7 @@ impl History {
         Ok(None)
     }
 
-    /// A damaged record may be the very one that is meant.
+    /// Fails if a record from `time` on is damaged, since that may be the record that the user means.
     fn refuse_damage_since(&self, time: Time) -> Result<()> {
         let is_newer =
             |folder: &Path| Time::of_file(folder).is_some_and(|written| time.since(written) < TICK);

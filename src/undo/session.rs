@@ -25,7 +25,7 @@ pub struct Session {
     policy: Arc<Policy>,
     whole_run: Arc<Job>,
     store: Option<Store>,
-    /// It is replaced only before the command starts, if the supervisor turns out to be missing.
+    /// The recorder is replaced only before the command starts, if the supervisor turns out to be missing.
     recorder: RwLock<Option<Recording>>,
     aliases: OnceLock<Vec<(PathBuf, PathBuf)>>,
 }
@@ -99,7 +99,7 @@ impl Head {
 }
 
 impl Session {
-    /// `outer_records` asks the fence around this one, if it can be asked.
+    /// `outer_records` asks whether the fence around this one records changes. It returns `None` if it cannot ask.
     pub fn start(
         policy: &Arc<Policy>,
         whole_run: &Arc<Job>,
@@ -204,7 +204,7 @@ impl Session {
         for record in
             history.records.iter().chain(&history.in_temp).filter(|at| of.contains(&at.id))
         {
-            // Anything inside can make that claim, so it never clears a loss.
+            // Any process inside the fence can claim to have undone a record, so the claim alone never clears a loss.
             restore::conclude(record, whole.contains(&record.id), None, own.as_deref());
         }
         own

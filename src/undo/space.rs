@@ -17,7 +17,7 @@ pub const LITTLE: u64 = 1 << 20;
 /// After a command, the disk counts as tight below this.
 pub const TIGHT: u64 = 1 << 30;
 
-/// Whoever deletes a file of this size, or nothing but files of this size in all, may want the room.
+/// A job that deletes one file of `LARGE_FILE` bytes, or `LARGE_DELETE` bytes in all, may want the room back.
 const LARGE_FILE: u64 = 64 << 20;
 const LARGE_DELETE: u64 = 512 << 20;
 
@@ -51,7 +51,7 @@ pub fn warning(store: &Store, root: &Path, wanted: u64) -> Option<String> {
     })
 }
 
-/// Of everything in a folder, with each file counted once.
+/// The disk space of everything in a folder, with each file counted once.
 pub fn size_of(folder: &Path) -> u64 {
     let mut seen = HashSet::new();
     let files = files_below(folder, |_| true).filter(|(_, stamp)| seen.insert(stamp.id.inode));

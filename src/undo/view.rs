@@ -200,7 +200,7 @@ impl Change {
     }
 }
 
-/// Also returns whether that is all of the record.
+/// The log of the chosen part of a record, and whether that part is the whole record.
 fn part_of(record: &Record, is_chosen: impl Fn(&Change) -> bool) -> Result<(RecordLog, bool)> {
     let log = record.log()?;
     let (lost, difference) = (log.lost.clone(), log.into_difference());

@@ -20,7 +20,7 @@ impl<'a> Arguments<'a> {
         Self::read(words, with_value, true)
     }
 
-    /// Whether any of these, separated by spaces, is there.
+    /// Whether any of the options in `names`, which are separated by spaces, was given.
     pub fn has(&self, names: &str) -> bool {
         self.options.iter().any(|(option, _)| is_among(option, names))
     }

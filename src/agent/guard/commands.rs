@@ -1,4 +1,4 @@
-//! Knows a simple command by its name: looks through it, follows its effect, or has it checked.
+//! Handles a simple command by its name: unwraps a wrapper, tracks an effect such as `cd`, or checks for damage.
 
 use super::arguments::{Arguments, is_among};
 use super::verdict::{Checked, refuse};
@@ -37,7 +37,7 @@ const FENCEDS_VALUES: &str = "-c -w --root --policy --profile --writable --prote
 const GH_TEXTS: &str =
     "-b -t -n -c --body --title --notes --comment --subject -F --body-file --notes-file";
 
-/// What these print may stand in a message.
+/// These programs only read, so a substitution that runs one is allowed in a message.
 const READERS: &str = "basename cat cut date dirname echo grep head hostname id jq ls printf pwd tail tr uname wc whoami";
 const GIT_READERS: &str = "describe diff log ls-files rev-list rev-parse shortlog show status";
 
@@ -57,7 +57,7 @@ fn only_reads(name: &str, rest: &[Word]) -> bool {
 impl Walker<'_> {
     pub fn run(&mut self, words: &[Word], input: Stream) -> Checked<Stream> {
         let Some((program, rest)) = words.split_first() else {
-            // `$(< file)`.
+            // A command with no words, as in `$(< file)`, passes its input on.
             return Ok(Stream { is_quotation: true, ..input });
         };
         let name = program.text.rsplit('/').next().unwrap_or_default();

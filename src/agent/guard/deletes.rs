@@ -14,7 +14,7 @@ use crate::sys::paths::Origin;
 
 /// Stands for a working directory that cannot be known. Nothing on the disk lies below it.
 const UNKNOWN_FOLDER: &str = "/dev/null";
-/// `find` may delete these wherever they are, since nobody writes them by hand.
+/// `find` may delete these names anywhere in the project, since nobody writes such files by hand.
 const LITTER: &str = "*.pyc *.pyo *.py[co] *.o *.class .DS_Store Thumbs.db __pycache__";
 /// The tests of `find` that take the next word.
 const FINDS_VALUES: &str =
@@ -57,7 +57,7 @@ impl Walker<'_> {
             .split_at(words.iter().take_while(|at| !at.text.starts_with(['-', '(', '!'])).count());
         let mut starts: Vec<_> = starts.iter().map(|start| &*start.text).collect();
         starts.extend(starts.is_empty().then_some("."));
-        // What follows `-exec` is another program's, and what follows `-name` is a name.
+        // Collect find's own words, skipping each `-exec` command and each test's value.
         let (mut own, mut rest) = (Vec::new(), tests.iter());
         while let Some(word) = rest.next() {
             own.push(&*word.text);
@@ -81,7 +81,7 @@ impl Walker<'_> {
         } else {
             found("*")
         };
-        // A name that is not at the top may still be found further down.
+        // A name that is absent from the starting folder may still be found further down.
         let is_absent = |path: &str| {
             self.locate(path).is_some_and(|at| at.extension().is_none() && !at.exists())
         };
@@ -172,7 +172,7 @@ impl Walker<'_> {
         (!is_harmless).then(|| format!("{}, which is neither temp nor build output", shown(&name)))
     }
 
-    /// With links resolved, apart from a last one, which `rm` does not follow.
+    /// The absolute path of `named`, with links resolved apart from a last one, which `rm` does not follow.
     pub fn locate(&self, named: &str) -> Option<PathBuf> {
         let start = if named.starts_with('/') { Path::new("/") } else { self.folder.as_deref()? };
         if named.contains(UNKNOWN) || named.starts_with(VOUCHED) {
@@ -203,7 +203,7 @@ impl Walker<'_> {
             .map_or_else(|| format!("{folder}/tmp.XXXXXXXXXX"), |template| template.text.clone())
     }
 
-    /// Whether the line itself makes it, or a folder above it.
+    /// Whether the line itself makes `path`, or a folder above `path`.
     pub fn is_new(&self, path: &Path) -> bool {
         path.ancestors().any(|at| self.made.contains(at) || at.to_string_lossy().ends_with("XXX"))
     }
@@ -228,7 +228,7 @@ impl Walker<'_> {
                 && Disposable::at(path, top, &policy.undo.left_out) == Disposable::Yes;
             return is_one_file || is_output && !self.holds_tracked_files(relative);
         }
-        // All of temp is other programs' too.
+        // A pattern such as `/tmp/*` also matches other programs' files.
         let is_everything =
             path.file_name()
                 .is_some_and(|name| name.to_string_lossy().chars().all(|at| "*.?".contains(at)))

@@ -10,12 +10,12 @@ use super::verdict::Checked;
 use super::walk::Walker;
 use super::word::{UNKNOWN, VOUCHED, Word};
 
-/// Where an unquoted value falls apart into words.
+/// Marks the places at which the shell would split an unquoted value into words.
 const SPLIT: char = '\u{e002}';
 const MOST_VALUES: usize = 64;
 
 impl Walker<'_> {
-    /// Every word that it could become.
+    /// Every word that `word` could expand to.
     pub fn expand(&mut self, word: &ast::Word) -> Checked<Vec<Word>> {
         let (options, mut words) = (ParserOptions::default(), Vec::new());
         let has_braces =
@@ -106,7 +106,7 @@ impl Walker<'_> {
                 | WordPiece::BackquotedCommandSubstitution(line) => {
                     let effects = self.effects;
                     let output = self.apart(|walker| walker.line(line))?;
-                    // As git's operands, these name all the work that is not committed.
+                    // A list of changed files is no mere quotation: as git's operands, it names all uncommitted work.
                     let lists_changes = line.contains("--name-only") || line.contains("ls-files");
                     let is_quotation = self.effects == effects
                         && (output.is_quotation || !lists_changes)
@@ -192,7 +192,7 @@ fn product(mut starts: Vec<String>, endings: &[String]) -> Vec<String> {
     let all = starts
         .iter()
         .flat_map(|start| endings.iter().map(move |ending| format!("{start}{ending}")));
-    // One that is unknown stands for the rest.
+    // Values beyond `MOST_VALUES` are replaced by one unknown value.
     let rest = (starts.len() * endings.len() > MOST_VALUES).then(|| UNKNOWN.into());
     all.take(MOST_VALUES).chain(rest).collect()
 }

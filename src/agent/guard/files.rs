@@ -9,9 +9,9 @@ use crate::rules::Action;
 const UNIT_ENDINGS: [&str; 6] = [".service", ".timer", ".path", ".socket", ".plist", ".desktop"];
 const SETTINGS: [&str; 5] =
     ["settings.json", "settings.local.json", "hooks.json", ".mcp.json", "crontab"];
-/// What lies in these is run by another program, later.
+/// Files in these folders are run later by another program.
 const HOOK_FOLDERS: [&str; 4] = [".githooks", ".husky", "cron.d", "hooks"];
-/// `hooks` is also where React's live.
+/// Files with these endings are not taken for hooks, since React projects keep source in a `hooks` folder.
 const SOURCE_ENDINGS: [&str; 5] = [".jsx", ".md", ".ts", ".tsx", ".vue"];
 const SCRIPT_ENDINGS: [&str; 9] = ["bash", "cjs", "js", "mjs", "pl", "py", "rb", "sh", "ts"];
 

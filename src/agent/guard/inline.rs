@@ -8,7 +8,7 @@ use crate::config::GuardRule;
 
 const ALWAYS_RECURSIVE: &str = "rmtree rimraf rimrafSync removeSync emptyDirSync emptyDir";
 const RECURSIVE_IF_ASKED: &str = "rm rmSync rmdir rmdirSync";
-/// Code that makes its own temp folder is taken to be removing that.
+/// If code calls one of these, a tree that it removes through a variable is taken to be its own temp folder.
 const MAKING_TEMP: [&str; 2] = ["mkdtemp", "TemporaryDirectory"];
 
 impl Walker<'_> {

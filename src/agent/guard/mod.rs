@@ -19,7 +19,7 @@ pub use verdict::{FileWrite, GuardVerdict, Subject};
 
 use crate::config::Policy;
 
-/// A parser can take any time and stack, so the caller has to contain this.
+/// Parsing can take any amount of time and stack, so the caller has to limit both.
 pub fn judge(subject: &Subject, policy: &Policy) -> GuardVerdict {
     let checked = match subject {
         Subject::Line(line) => walk::check(line, policy),

@@ -10,7 +10,7 @@ use super::word::Word;
 /// Programs that run a command which stands somewhere among their arguments.
 const RUNNERS: &str = "bun bundle docker docker-compose dotenv kubectl npm php pipenv pnpm podman poetry python python3 ssh uv yarn";
 const ONLY_ASKING: &str = "--dry-run --dryrun --help help";
-/// A runner's own words are few.
+/// A runner's command is looked for only among this many leading words.
 const MOST_SKIPPED: usize = 12;
 
 impl Walker<'_> {
@@ -72,7 +72,7 @@ fn has_option(choices: &str, word: &str) -> bool {
 
 /// A word after an option may be that option's value, so it can be matched or passed over.
 fn starts_with_operands(words: &[&str], wanted: &[&str]) -> bool {
-    // Each place in `wanted` that the words so far can have led to.
+    // `places` holds each index in `wanted` that the words so far can have reached.
     let (mut places, mut may_be_value) = (vec![0], false);
     for word in words {
         let is_option = word.starts_with('-');

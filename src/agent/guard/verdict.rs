@@ -11,7 +11,7 @@ pub enum Subject {
 
 pub struct FileWrite {
     pub path: PathBuf,
-    /// What is being added.
+    /// The text that is being added to the file.
     pub text: String,
 }
 
@@ -19,7 +19,7 @@ pub struct FileWrite {
 pub enum GuardVerdict {
     Pass,
     Refuse(Refusal),
-    /// It goes through, unchecked for this reason.
+    /// The subject is allowed, but could not be fully checked. Holds the reason.
     Unsure(String),
 }
 
@@ -32,7 +32,7 @@ pub struct Refusal {
 pub(super) type Checked<T = ()> = Result<T, Refusal>;
 
 impl Subject {
-    /// As it is shown, and as a pass names it.
+    /// The subject as messages show it, and as `fenced pass` names it.
     pub fn text(&self) -> String {
         match self {
             Self::Line(line) => line.clone(),

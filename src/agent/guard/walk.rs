@@ -20,12 +20,12 @@ pub struct Walker<'a> {
     pub policy: &'a Policy,
     /// `None` after a `cd` to somewhere unknown.
     pub folder: Option<PathBuf>,
-    /// Where the line still is if its last `cd`, to a folder that is not there, fails.
+    /// The folder that the line stays in if its `cd` fails. Set only after a `cd` to a folder that does not exist.
     pub unmoved: Option<Option<PathBuf>>,
     pub stops_on_error: bool,
-    /// Variables with backticks in their text, and the first of those.
+    /// For each variable whose assigned text had a backtick substitution: the first such substitution.
     pub backticked: HashMap<String, String>,
-    /// Each one's possible values.
+    /// The possible values of each variable.
     pub variables: HashMap<String, Vec<String>>,
     /// Folders that the line itself makes.
     pub made: HashSet<PathBuf>,
@@ -43,17 +43,17 @@ pub struct Walker<'a> {
 #[derive(Clone, Default)]
 pub struct Stream {
     pub text: Option<String>,
-    /// A substitution that ran to make it.
+    /// A substitution that would run to produce the text, as it is written.
     pub ran: Option<String>,
-    /// It only carries text that was written out, as `cat` does.
+    /// The stream only repeats existing text, as the output of `cat` does.
     pub is_quotation: bool,
-    /// It lists nothing but temp files and build output.
+    /// The stream lists nothing but temp files and build output.
     pub is_disposable: bool,
-    /// It lists whatever a search turns up, of which some is neither.
+    /// The stream lists the results of a search, which may include more than temp files and build output.
     pub is_search: bool,
 }
 
-/// Returns the doubt, if there is one.
+/// Checks a line. `Ok(Some(why))` means that a part of the line could not be checked.
 pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
     let (unmoved, stops_on_error, backticked, variables, made, effects, has_moved, depth) =
         Default::default();
@@ -99,7 +99,7 @@ impl Walker<'_> {
         outputs
     }
 
-    /// As a subshell runs it: what it sets does not last.
+    /// Runs `work` as a subshell would: changes to the folder and variables do not last.
     pub fn apart<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let saved = (self.folder.clone(), self.unmoved.clone(), self.variables.clone());
         let result = work(self);
@@ -107,7 +107,7 @@ impl Walker<'_> {
         result
     }
 
-    /// Only a single pipeline's output is known.
+    /// Checks each pipeline in `lists`. The output is known only if there is exactly one pipeline.
     fn lists<'l>(&mut self, lists: impl IntoIterator<Item = &'l CompoundList>) -> Checked<Stream> {
         let mut outputs = Vec::new();
         for item in lists.into_iter().flat_map(|list| &list.0) {

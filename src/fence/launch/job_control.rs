@@ -19,7 +19,7 @@ use crate::sys::descriptors::wait_readable;
 use crate::sys::process::{self, ChildStatus, Exit, Process};
 use crate::sys::{os, signals};
 
-/// A shell continues the launcher itself. The monitor does so only after this much silence.
+/// Usually the shell continues the launcher. The monitor sends SIGCONT only after this much silence.
 const RECHECK: Duration = Duration::from_millis(100);
 
 pub struct JobControl<'a> {
@@ -34,7 +34,7 @@ pub struct JobControl<'a> {
     /// Whether a signal came after which the launcher waits only briefly for the monitor.
     pub was_told_to_end: bool,
     is_stopped: bool,
-    /// `Stopped` messages that the launcher has not read. A SIGCONT from it meanwhile is an old one.
+    /// How many `Stopped` messages the launcher has not read. While any is unread, a SIGCONT from it is out of date.
     unread_stops: u32,
     /// Whether the monitor passed on a stop signal, which a SIGCONT has yet to follow.
     passed_stop: bool,
@@ -44,7 +44,7 @@ pub struct JobControl<'a> {
 }
 
 impl<'a> JobControl<'a> {
-    /// To be made while the monitor is still in the caller's process group.
+    /// Call this while the monitor is still in the caller's process group.
     pub fn new(launcher: &'a UnixStream, wake_up: UnixStream, command: Pid, adopts: bool) -> Self {
         Self {
             launcher,
@@ -119,7 +119,8 @@ impl<'a> JobControl<'a> {
         if self.exit.is_some() || is_needless {
             return;
         }
-        // Bare, a command that leads the job stays in the foreground when it makes "its own" group.
+        // Without fenced, a job's leader that makes its own group stays in the foreground. Here it leaves the
+        // foreground group, so the terminal's signals have to be passed on.
         let group = getpgid(Some(self.command)).unwrap_or(self.callers_group);
         if group == self.command && (from_terminal || signal == libc::SIGCONT) {
             signals::send_to_group(group, signal);
@@ -182,7 +183,7 @@ impl<'a> JobControl<'a> {
         }
     }
 
-    /// Returns the lines to print about it, and whether any processes were spared.
+    /// Ends the command's processes. Returns the lines to print, and whether any processes were spared.
     pub fn end_tree<B: Backend>(
         &mut self,
         ending: Ending,

@@ -1,7 +1,7 @@
 //! The process that the user started. To its caller it looks like the command.
 //!
-//! It opens no file. Before and after the command the monitor does, and a stalled filesystem or a
-//! full pipe can hold it there, so at those times the launcher watches the timeout and signals.
+//! The launcher opens no file. The monitor does so before and after the command, and can then hang on a stalled
+//! filesystem or a full pipe. At those times the launcher watches the timeout and signals.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -111,7 +111,7 @@ fn await_message(
         let cause = termination.map(Exit::Signal).or(timed_out);
         overdue = overdue.or(cause.map(|cause| (now, cause)));
         match (overdue.filter(|(since, _)| now - *since >= grace), phase) {
-            // Success would hide that the report is missing.
+            // The command's status 0 would hide that the report is missing, so only a failure is passed on.
             (Some(_), Phase::Finishing(exit)) if exit != Exit::Code(0) => {
                 return Some((exit, line));
             }
@@ -122,7 +122,7 @@ fn await_message(
     None
 }
 
-/// With the monitor gone, its orphans are the launcher's.
+/// Ends the command's processes, which the launcher adopts once the monitor has gone.
 fn end_tree<B: Backend>() {
     leftovers::end(Duration::ZERO, B::processes, |pause| {
         std::thread::sleep(pause);

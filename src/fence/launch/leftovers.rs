@@ -12,11 +12,11 @@ use crate::text;
 
 /// Helpers often exit by themselves a moment after the command, when their pipe closes.
 pub const SETTLE: Duration = Duration::from_millis(200);
-/// On a busy machine such a helper needs longer, so one that is still at work gets this many turns.
+/// On a busy machine helpers exit late, so the wait of `SETTLE` is repeated up to this many times while one is running.
 pub const MOST_SETTLES: usize = 10;
 /// Between TERM and KILL.
 pub const GRACE: Duration = Duration::from_secs(2);
-/// KILL cannot reach a process that is stuck in the kernel.
+/// How long to wait after KILL, which cannot end a process that is stuck in the kernel.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(20);
 const MOST_NAMED: usize = 4;

@@ -53,7 +53,7 @@ pub fn run<B: Backend>(
     process::exit(0)
 }
 
-/// Returns the exit that the launcher is still waiting for.
+/// Returns the exit to send to the launcher, or `None` if it has been sent already.
 fn supervise<B: Backend>(
     launch: &mut Launch<B>,
     launcher: &UnixStream,
@@ -95,7 +95,7 @@ fn supervise<B: Backend>(
         let _ = crate::sys::thread::spawn(work);
     }
     signals::unblock_child_signal();
-    // The command was not there yet to hear the terminal, so these go to it whoever sent them.
+    // These signals came before the command existed, so even those from the terminal are passed on.
     early
         .into_iter()
         .for_each(|signal| control.handle(ToMonitor::Signal { signal, from_terminal: false }));
@@ -155,7 +155,7 @@ fn supervise<B: Backend>(
     };
     dispatch.observers.iter().for_each(|observer| observer.finished(&outcome));
     if keeps && !adopts {
-        // There is no telling when the last leftover has finished with it.
+        // Leave the run's folders in place: there is no telling when the last leftover has finished with them.
         std::mem::forget(std::mem::take(&mut launch.folders));
     }
     if !has_leftovers {

@@ -35,12 +35,12 @@ pub struct RunOptions {
     pub quiet: bool,
     pub timeout: Option<Duration>,
     pub keeps_leftovers: bool,
-    /// Picks the leftovers that go on even so, because they are finishing a job in the background.
+    /// Picks the leftovers that are spared even without `keeps_leftovers`, because they are finishing background work.
     pub housekeepers: fn(&[Process]) -> Vec<Pid>,
     /// A block turns exit status 0 into 123.
     pub fails_on_block: bool,
     pub stops_at_block: bool,
-    /// Whether blocks that cannot be seen are worth turning stderr into a pipe.
+    /// Whether to pipe stderr and search it for signs of blocks, where the back end cannot see them.
     pub infers_blocks: bool,
 }
 

@@ -23,7 +23,7 @@ use crate::sys::process::Exit;
 
 #[derive(Clone, Copy)]
 pub enum ToLauncher {
-    /// The timeout that the flags and files have settled on. Its milliseconds follow the usual bytes.
+    /// The timeout that the flags and files have settled on. Its milliseconds follow the message's three bytes.
     Timeout(Duration),
     /// The command is running, and the monitor now acts on signals and on the timeout.
     Started,
@@ -120,7 +120,7 @@ impl ToMonitor {
     }
 }
 
-/// Codex's sandbox refuses `send`, which the standard library would use. SIGPIPE is blocked or ignored.
+/// Uses `write`, since Codex's sandbox refuses the standard library's `send`. SIGPIPE is blocked or ignored.
 fn write(link: &UnixStream, message: &[u8]) {
     while nix::unistd::write(link, message) == Err(nix::Error::EINTR) {}
 }

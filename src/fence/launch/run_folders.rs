@@ -1,4 +1,4 @@
-//! Folders that are made for one run, and removed when this is dropped.
+//! Folders that are made for one run, and removed when `RunFolders` is dropped.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,13 +8,13 @@ use crate::sys::thread::Broker;
 
 #[derive(Default)]
 pub struct RunFolders {
-    /// It goes with all that is in it.
+    /// The run's own temp folder, which is removed with all its contents.
     private_temp: Option<PathBuf>,
-    /// Grants that were missing, parents first. They go only if they have stayed empty.
+    /// Grants that were missing, parents first. Each is removed only if it has stayed empty.
     made: Vec<PathBuf>,
-    /// A shared lock on each empty grant keeps another run from removing it under this one.
+    /// A shared lock on each empty grant keeps another run from removing the folder while this run uses it.
     locks: Vec<File>,
-    /// The monitor can empty a folder, but removing it takes a right on its parent.
+    /// Removes the folders. The monitor can empty a folder, but lacks the right on the parent to remove it.
     rmdir: Option<Broker<(), ()>>,
 }
 

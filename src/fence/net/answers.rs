@@ -30,7 +30,7 @@ impl Answers {
             net::prepare_resolver();
             let mut found: Vec<_> =
                 (host, 0).to_socket_addrs().into_iter().flatten().map(|at| at.ip()).collect();
-            // They are tried in turn, and a broken IPv6 route is the commoner fault.
+            // Put IPv4 first: the addresses are tried in turn, and IPv6 routes are more often broken.
             found.sort_by_key(IpAddr::is_ipv6);
             found
         });

@@ -26,7 +26,7 @@ impl Gate {
                 stream.set_read_timeout(Some(PATIENCE))?;
                 proxy::open_tunnel(&stream, to, login.or(through.login.as_deref())).map(|()| stream)
             });
-            // Proxies often carry only the web, and without fenced ssh would not have used one.
+            // If the proxy fails for a port other than the web's, connect directly, as ssh would without fenced.
             if tunnel.is_ok() || [proxy::HTTP, HTTPS].contains(&to.port) {
                 return tunnel.map_err(Failure::Error);
             }
@@ -45,7 +45,8 @@ impl Gate {
     }
 }
 
-/// Whoever runs a name chooses its address, and under a wildcard that can be anybody.
+/// Whether a listed name may resolve to `address`. A name's owner chooses the address, and under a wildcard anybody can
+/// be the owner.
 fn may_lead_to(address: IpAddr, is_exact: bool, own: &[IpAddr]) -> bool {
     match AddressKind::of(address) {
         _ if own.contains(&address.to_canonical()) => false,

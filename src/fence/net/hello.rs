@@ -13,7 +13,7 @@ pub enum Hello {
     Incomplete,
     /// In lower case, with no final dot.
     Names(String),
-    /// Some forges serve ssh on port 443. No TLS server takes its greeting.
+    /// An ssh greeting. Some forges serve ssh on port 443, and no TLS server accepts such a greeting.
     Ssh,
     /// Not TLS, or with no name, or with several.
     Nameless,
@@ -47,7 +47,7 @@ pub fn read(mut bytes: &[u8]) -> Hello {
 }
 
 fn server_name(mut body: &[u8]) -> Option<String> {
-    // The version and the random bytes; then the session, the ciphers and the compression methods.
+    // Skip the version and the random bytes; then the session, the ciphers and the compression methods.
     take(&mut body, 34)?;
     [1, 2, 1].into_iter().try_for_each(|width| counted(&mut body, width).map(drop))?;
     let (mut extensions, mut lists) = (counted(&mut body, 2)?, Vec::new());
@@ -55,7 +55,7 @@ fn server_name(mut body: &[u8]) -> Option<String> {
         let (kind, data) = (take(&mut extensions, 2)?, counted(&mut extensions, 2)?);
         lists.extend((kind == SERVER_NAME).then_some(data));
     }
-    // Of two names, the server might use the other one.
+    // Accept exactly one name. Given two, the server might use the one that was not checked.
     let [mut list] = lists[..] else { return None };
     let mut entries = counted(&mut list, 2)?.strip_prefix(&[0])?;
     let name = str::from_utf8(counted(&mut entries, 2)?).ok()?;

@@ -33,7 +33,7 @@ pub struct Gate {
     connections: AtomicUsize,
     /// The connections on which the command's data may still be on its way.
     uploads: AtomicUsize,
-    /// Counts writes to hosts, to tell a slow one from a stalled one.
+    /// Counts writes to hosts, to tell a slow upload from a stalled one.
     progress: AtomicUsize,
 }
 

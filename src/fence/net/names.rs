@@ -31,7 +31,7 @@ pub struct Names {
 struct NameTable {
     names: Vec<Arc<str>>,
     places: HashMap<Arc<str>, usize>,
-    /// Unlisted names that were looked up, and not connected to yet.
+    /// Unlisted names that were looked up and not yet connected to, by index in `names`, each with who asked.
     unused: BTreeMap<usize, Asker>,
 }
 
@@ -60,7 +60,7 @@ impl Names {
         reply(query, |name, kind| self.answer(name, kind, asker))
     }
 
-    /// The name that was given this address. From now on it does not count as only looked up.
+    /// The name that was given this made-up address. `report_lookups` will no longer report the name.
     pub fn made_up_for(&self, address: IpAddr) -> Option<String> {
         let IpAddr::V4(address) = address else { return None };
         let (mut table, place) =
@@ -69,7 +69,7 @@ impl Names {
         table.names.get(place).map(|name| name.to_string())
     }
 
-    /// Resolvers read that file themselves, so its names arrive as addresses.
+    /// The names that /etc/hosts gives `address`. Resolvers read that file themselves, so no query shows those names.
     pub fn in_hosts_file(&self, address: IpAddr) -> &[String] {
         let read = || {
             parse_hosts(&String::from_utf8_lossy(&std::fs::read("/etc/hosts").unwrap_or_default()))
@@ -94,7 +94,7 @@ impl Names {
         let is_in = |domain: &str| name.rsplit('.').next() == Some(domain);
         let is_listed = self.is_listed(name);
         let is_own = is_in(LOCALHOST) || name == search.own_name;
-        // Reverse lookups are only for show, and the other domain never resolves.
+        // `.arpa` is for reverse lookups, which programs can do without, and `.invalid` never resolves.
         if is_in("arpa") || is_in("invalid") || !is_listed && self.is_a_guess(name, search) {
             return Answer::NoSuchName;
         }
@@ -103,7 +103,7 @@ impl Names {
             QTYPE::TYPE(TYPE::A) if is_name(name) => {
                 self.make_up(name, (!is_listed).then_some(asker))
             }
-            // These come beside the query for A.
+            // Resolvers send these queries along with the one for A, so they are not reported as blocks.
             QTYPE::TYPE(TYPE::AAAA | TYPE::HTTPS) => return Answer::NoSuchRecord,
             _ if is_own => return Answer::NoSuchRecord,
             _ => None,
@@ -124,7 +124,7 @@ impl Names {
         })
     }
 
-    /// On any port.
+    /// Whether `name` is an allowed host or the user's proxy, on any port.
     fn is_listed(&self, name: &str) -> bool {
         let network = &self.gate.network;
         let proxies =

@@ -53,7 +53,7 @@ pub fn parse_request(head: &[u8]) -> Option<ProxyRequest> {
     }
     let rest = target.strip_prefix("http://")?;
     let (host, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    // The connection leads to this one host, so the tool must not use it for another.
+    // `Connection: close` keeps the tool from reusing this connection, which leads to one host, for another host.
     let path = path.strip_prefix('/').unwrap_or(path);
     let mut forward =
         format!("{method} /{path} HTTP/1.{}\r\nConnection: close\r\n", request.version?)

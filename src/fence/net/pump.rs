@@ -71,7 +71,7 @@ fn step(from: &TcpStream, mut to: &TcpStream) -> io::Result<Flow> {
             Ok(if written < waiting { Flow::AwaitsRoom } else { Flow::AwaitsData })
         }
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Flow::AwaitsRoom),
-        // What that end said before it hung up still has to be passed on.
+        // `to` has hung up. End only this direction, since what `to` sent earlier still has to be passed on.
         Err(_) => Ok(Flow::Ended),
     }
 }

@@ -23,13 +23,13 @@ const STALLED: Duration = Duration::from_secs(20);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
-    /// The rules allow it.
+    /// An endpoint that the rules have already allowed.
     To(Endpoint),
-    /// The client takes the relay for an HTTP proxy, and will say where to.
+    /// The client takes the relay for an HTTP proxy, and will name the host in its request.
     Proxy,
 }
 
-/// Counts one thing for as long as it lives.
+/// Adds one to a counter of the `Gate` until it is dropped.
 struct Counted(Arc<Gate>, fn(&Gate) -> &AtomicUsize);
 
 impl Counted {
@@ -48,7 +48,7 @@ impl Drop for Counted {
 impl Gate {
     /// Serves the client on a thread of its own.
     pub fn relay(self: &Arc<Self>, client: TcpStream, route: Route, asker: Asker) {
-        // Unless it ends well, the client sees a reset, and cannot take a cut download for a whole one.
+        // Unless the relay finishes cleanly, the client sees a reset, and cannot take a cut download for a whole one.
         net::reset_on_close(&client, true);
         if self.connections.load(SeqCst) >= MOST_CONNECTIONS {
             return self.failed(
@@ -129,7 +129,7 @@ impl Gate {
             }
         };
         host.write_all(&std::mem::take(&mut first))?;
-        // Nor can the host take a cut upload for a whole one.
+        // Unless the upload finishes, the host sees a reset, and cannot take a cut upload for a whole one.
         net::reset_on_close(&host, true);
         let (mut upload, host) = (Some(upload), &host);
         let pumped = pump::run(client, host, move |flow| {
@@ -140,7 +140,7 @@ impl Gate {
                 net::reset_on_close(host, false);
             }
         });
-        // A reset throws away what the client has not been sent yet.
+        // The coming reset discards unsent data, so first wait until the client has been sent everything.
         pumped.inspect_err(|_| net::await_sent(client))
     }
 

@@ -54,7 +54,7 @@ pub fn touched(top: &Path, changes: &[Change]) -> Vec<Ref> {
         let (before, now) =
             (|file: &Path| as_it_was(file, changes), |file: &Path| objects::read(file));
         let (packed_before, packed_now) = (packed(git, &before), packed(git, &now));
-        // Packed refs that differ for no reason in these changes were moved by later work.
+        // Compare packed refs only if these changes wrote their file. Otherwise any difference comes from later work.
         let was_repacked = ["packed-refs", "reftable/tables.list"]
             .iter()
             .any(|name| changes.iter().any(|at| at.path == git.join(name)));
@@ -105,13 +105,13 @@ impl Ref {
         worktrees.and_then(Path::parent).unwrap_or(&self.git).join("objects")
     }
 
-    /// Whether the commit that it named is no longer in the repository.
+    /// Whether the commit that the ref used to name is no longer in the repository.
     pub fn has_lost_its_commit(&self) -> bool {
         let id = self.was.as_deref().and_then(objects::from_hex);
         !objects::missing(&self.objects(), id.into_iter().collect()).is_empty()
     }
 
-    /// The command that gives it its earlier value, for a shell in `here`.
+    /// The command that gives the ref its earlier value, for a shell in `here`.
     ///
     /// Where the ref is checked out, the command also sets that checkout's index. The files stay as
     /// undo has restored them, and nothing is left staged.

@@ -42,7 +42,7 @@ fn number(big_endian: &[u8]) -> usize {
     big_endian.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte))
 }
 
-/// git's own kind, in which each continuation also adds one.
+/// Reads git's kind of varint, in which each continuation byte also adds one.
 fn varint(bytes: &mut &[u8]) -> Option<usize> {
     let mut value = 0_usize;
     loop {

@@ -8,9 +8,9 @@ use crate::rules::paths::is_within;
 use crate::undo::log::Change;
 use crate::undo::store::{Kind, Stamp};
 
-/// Back from the past, these would make git think that it is in the middle of something.
+/// Restoring these names would make git think that a rebase or a similar task is in progress.
 const PASSING: [&str; 4] = ["gc.pid", "rebase-apply", "rebase-merge", "sequencer"];
-/// These describe other files, which may have gone.
+/// These files are indexes of packs and commits, which may have gone since.
 const DERIVED: [&str; 4] = [
     "objects/info/commit-graph",
     "objects/info/commit-graphs",
@@ -23,17 +23,17 @@ const INDEPENDENT: [&str; 4] = ["config", "description", "hooks", "info/exclude"
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Outside the git directory, or of no concern to the rest of it.
+    /// Outside the git directory, or with no bearing on git's history.
     Independent,
     Object,
-    /// It names objects.
+    /// A file that names objects, such as a ref, a reflog or the index.
     Pointer,
     Other,
 }
 
 pub struct GitRestoreRules {
     folder: PathBuf,
-    /// The whole repository was deleted, and not a part of it that git had done with.
+    /// The whole repository was deleted, as opposed to files that git no longer needed.
     was_wiped: bool,
     was_made: bool,
 }
@@ -63,13 +63,14 @@ impl GitRestoreRules {
             && (change.kind() == Kind::Folder || !self.is_packed_since(change))
     }
 
-    /// git deletes the loose objects that a new pack holds, at any later time and with no other trace.
+    /// Whether `change` made a pack that may hold the only copy of older objects. git can delete their loose copies at
+    /// any later time.
     pub fn may_be_sole_pack(&self, change: &Change) -> bool {
         let is_pack = change.path.parent().is_some_and(|folder| folder.ends_with("objects/pack"));
         is_pack && change.is_created() && !self.was_made
     }
 
-    /// Whether it is worth a line that it stays away.
+    /// Whether the user should be told that this deleted file is not restored.
     pub fn is_missed(&self, change: &Change) -> bool {
         let is_known = self.was_wiped || !change.program().is_empty();
         change.is_deleted() && change.kind() == Kind::File && is_known && !is_by_git(change)
@@ -99,7 +100,7 @@ impl GitRestoreRules {
         }
     }
 
-    /// A loose ref hides the packed one of its name, so it may come back only if it is the newer.
+    /// Whether the ref was packed after its loose file was written. A restored loose file would hide that value.
     pub fn is_packed_since(&self, change: &Change) -> bool {
         let (path, written) = (&change.path, change.before.map(|at| at.modified));
         let mut above = path.ancestors().take_while(|above| above.starts_with(&self.folder));

@@ -1,4 +1,4 @@
-//! Tells what other worktrees did in a shared git directory. A scan records that with all the rest.
+//! Finds what other worktrees did in a shared git directory. A scan records their changes along with the run's own.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,11 +14,11 @@ use crate::undo::store::Head;
 /// The work of worktrees whose files are not part of the record.
 #[derive(Default)]
 pub struct OtherWorktrees {
-    /// The git directories of those that still exist.
+    /// The git directories of the other worktrees that did something and still exist.
     active: Vec<PathBuf>,
-    /// The reflogs show this even for a worktree that has been removed.
+    /// Whether another worktree has committed. The reflogs show that even if the worktree has been removed.
     has_commits: bool,
-    /// The branches that only they have moved, by path.
+    /// The paths of the branches that only other worktrees have moved.
     branches: Vec<PathBuf>,
 }
 

@@ -19,13 +19,13 @@ pub struct Difference {
     pub folders: HashMap<FileId, Folder>,
 }
 
-/// One entry in both trees. A folder that was renamed is two of these, whatever it holds.
+/// One entry, compared between both trees. Renaming a folder gives two changes, however much the folder holds.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub entry: Entry,
-    /// With the folders above it where they were at the end.
+    /// The entry's path, with the folders above it where they were at the end.
     pub path: PathBuf,
-    /// Set if a folder above it has moved.
+    /// The entry's path at the start, if a folder above it has moved.
     pub earlier_path: Option<PathBuf>,
     pub before: Option<Stamp>,
     pub after: Option<Stamp>,
@@ -36,17 +36,17 @@ pub struct Change {
     /// Where the file of `before` has gone, if it has a new name.
     pub renamed_to: Option<PathBuf>,
     pub program: Option<Arc<str>>,
-    /// Its first and last calls, and when it was last looked at.
+    /// The times of the first call on the entry, of the last call, and of the last look.
     pub started: Time,
     pub ended: Time,
     pub checked: Time,
-    /// Somebody else has changed it too, so `after` is not only the calls' doing.
+    /// Something outside the run has changed the entry too, so `after` is not only the calls' doing.
     pub is_disturbed: bool,
     /// A folder above it was closed at the end, so `after` says nothing.
     pub is_unseen: bool,
     pub is_left_out: bool,
     pub is_in_temp: bool,
-    /// Part of the record's loss. The log does not decide that.
+    /// Whether the change is part of the record's loss. `loss::judge` decides that, and not the log.
     pub is_lost: bool,
 }
 
@@ -255,7 +255,7 @@ fn path_in(
     None
 }
 
-/// Notes where each file has gone, and what cannot come back because it has gone nowhere.
+/// Sets `renamed_to` for each renamed file, and marks the files that vanished with no copy.
 fn link_renames(all: &mut [Change]) {
     let mut arrivals = HashMap::default();
     for change in all.iter().filter(|change| change.id_before() != change.id_after()) {

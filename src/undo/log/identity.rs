@@ -17,7 +17,7 @@ pub fn settle(log: &mut [Observation]) {
 /// That happens between two records when git or an undo removes a folder and brings it back. A record
 /// in which a folder was replaced also knows it by its last id only.
 fn join_replaced_folders(log: &mut [Observation]) {
-    // A replaced folder inside another shows only once that one has been joined.
+    // A replaced folder inside another is found only once the outer one has been joined, so repeat.
     loop {
         let replaced = replaced_folders(log);
         if replaced.is_empty() {
@@ -68,7 +68,7 @@ fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
 fn join_replaced_files(log: &mut [Observation]) {
     let replaced = replaced_files(log);
     for file in log.iter_mut().filter_map(|seen| seen.file.as_mut()) {
-        // Each copy is first seen after the file that it replaced, so this ends.
+        // Each copy is first seen after the file that it replaced, so the chain has no cycle.
         while let Some(&copy) = replaced.get(&file.id) {
             file.id = copy;
         }
@@ -131,8 +131,8 @@ fn split_reused_inodes(log: &mut [Observation]) {
     }
 }
 
-/// The times, in order, at which an id turns up at an entry to which no call brought it, and is
-/// another's: a folder had been removed, or a file is not as it was under its only other name.
+/// Each time at which an inode number is found reused, in order. The id turns up at an entry to which no call brought
+/// it, and either its folder had been removed, or its file differs from what was seen under its only other name.
 fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
     let ambiguous_in = |seen: &Observation| {
         seen.file.filter(|file| file.id.born().is_none() && !file.id.is_by_path())
@@ -142,7 +142,8 @@ fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
         return reuses;
     }
     let mut open = HashSet::default();
-    // What has left its entry, with the first look into it since. That can precede the look at the folder.
+    // The ids that have left their entry, each with the time of the first look inside it since. That look can come
+    // before the look at the folder itself.
     let mut vacated: HashMap<FileId, Option<Time>> = HashMap::default();
     let mut occupants: HashMap<&Entry, FileId> = HashMap::default();
     let mut latest: HashMap<FileId, (&Observation, Stamp)> = HashMap::default();
@@ -181,7 +182,7 @@ fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
     reuses
 }
 
-/// The ids of its folder and of its file.
+/// The ids of the observation's folder and file.
 fn ids_in(seen: &mut Observation) -> impl Iterator<Item = &mut FileId> {
     let above = match &mut seen.entry {
         Entry::In(folder, _) => Some(folder),

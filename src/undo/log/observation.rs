@@ -40,15 +40,15 @@ pub enum Entry {
 /// Why an entry was looked at. Each `Before` is closed by one of the last three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Moment {
-    /// It lies on the way to another entry, or there is more to say about its file.
+    /// The entry lies on the way to another, or there is more to say about its file.
     Context,
     /// A call was about to be made that could change it.
     Before,
     /// The calls were over. Holds the time of the last one.
     After(Time),
-    /// The same, but it had changed too long after the last call to be that call's doing.
+    /// Like `After`, but the entry changed too long after the last call to be that call's doing.
     Disturbed(Time),
-    /// The same, but a folder above it was closed, so nothing was seen.
+    /// Like `After`, but a folder above the entry could not be searched, so nothing was seen.
     Unseen(Time),
 }
 

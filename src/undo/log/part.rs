@@ -117,7 +117,7 @@ impl Part {
         self.0.get(index).copied().unwrap_or(false)
     }
 
-    /// Adds those of the others that `is_wanted` picks.
+    /// Adds the entries of `of.others` that `is_wanted` picks.
     pub fn with_others(mut self, of: &Difference, is_wanted: impl Fn(&Change) -> bool) -> Self {
         for (is_in, other) in self.0.iter_mut().skip(of.changes.len()).zip(&of.others) {
             *is_in |= is_wanted(other);

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::observation::{Entry, Moment, Observation};
 use crate::undo::store::{FileId, Kept, Kind, Stamp, Time};
 
-/// Only a damaged log has folders that hold each other. This ends the walk up from one.
+/// Bounds a walk up through folders, which would never end in a damaged log whose folders hold each other.
 pub const DEEPEST: usize = 4096;
 
 pub struct Trees<'a> {
@@ -39,7 +39,7 @@ pub struct FileHistory<'a> {
     at_first_call: Option<&'a Observation>,
     /// The earliest observation of its content.
     copied: Option<&'a Observation>,
-    /// Somebody else wrote to it before that.
+    /// Somebody else wrote to the file before its content was observed.
     is_rewritten: bool,
 }
 
@@ -198,7 +198,7 @@ impl<'a> FileHistory<'a> {
         if self.copied.is_none()
             && let (Some(last), Some(now)) = (&self.last.file, &seen.file)
         {
-            // While it is watched, a new time alone is the work of a call that sets times.
+            // While calls on the file are pending, a new time with the same size comes from a call that sets times.
             let was_watched =
                 self.last.moment.last_call().is_none() || seen.moment.last_call().is_some();
             self.is_rewritten |=
@@ -214,7 +214,8 @@ impl<'a> FileHistory<'a> {
         self.last = seen;
     }
 
-    /// As it was at the start. What somebody else has written since is not for an undo to take back.
+    /// The file's stamp at the start. If somebody else has written to the file since, size and time are from after that
+    /// write, which undo must not take back.
     pub fn first_stamp(&self) -> Option<Stamp> {
         let mut stamp = self.first.file?;
         if stamp.is_folder() {

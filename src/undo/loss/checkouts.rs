@@ -43,7 +43,7 @@ impl<'a> Checkouts<'a> {
         self.holding(path).is_some_and(|(checkout, name)| checkout.before.contains_key(name))
     }
 
-    /// Whether it lies in a checkout that does not have it.
+    /// Whether `path` lies in a checkout whose index did not list it.
     pub fn is_untracked(&mut self, path: &Path) -> bool {
         self.holding(path).is_some_and(|(checkout, name)| !checkout.before.contains_key(name))
     }
@@ -63,7 +63,8 @@ impl<'a> Checkouts<'a> {
         index.get(name).is_some_and(|entry| is_seen_as(entry, now))
     }
 
-    /// `backed_after_all` has the last word. `by_git` says that git also resets what was staged.
+    /// Whether git may lack the earlier content. `backed_after_all` can overrule a yes. `by_git` says that git made the
+    /// change, and so may also have reset what was staged.
     pub fn may_be_uncommitted(&mut self, change: &'a Change, by_git: bool) -> bool {
         let (changes, counts_staged) = (self.changes, by_git && !self.has_new_objects);
         let Some(before) = change.before.filter(|before| before.size > 0) else { return false };
@@ -72,7 +73,7 @@ impl<'a> Checkouts<'a> {
         let is_staged =
             |entry: &Tracked| counts_staged && checkout.is_newer_than_head(&entry.id, changes);
         match entry {
-            // It held conflict markers, or a choice that can be made again.
+            // An unmerged file held conflict markers, or a choice that can be made again.
             Some(entry) if entry.is_unmerged => return false,
             Some(entry) if is_seen_as(entry, &before) => return is_staged(entry),
             _ => {}
@@ -175,7 +176,7 @@ impl CheckoutIndex<'_> {
     }
 }
 
-/// git keeps the low 32 bits of each.
+/// Whether the index entry has the stamp's size and time. git keeps only the low 32 bits of each.
 fn is_seen_as(entry: &Tracked, stamp: &Stamp) -> bool {
     let Time(seconds, nanos) = stamp.modified;
     (entry.size, entry.modified) == (stamp.size as u32, (seconds as u32, nanos))

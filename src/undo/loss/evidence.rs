@@ -43,13 +43,13 @@ impl<'a> Evidence<'a> {
         Self { head, arrivals, by_size, read_earlier: earlier, earlier: OnceCell::new() }
     }
 
-    /// The file of a change under its new name.
+    /// The stamp of the change's earlier file under its new name, if it was renamed.
     pub fn renamed(&self, change: &Change) -> Option<Stamp> {
         change.renamed_to.as_ref()?;
         self.arrivals.get(&change.id_before()?).copied()
     }
 
-    /// Whether it was renamed, and at most added to.
+    /// Whether the earlier file was renamed, and has at most grown since.
     pub fn lives_on(&self, change: &Change, before: &Stamp) -> bool {
         // With no time of birth, a new file can have the id of one that was deleted.
         let is_certain = before.id.born().is_some();

@@ -33,7 +33,7 @@ pub fn is_secret(change: &Change) -> bool {
     change.name().starts_with(b".env") || change.name().ends_with(b".key")
 }
 
-/// Whether its name or its folder says that a build made it.
+/// Whether the file's name or folder says that a build made it.
 pub fn is_output_name(change: &Change, head: &Head) -> bool {
     !is_secret(change) && output_folder_of(change, head).is_some() || is_output_file(&change.path)
 }

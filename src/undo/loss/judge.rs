@@ -25,13 +25,13 @@ const MANY: usize = 20;
 const SEVERAL: usize = 5;
 const LARGE: u64 = 1 << 20;
 
-/// An agent tidies its own state, so only these programs make a loss there.
+/// An agent tidies its own state folder, so a deletion there is a loss only if one of these programs made it.
 const TOOLS_THAT_WIPE: [&str; 3] = ["find", "rm", "rsync"];
 const PACKED_ENDINGS: [&str; 6] = ["br", "bz2", "gz", "lz4", "xz", "zst"];
 
-/// What the store knows besides the changes. Each is asked only if a loss is likely.
+/// What the store knows besides the changes. Each function is called only if a loss is likely.
 pub struct Background<'a> {
-    /// The changes of the same command's last records.
+    /// The changes in the latest earlier records that have the same command line.
     pub earlier: &'a dyn Fn() -> Vec<Change>,
     /// Whether a folder is the root of another run.
     pub is_root: &'a dyn Fn(&Path) -> bool,
@@ -43,15 +43,15 @@ struct LossJudge<'a> {
     evidence: Evidence<'a>,
     repositories: Repositories,
     checkouts: Checkouts<'a>,
-    /// By the lists as they were before the changes.
+    /// git's ignore lists, as they were before the changes.
     ignored: IgnoreLists<'a>,
-    /// A scan names no program, so git is known by its work.
+    /// Whether a scan saw git write a pack. A scan names no program, so git is recognised by the files that it writes.
     has_packed: bool,
     has_lost_objects: OnceCell<bool>,
     has_checked_out: bool,
 }
 
-/// Marks the changes that are a loss, and puts it in words.
+/// Sets `is_lost` on the changes that are a loss, and describes the loss. `None` if nothing is worth announcing.
 pub fn judge(head: &Head, difference: &mut Difference, background: &Background) -> Option<Loss> {
     let changes = &difference.changes;
     if head.is_undo() || !changes.iter().any(|change| change.kept.is_observed()) {
@@ -197,7 +197,7 @@ impl<'a> LossJudge<'a> {
         self.repositories.0.iter().filter(has_dropped).cloned().collect()
     }
 
-    /// For a scan, which names no program: whether git itself would not have deleted this.
+    /// Whether deleting `path` in the git directory `git` is damage, and not git's own tidying. For scans only.
     fn is_damage(&self, path: &Path, git: &Path) -> bool {
         let is_gone =
             |name: &&str| Change::at(self.changes, &git.join(name)).is_some_and(Change::is_deleted);
@@ -206,7 +206,7 @@ impl<'a> LossJudge<'a> {
                 || path.starts_with(git.join("lfs"));
         };
         let id = objects::from_hex(&in_objects.to_string_lossy().replace('/', ""));
-        // One object stands for all, since looking in the packs is slow.
+        // Searching the packs is slow, so the answer for the first deleted object is reused for all others.
         let is_missing =
             || !objects::missing(&git.join("objects"), id.into_iter().collect()).is_empty();
         !self.has_packed && (id.is_none() || *self.has_lost_objects.get_or_init(is_missing))
@@ -304,7 +304,7 @@ impl<'a> LossJudge<'a> {
         (!is_backed && !sides.is_program()).then_some(class)
     }
 
-    /// `gzip` and its like delete what they have packed or unpacked.
+    /// Whether a compressed or uncompressed version of `path` was written. `gzip` and its like delete their input.
     fn was_compressed(&self, path: &Path) -> bool {
         let is_packed =
             path.extension().is_some_and(|ending| PACKED_ENDINGS.iter().any(|at| ending == *at));

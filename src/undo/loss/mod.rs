@@ -1,4 +1,4 @@
-//! Tells a loss from routine work. That words messages and orders expiry, and never decides what is kept.
+//! Tells a loss from routine work. The result shapes messages and the order of expiry, but never what is kept.
 
 mod checkouts;
 mod evidence;

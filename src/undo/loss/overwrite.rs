@@ -11,7 +11,7 @@ use crate::undo::store::packs::SQLITE;
 
 const EDITORS: [&str; 11] =
     ["ed", "emacs", "hx", "nano", "nvim", "patch", "perl", "sed", "vi", "vim", "vim.basic"];
-/// These put another file's content in its place, whatever it held.
+/// These programs replace a file's content with another file's, whatever it held.
 const COPIERS: [&str; 9] = ["cp", "curl", "install", "ln", "rsync", "scp", "tar", "unzip", "wget"];
 #[rustfmt::skip]
 const DATA_ENDINGS: [&str; 13] = [
@@ -62,7 +62,7 @@ impl<'a> Sides<'a> {
         }
     }
 
-    /// Whether little or nothing of the earlier content is left in it.
+    /// Whether the new content has little or nothing of the earlier content.
     pub fn is_something_else(&self) -> bool {
         if EDITORS.contains(&self.change.program()) {
             return false;
@@ -83,7 +83,7 @@ impl<'a> Sides<'a> {
         } else if self.is_by_copier() {
             gone > 0 || !is_whole
         } else {
-            // One short line that was edited has little in common with itself, as a line.
+            // Comparing whole lines would take an edit of a one-line file for a replacement, so compare both ends too.
             let same_start = old.iter().zip(new).take_while(|(one, two)| one == two).count();
             let same_end =
                 old.iter().rev().zip(new.iter().rev()).take_while(|(one, two)| one == two).count();

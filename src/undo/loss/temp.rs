@@ -11,7 +11,7 @@ use crate::undo::store::{Head, Kind, Time};
 /// A checkout or a root that lies deeper in temp is a test's own, as those of pytest are.
 const DEEPEST_PROJECT: usize = 3;
 
-/// The positions of the files that were deleted in temp. Those that may be uncommitted work get that class.
+/// The indexes of the files that were destroyed in temp. Those that may be uncommitted work get `Class::Uncommitted`.
 pub fn candidates<'a>(
     all: &'a Difference,
     checkouts: &mut Checkouts<'a>,

@@ -26,7 +26,7 @@ const LEAST_WASTE: u64 = 4 << 20;
 /// Any change here is a new format version.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Baseline {
-    /// Their names are whole paths.
+    /// The items at which the covered tree starts. Their names are whole paths.
     pub tops: Vec<Item>,
     /// Each sorted by name. A folder that was not looked into is missing.
     pub folders: HashMap<FileId, Vec<Item>>,
@@ -64,7 +64,7 @@ impl Baseline {
         Ok(Self { home: Some(folder.into()), ..encoding::read(&folder.join(BASELINE))? })
     }
 
-    /// For a folder that has been renamed.
+    /// Points the baseline at its folder's new path, after that folder has been renamed.
     pub fn moved_to(self, folder: &Path) -> Self {
         Self { home: Some(folder.into()), ..self }
     }
@@ -236,7 +236,7 @@ impl Baseline {
     /// Whether a file's content is still the one that `item` has.
     fn has_content_of(&self, item: &Item, path: &dyn Fn() -> PathBuf, now: &Stamp) -> bool {
         match item.content {
-            // It may be readable now, or there may be room for it.
+            // Once the file has been touched, try again: it may be readable now, or there may be room for a copy.
             Content::Missing(_) => item.stamp.is_untouched_in(now),
             _ if item.stamp.is_untouched_in(now) => true,
             _ => item.stamp.is_unwritten_in(now) && self.kept(item).matches(&path(), now),
@@ -442,7 +442,8 @@ impl<'a> Pairs<'a> {
         }
     }
 
-    /// A new name or a lost one changes every name's stamp, unless that was seen twice within a tick.
+    /// Adds the other names of hard-linked files. Linking or unlinking changes the stamp under every name, but a scan
+    /// can miss a change within one clock tick.
     fn add_other_names(&mut self, touched: &BTreeSet<Entry>) {
         let files: HashSet<_> = self.log.iter().filter_map(|seen| Some(seen.file?.id)).collect();
         let names = files

@@ -20,12 +20,12 @@ const MOST_FOLDERS: usize = 50_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inside {
     Everything,
-    /// A tool can make the rest again.
+    /// Only what git tracks is kept, since a tool can make the rest again.
     OnlyTracked,
     Nothing,
 }
 
-/// Decides that from a path's name and its folder's answer.
+/// Decides whether a path is kept, from its name and the `Inside` of its folder.
 pub struct Filter {
     left_out: LeftOut,
     /// The top of the checkout, and its index.
@@ -55,7 +55,7 @@ pub struct Location {
 pub struct Coverage {
     policy: Arc<Policy>,
     filter: Filter,
-    /// Remembered, since a folder that is being deleted loses its cache tag half way.
+    /// A cache by folder. A folder that is being deleted loses its cache tag half way, so the first answer has to last.
     folders: HashMap<OsString, (Inside, Location)>,
 }
 
@@ -71,7 +71,7 @@ impl Filter {
         Self { left_out, checkout: Some((top.to_owned(), git.join("index"))), tracked: None }
     }
 
-    /// Whether `path` is kept, given the answer for its folder.
+    /// Whether `path` is kept. `folder` says how much of its folder is kept.
     pub fn keeps(&mut self, path: &Path, folder: Inside) -> bool {
         if folder == Inside::Nothing || is_skipped(path, &self.left_out.skips) {
             return false;
@@ -80,7 +80,7 @@ impl Filter {
             || self.has_tracked_at(path)
     }
 
-    /// The answer for the folder at `path`, given that for the folder above it.
+    /// How much of the folder at `path` is kept. `above` says the same for its parent.
     pub fn inside(&mut self, path: &Path, above: Inside, has_cache_tag: bool) -> Inside {
         if !self.keeps(path, above) {
             return Inside::Nothing;
@@ -113,7 +113,7 @@ impl Filter {
         &self.tracked.get_or_insert_with(read).1
     }
 
-    /// An index that is gone still says what git tracked.
+    /// Drops the tracked paths if the index has changed. They are kept if the index has been deleted.
     fn forget_if_index_changed(&mut self) {
         let now = self.checkout.as_ref().and_then(|(_, index)| Stamp::at(index));
         self.tracked.take_if(|(read, _)| {
@@ -147,13 +147,13 @@ impl Coverage {
         self.folder(path).0 == Inside::Nothing
     }
 
-    /// A build tool makes its folder first, and the cache tag afterwards.
+    /// Stops covering a folder that has just got a cache tag, which build tools write after making the folder.
     pub fn leave_out(&mut self, folder: &Path) {
         let location = Location { area: Area::Elsewhere, ..self.folder(folder).1 };
         self.folders.insert(folder.into(), (Inside::Nothing, location));
     }
 
-    /// What was known about a folder, and those below it, may not hold for the next of its name.
+    /// Clears the cache if a known folder is renamed, since another folder may take its name.
     pub fn forget_renamed(&mut self, top: &Path) {
         if self.folders.contains_key(top.as_os_str()) {
             self.folders.clear();
@@ -211,7 +211,7 @@ impl Coverage {
         let holding =
             self.policy.rules.grants.iter().filter(|grant| is_within(folder, &grant.path));
         let grant = holding.max_by_key(|grant| grant.path.as_os_str().len());
-        // What lies there is meant never to reach a disk.
+        // Files in /dev and the runtime folder are meant never to reach a disk, so undo does not copy them.
         let is_in_memory = is_within(folder, "/dev".as_ref())
             || self
                 .policy

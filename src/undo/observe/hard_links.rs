@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use crate::config::LeftOut;
 use crate::undo::store::Stamp;
 
-/// The other name may lie outside the project, and then only the end of the search would tell.
+/// The search gives up after this many entries, since the other name may lie outside the project.
 const MOST_SEARCHED: usize = 200_000;
 
 /// The paths below `top` that have one of these inodes. Each inode has a count of names to find.

@@ -25,14 +25,14 @@ pub struct ObservedCall<'a> {
     /// What was just found at the first of its paths, if that has been looked at.
     pub looked: Option<Result<Option<Stamp>, Closed>>,
     pub may_be_slow: bool,
-    /// When the job first asked to make something in temp. Nothing older there is its own.
+    /// When the job first asked to make something in temp. Nothing older in temp was made by the job.
     pub first_in_temp: Option<Time>,
 }
 
 pub struct Recorder {
     pub coverage: Coverage,
     root: PathBuf,
-    /// `None` until it is needed.
+    /// `None` until first needed, and then `Some(None)` on a volume where case counts.
     spelling: Option<Option<Spelling>>,
     /// Files that were given a second name where undo does not look, through which they can be changed.
     first_names: HashMap<FileId, PathBuf>,
@@ -69,7 +69,7 @@ impl Recorder {
         }
     }
 
-    /// Deals with a call if that takes no look at its paths, and says whether it has.
+    /// Handles a call that needs no look at the disk. Returns false if `notes_for` has to look.
     pub fn dismisses(&mut self, op: &FsOp, step: &mut Step) -> bool {
         let FsOp::On(path, effect) = op else {
             return op.paths().all(|path| self.coverage.of(path).area == Area::Elsewhere);
@@ -218,9 +218,9 @@ impl Survey<'_> {
         }
         let is_covered = |location: &Location| matches!(location.area, Area::Kept | Area::Edge);
         let (leaves, arrives) = (source.area == Area::Kept, target.area == Area::Kept);
-        // Whatever was there before the job may exist nowhere else, so it is renamed back.
+        // Whether to record a rename, which undo reverses. A file from before the job may exist nowhere else.
         let follows = match source.area {
-            // What a folder holds is out of sight under a name that is left out.
+            // A folder that moves to a left-out name takes its contents out of sight, so it counts as deleted.
             Area::Kept => arrives || is_covered(&target) && !found.is_folder(),
             Area::Edge => is_covered(&target) && self.is_older(&found),
             Area::Temp => target.area != Area::Elsewhere && self.is_older(&found),
@@ -247,7 +247,7 @@ impl Survey<'_> {
         Ok(())
     }
 
-    /// For what is about to be moved to where undo does not look. That is as good as deleting it.
+    /// Notes a tree that is about to be moved to where undo does not look. Such a move counts as a deletion.
     fn add_tree(&mut self, top: &Path, found: Stamp) {
         let mut pending = vec![(top.to_owned(), found)];
         while let Some((path, found)) = pending.pop() {
@@ -269,7 +269,7 @@ impl Survey<'_> {
         }
     }
 
-    /// For a folder that the job has made where undo does not look. Undo has to remove all of it.
+    /// Notes the contents of a folder that the job made out of sight and now moves in, so that undo removes them.
     fn add_arrivals(&mut self, from: &Path, to: &Path, folder: FileId, target: &Location) {
         let mut pending = vec![(from.to_owned(), to.to_owned(), folder)];
         while let Some((from, to, folder)) = pending.pop() {
@@ -334,7 +334,7 @@ impl Survey<'_> {
         }
     }
 
-    /// Whether it was there before the job, and undo has no copy from when it was in the project.
+    /// Whether `found` existed before the job, and undo has no copy from when it was in the project.
     fn is_older(&self, found: &Stamp) -> bool {
         let born = found.id.born().unwrap_or(found.modified.min(found.changed));
         let is_before_job = born.since(self.step.head.job) < TICK

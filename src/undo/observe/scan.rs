@@ -51,7 +51,7 @@ impl Listing {
         let folders = tops.iter().filter(|(_, stamp)| stamp.is_folder());
         let mut pending: Vec<_> = folders.map(|(path, top)| (path.clone(), top.id, None)).collect();
         let mut listing = Self { time: Time::now(), tops, folders: HashMap::new(), entries: 0 };
-        // Each folder waits with the answer for the one above it, which a place does not need.
+        // Each pending folder comes with its parent's `Inside`, or with `None` if it is one of `places`.
         while let Some((path, id, above)) = pending.pop() {
             let Some(mut entries) = list(&path, most.saturating_sub(listing.entries)) else {
                 continue;

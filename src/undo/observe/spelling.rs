@@ -45,7 +45,7 @@ impl Spelling {
         Some(spelled)
     }
 
-    /// A rename can respell a name that stays.
+    /// Drops what is cached for `renamed`, since a rename can change only the case of a name.
     pub fn forget(&mut self, renamed: &Path) {
         self.folders.retain(|folder, _| !folder.starts_with(renamed));
         if let Some((names, name)) =

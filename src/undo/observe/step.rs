@@ -27,11 +27,11 @@ use crate::undo::store::{
     self, Content, FileId, Head, Kept, Kind, LOG, RecordOrigin, Stamp, Store, Time,
 };
 
-/// Content that has stood this long can come back. The promise is five seconds.
+/// Content that has been unchanged for this long can be restored. The documented promise is five seconds.
 pub const STOOD: Duration = Duration::from_millis(4500);
 /// Deletions that follow each other this closely are one burst.
 const BURST: Duration = Duration::from_secs(1);
-/// Only another process can make a folder's path mean another folder within this time.
+/// How long a folder's id is cached by path. Only another process can make the cached id wrong.
 const FOLDER_MEMORY: Duration = Duration::from_millis(20);
 /// With the disk full, this many observations wait in memory for the room that the command frees.
 const MOST_UNWRITTEN: usize = 100_000;
@@ -69,9 +69,9 @@ pub struct Step {
     temp_bytes: u64,
     /// Hard-linked files that have lost a name.
     unlinked: HashSet<FileId>,
-    /// What could not be kept, until somebody takes it to tell the user.
+    /// What could not be kept. The recorder takes these to tell the user.
     pub failures: Vec<KeepFailure>,
-    /// The size of the largest file that was kept, until somebody takes it.
+    /// The size of the largest file that was kept since the recorder last reset this.
     pub largest: u64,
 }
 
@@ -127,7 +127,7 @@ impl Step {
         }
     }
 
-    /// For a step that may have its first observations already, of files that are still open.
+    /// Changes the origin of a step that has begun. The step may already have observed files that are still open.
     pub fn set_origin(&mut self, origin: RecordOrigin) {
         self.head.origin = origin;
     }
@@ -180,7 +180,7 @@ impl Step {
         } else if self.is_empty() {
             return Ok(());
         }
-        // A step that starts with a burst has all that the burst destroys, whatever came before.
+        // A burst of destruction starts a new step, so that the step has every content that the burst destroys.
         let starts_burst = now.since(self.head.started) >= STOOD
             && self.last_destruction.is_none_or(|last| now.since(last) >= BURST)
             && notes.iter().any(|note| self.is_destruction(note, now));
@@ -198,7 +198,7 @@ impl Step {
         for note in notes {
             match self.entry_of(note) {
                 Ok(Some(entry)) => self.observe_entry(entry, note, program),
-                // The call fails too.
+                // The folder is missing, so the call will fail.
                 Ok(None) => {}
                 Err(Closed) => self.fail(&note.path, "a folder above it is closed"),
             }
@@ -244,13 +244,13 @@ impl Step {
         self.write();
     }
 
-    /// For a file that the run has open, and so can write with no call. Returns whether it is this step's.
+    /// Keeps `path` pending, since the run has it open and can write with no call. Returns whether it was pending here.
     pub fn note_open(&mut self, path: &Path) -> bool {
         let slot = self.pending_entry_at(path).and_then(|entry| self.watch.slot_mut(&entry));
         slot.map(|slot| slot.pending = Some(Time::now())).is_some()
     }
 
-    /// For a time in which nobody watched the open files.
+    /// Counts every change up to now as the pending calls' doing, after a time in which nobody watched the open files.
     pub fn note_gap(&mut self) {
         self.watch.extend_pending(Time::now());
     }
@@ -284,7 +284,7 @@ impl Step {
             return None;
         }
         self.observe_other_names(left_out);
-        // The command may have made room since.
+        // Try the log again: the command may have made room since a write failed.
         self.is_behind = false;
         self.write();
         let has_dropped = self.has_dropped;

@@ -128,7 +128,7 @@ impl Watch {
         closings.iter().all(is_gone) && slots.all(|slot| !slot.has_had_call || was_free(slot))
     }
 
-    /// Takes every change up to `time` for the doing of the calls that are pending.
+    /// Counts every change up to `time` as the doing of the pending calls.
     pub fn extend_pending(&mut self, time: Time) {
         let slots = self.folders.values_mut().flat_map(HashMap::values_mut);
         for last_call in
@@ -208,7 +208,7 @@ impl Watch {
             seen.is_left_out = slot.first != Some(file.id) && path.join(CACHE_TAG).is_file();
             return seen;
         }
-        // A call on any of a file's names moves its change time.
+        // A call on any of a hard-linked file's names moves its change time, so go by the modification time.
         let changed = if file.links > 1 { file.modified.min(file.changed) } else { file.changed };
         if changed.since(last_call.max(trusted)) > SLACK {
             seen.moment = Moment::Disturbed(last_call);

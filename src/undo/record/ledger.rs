@@ -15,7 +15,7 @@ pub struct SealedRecords {
     ids: Vec<(String, u64)>,
     /// By job: its latest records, while its next step may still join them.
     joinable: HashMap<u64, Vec<Record>>,
-    /// Those that are worth a line which has not been printed, each with the number of its job.
+    /// The records that are worth a line which has not been printed yet, each with the number of its job.
     untold: Vec<(Record, u64)>,
     pub warnings: Vec<String>,
 }

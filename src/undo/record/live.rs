@@ -24,7 +24,7 @@ const IDLE: Duration = Duration::from_secs(10);
 /// A step that is this old ends at the first quiet tick, so that its record can expire. One that is
 /// never quiet ends when it is ten times as old.
 const LONG_STEP: Duration = Duration::from_secs(60);
-/// Failures beyond these are left to the line at the end.
+/// Failures beyond this many are only counted, in a line at the end of the run.
 const MOST_TOLD: usize = 3;
 
 pub struct Live {
@@ -59,7 +59,7 @@ struct JobState {
     /// `None` until the step has a call of its own.
     last_call: Option<Time>,
     first_in_temp: Option<Time>,
-    /// Its end has been seen. What it has left in the background may go on.
+    /// The job's end has been seen. Its background processes may go on.
     is_over: bool,
 }
 
@@ -89,7 +89,7 @@ impl Live {
         Self { policy, store, state: state.into(), ledger: Mutex::default(), timer: Once::new() }
     }
 
-    /// Observes what the call can change. Returns false if that takes time, and the call has none.
+    /// Observes what the call can change. Returns false if that would be slow and `call.may_be_slow` is false.
     pub fn before(self: &Arc<Self>, op: &FsOp, call: &PendingCall) -> bool {
         let lock =
             || if call.may_be_slow { Some(self.state()) } else { self.state.try_lock().ok() };
@@ -168,7 +168,7 @@ impl Live {
         alter(&mut next);
         state.head.label.clone_from(&next.label);
         for index in 0..state.jobs.len() {
-            // Another job's undo goes on.
+            // Leave the step open if another job is in the middle of an undo.
             if index == own || !state.jobs[index].step.head.is_undo() {
                 self.end_step(&mut state, index, true);
             }
@@ -182,7 +182,7 @@ impl Live {
 
     /// Ends the step of an undo inside the fence, and returns its record.
     pub fn end_undo(&self, job: &Arc<Job>) -> Option<Record> {
-        // Nobody else may seal it meanwhile.
+        // Take the ledger's lock first, so that no other thread seals the step meanwhile.
         let ledger = self.ledger();
         let mut state = self.state();
         let own = self.job_index(&mut state, job, true)?;
@@ -228,7 +228,7 @@ impl Live {
         self.state().has_told_of_space
     }
 
-    /// `None` if other jobs' steps have to end first, and there is no time for that.
+    /// The job's index in `state.jobs`, adding the job if it is new. `None` if that is slow and `may_be_slow` is false.
     fn job_index(&self, state: &mut LiveState, job: &Arc<Job>, may_be_slow: bool) -> Option<usize> {
         if let Some(index) = state.jobs.iter().position(|own| own.job.number == job.number) {
             return Some(index);
@@ -458,7 +458,7 @@ impl LiveState {
         });
         match step.admit(&notes, call.may_be_slow) {
             Err(Obstacle::TooSlow) => Err(Obstacle::TooSlow),
-            // An undo is taken back as a whole.
+            // An undo stays in one step, so that it can be taken back as a whole.
             _ if step.head.is_undo() => Ok(notes),
             Ok(()) if !is_spent || notes.is_empty() => Ok(notes),
             _ => Err(Obstacle::NeedsNewStep),

@@ -23,7 +23,7 @@ use crate::undo::store::{
 use crate::undo::{expiry, pending, space};
 
 const PAUSE: Duration = Duration::from_secs(4);
-/// In a tree so large that a scan is slow, scans take at most this share of one core.
+/// The pause is at least this many times as long as a scan, which limits the cost in a large tree.
 const BUSIEST: u32 = 10;
 const POLL: Duration = Duration::from_millis(200);
 /// A scanned run is one job.
@@ -39,7 +39,7 @@ pub struct Budget {
 pub struct Scanning {
     policy: Arc<Policy>,
     store: Store,
-    /// The open step. It has the baseline, and each scan that finds changes seals those elsewhere.
+    /// The open step's folder, which has the baseline. Each scan that finds changes seals them into another folder.
     folder: PathBuf,
     state: Mutex<ScanState>,
 }
@@ -106,7 +106,7 @@ impl Scanning {
                 return;
             }
             let _ = log().and_then(|log| log.set_modified(SystemTime::now()));
-            // An undo is taken back as a whole.
+            // Do not scan during an undo, which has to stay in one record to be taken back as a whole.
             if state.scanned.age() >= state.pause && !state.head.is_undo() {
                 let started = Instant::now();
                 self.scan(&mut state, false, |_| {});
@@ -126,7 +126,7 @@ impl Scanning {
         records.pop()
     }
 
-    /// The scan that started the undo's step has kept all that can be.
+    /// Says why `path` has no copy, if it has none. The scan that started the undo's step has already made the copies.
     pub fn keep_for_undo(&self, path: &Path) -> Result<(), String> {
         let state = self.state();
         let below = path.parent().and_then(FileId::at).zip(path.file_name());

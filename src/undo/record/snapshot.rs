@@ -72,7 +72,7 @@ fn is_uneventful(observations: &[crate::undo::log::Observation]) -> bool {
     crate::undo::log::Difference::of(observations.to_vec()).changes.is_empty()
 }
 
-/// Its folder and head.
+/// The folder and head of the shelf's open snapshot.
 fn open_snapshot(shelf: &Path) -> Option<(PathBuf, Head)> {
     let noted = std::fs::read_to_string(shelf.join(SNAPSHOT))
         .ok()
@@ -85,7 +85,7 @@ fn open_snapshot(shelf: &Path) -> Option<(PathBuf, Head)> {
     })
 }
 
-/// The baseline that a new one shares its contents with. For the holder of the shelf's lock.
+/// The baseline that a new one shares its contents with. The caller must hold the shelf's lock.
 pub fn first_baseline(shelf: &Path, known: Option<Baseline>) -> Baseline {
     let of_snapshot =
         || Baseline::read(&shelf.join(std::fs::read_to_string(shelf.join(SNAPSHOT)).ok()?)).ok();

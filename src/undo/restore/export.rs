@@ -14,21 +14,21 @@ use crate::undo::log::Change;
 use crate::undo::store::{Content, Kept, Kind, Stamp, content};
 use crate::undo::view::View;
 
-/// For what lay outside the root, under its whole path.
+/// The subfolder for files that lay outside the root. Each goes there under its whole path.
 const OUTSIDE: &str = "outside-the-root";
 
 pub struct Exported {
     /// Where the file was, and where its copy is.
     pub from: PathBuf,
     pub to: PathBuf,
-    /// Why it is not there, if it is not.
+    /// Why the copy could not be made, if it could not.
     pub flaw: Option<String>,
 }
 
 /// Where an earlier file's bytes are.
 enum EarlierBytes<'a> {
     Store(&'a Kept),
-    /// It was only renamed, or its folder was.
+    /// The file is still in the tree at this path, since it or its folder was only renamed.
     Tree(PathBuf),
 }
 
@@ -61,7 +61,7 @@ fn earlier_files<'a>(view: &'a View, options: &Options) -> Vec<(PathBuf, Stamp, 
     for change in chosen.map(|(_, change)| change).filter(|change| !change.is_left_out) {
         let (Some(before), from) = (change.before, change.earlier_path()) else { continue };
         match &change.renamed_to {
-            // Its files are not known, so the folder is named as missing.
+            // The renamed folder is gone and its files are not known, so the folder itself is reported as missing.
             Some(to) if before.is_folder() && !to.is_dir() => {
                 files.push((from.to_owned(), before, EarlierBytes::Tree(to.clone())));
             }
@@ -101,7 +101,7 @@ fn moved_with<'a>(
         let is_wanted =
             options.only.is_empty() || options.only.iter().any(|only| earlier.starts_with(only));
         if is_wanted && stamp.has_content() && !changed.contains(&*path) {
-            // A later time makes `EarlierBytes::check` refuse it.
+            // Cap the time, so that `EarlierBytes::check` refuses a file that was written after the view's end.
             stamp.modified = stamp.modified.min(view.last().summary.checked);
             files.push((earlier, stamp, EarlierBytes::Tree(path)));
         }

@@ -69,7 +69,7 @@ impl OwnKeeper {
                 tops.push((Arc::<Path>::from(&**path), *is_temp));
             }
         }
-        // A project can lie in temp, and is then no part of that.
+        // A project can lie inside temp. Its top is sorted first, so that its files do not count as temp.
         tops.sort_by_key(|(top, is_temp)| (*is_temp, top.as_os_str().len()));
         Self {
             store: store.clone(),
@@ -148,8 +148,7 @@ impl Keeper for OwnKeeper {
     }
 }
 
-/// Notes what an undo has done for a record. `restored` is `None` for one from inside a fence, whose
-/// word counts for nothing.
+/// Notes what an undo has done for a record. `restored` is `None` for an undo inside a fence, which is not trusted.
 ///
 /// A step that is still open gets no mark, since it may yet lose something else.
 pub fn conclude(
@@ -160,7 +159,7 @@ pub fn conclude(
 ) {
     let loss = record.summary.loss.as_ref().and_then(|_| View::of(record).ok());
     let is_back = loss.as_ref().is_some_and(|loss| is_recovered(loss.changes()));
-    // Going back to before some content was made does not restore it, so this record has its only copy.
+    // Undoing to before a lost content was made does not restore it, so this record still has the only copy.
     let has_all = |loss: &View| restored.is_some_and(|restored| !loss.lacks_lost_content(restored));
     let is_whole = is_whole && (is_back || loss.as_ref().is_none_or(has_all));
     if (is_whole || is_back) && !record.is_open() {

@@ -15,7 +15,7 @@ pub struct FolderPositions {
 }
 
 impl FolderPositions {
-    /// A folder is known by its id. One that has been made anew since is known by its place.
+    /// Finds each folder by its id, or by its place if the folder has been made anew since.
     pub fn find(difference: &Difference, disk: &mut Disk) -> Self {
         let mut candidates: HashMap<_, Vec<_>> = HashMap::new();
         let mut layout = Self { positions: HashMap::new(), present: HashSet::new() };
@@ -93,7 +93,7 @@ impl FolderPositions {
         self.has(folder) && self.position(folder) == Some(entry)
     }
 
-    /// For a folder that has been made or moved.
+    /// Notes that `folder` has been made at, or moved to, `entry`.
     pub fn set(&mut self, folder: FileId, entry: &Entry) {
         self.present.insert(folder);
         self.positions.insert(folder, entry.clone());

@@ -35,7 +35,7 @@ impl<'a> Plan<'a> {
         let shared = sources::shared_files(&steps);
         let mut repositories =
             (!options.is_rollback).then(|| repositories::Planner::new(view, &steps));
-        // What one rule leaves can take the ground from under another.
+        // Leaving one step can make another impossible, so apply the rules until nothing changes.
         let count = |steps: &[PlanStep]| steps.iter().filter(|step| step.is_taken()).count();
         let mut is_first_round = true;
         loop {
@@ -144,7 +144,7 @@ fn leave_full_folders(steps: &mut [PlanStep], layout: &FolderPositions) {
     let sources: HashSet<_> = sources.collect();
     let mut going: HashSet<_> =
         steps.iter().filter(|step| step.vacates()).map(|step| &step.change.entry).collect();
-    // What lies deeper comes later in the list.
+    // Go backwards, so that a folder's contents are decided before the folder.
     for (index, step) in steps.iter_mut().enumerate().rev() {
         if !is_removed(step) || sources.contains(&index) {
             continue;

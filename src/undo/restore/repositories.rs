@@ -18,7 +18,7 @@ use crate::undo::view::View;
 pub struct GitNote {
     pub path: PathBuf,
     pub why: &'static str,
-    /// Those that the view moved, and of them those that are still to be moved back.
+    /// `refs` are the refs that the view moved. `pending` has the indexes of those that are still to be moved back.
     pub refs: Vec<Ref>,
     pub pending: Vec<usize>,
     /// Whether anything that matters stays as it is.
@@ -192,7 +192,7 @@ impl Repository {
                 continue;
             }
             has_later_work = true;
-            // Which refs and commits the view's own paths got from it cannot be told.
+            // If another git ran at the same time, its refs and commits cannot be told from those of the view.
             if is_meanwhile(stamp.modified)
                 && (file.ends_with("COMMIT_EDITMSG") || rules.role_of(&file) == Role::Object)
             {

@@ -15,7 +15,7 @@ pub struct Options {
     pub only: Vec<PathBuf>,
     pub force: bool,
     pub is_fenced: bool,
-    /// It takes back an interrupted undo. The rules for git and for open files are not for that.
+    /// The undo takes back an interrupted undo, so git directories get no special rules.
     pub is_rollback: bool,
     /// What is there now and could not be kept, with the reason.
     pub unkept: HashMap<PathBuf, String>,
@@ -30,9 +30,9 @@ pub struct PlanStep<'a> {
     pub(super) is_as_left: bool,
     /// Once a step of a group has failed, the rest of that group is not taken.
     pub(super) group: Option<&'a Path>,
-    /// It names git objects, and so comes after them.
+    /// The file names git objects, and so is restored after them.
     pub(super) is_pointer: bool,
-    /// For a pointer: that its objects are there has yet to be checked.
+    /// Before this pointer is restored, the objects that it names have to be checked for.
     pub(super) awaits_objects: bool,
     pub(super) verdict: StepVerdict,
     is_checked: bool,
@@ -41,12 +41,12 @@ pub struct PlanStep<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Act {
     Restore,
-    /// Only its mode, owner and time.
+    /// Set only the file's mode, owner and time.
     Adjust,
     Remove,
 }
 
-/// The numbers are those of other steps.
+/// How a step restores its file. Each number is the index of another step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum How {
     /// From the store, or as a new folder.
@@ -65,7 +65,7 @@ pub enum How {
 pub(super) enum StepVerdict {
     Take,
     Leave(String),
-    /// It is as it was, or stays as it is for a reason that is given once for many.
+    /// The entry needs no change, or stays as it is for a reason that is reported once for many entries.
     Nothing,
 }
 
@@ -140,7 +140,7 @@ impl<'a> PlanStep<'a> {
         })
     }
 
-    /// Leaves it if what it would destroy has no copy, or what it would write has none that is sound.
+    /// Leaves the step if what it would destroy has no copy, or what it would write has no sound copy.
     pub(super) fn check(&mut self, options: &Options, layout: &FolderPositions) {
         let writes =
             matches!(self.how, How::Plainly | How::InPlace | How::Rename { rewrites: true, .. });
@@ -174,7 +174,7 @@ impl<'a> PlanStep<'a> {
         }
     }
 
-    /// Whether the entry is as it was. Also notes if all but the file's mode and time is.
+    /// Whether the entry is already as it was. If the content is, `act` becomes `Adjust`.
     fn is_done(&mut self, is_tied: bool, may_take: bool, scene: &Scene) -> bool {
         let change = self.change;
         let (Some(before), Some(now)) = (change.before, self.now) else {
@@ -215,7 +215,7 @@ fn is_as_left(change: &Change, now: Option<Stamp>, scene: &Scene) -> bool {
     match (change.after, now) {
         _ if change.is_unseen => true,
         (Some(after), Some(now)) if after.is_folder() => {
-            // A folder is moved only if it is the very one, or a recorded successor of that.
+            // Move back only the same folder, or one that was made anew in one of the view's `recorded` spans.
             let moves = change.id_before() != Some(after.id)
                 && scene
                     .view

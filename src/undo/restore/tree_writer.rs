@@ -31,7 +31,7 @@ const PRIVATE: u32 = 0o600;
 pub struct TreeWriter {
     /// The name under which a file is made before it replaces another.
     pub draft: OsString,
-    /// The folder in use, below each of its ancestors.
+    /// Descriptors for the folder in use and for each of its ancestors, outermost first.
     open: Vec<(PathBuf, OwnedFd)>,
     /// Folders get their modes and times last, when nothing more is put in them.
     folders: BTreeMap<PathBuf, (u32, Option<Time>)>,
@@ -152,7 +152,7 @@ impl TreeWriter {
         }
     }
 
-    /// What `replaces` a file is made under another name first.
+    /// Calls `make` with `name`. If `replaces` is set, `make` gets the draft name, which is then renamed to `name`.
     fn drafting(
         &self,
         folder: &OwnedFd,
@@ -207,7 +207,7 @@ impl TreeWriter {
     fn fill(&self, mut file: &File, stamp: &Stamp, source: ByteSource) -> io::Result<()> {
         let mut has_holes = false;
         source(&mut |block| {
-            // A sparse file stays one.
+            // Seek over blocks of zeros, so that a sparse file stays sparse.
             if block.len() < BLOCK || block.iter().any(|&byte| byte != 0) {
                 return file.write_all(block);
             }

@@ -242,7 +242,7 @@ impl<'a, 'b> Restoration<'a, 'b> {
         order
     }
 
-    /// Removes a step's file. One that is still needed gets its name back instead, if it was put aside.
+    /// Removes a step's file. A file that is still needed stays, and gets its name back if it was put aside.
     fn clear_away(&mut self, index: usize, has_group_failed: bool) {
         let (step, Some(entry)) = (&self.steps[index], self.leaving.get(&index).cloned()) else {
             return;
@@ -317,7 +317,7 @@ impl<'a, 'b> Restoration<'a, 'b> {
         done
     }
 
-    /// For a folder that the view left alone, and that somebody has removed since.
+    /// Makes a folder again that the view left alone, and that somebody has removed since.
     fn make_missing(&mut self, folder: FileId) -> io::Result<()> {
         if self.layout.has(folder) {
             return Ok(());

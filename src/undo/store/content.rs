@@ -105,7 +105,7 @@ impl Kept {
         self.content != Content::None
     }
 
-    /// The file itself, if it was given a name in the store.
+    /// The path in the store, if the file was kept as a hard link and not as a copy.
     pub fn original(&self) -> Option<PathBuf> {
         let Content::Whole { blob, is_link: true, .. } = self.content else { return None };
         Some(self.home.as_ref()?.join(file_name(blob)))
@@ -189,7 +189,7 @@ impl Kept {
         checked.err().map(|error| describe(&error))
     }
 
-    /// For a file that is kept whole, which a descriptor that stayed open can still change.
+    /// Whether a file that is kept whole has changed since, as it can through a descriptor that stayed open.
     pub fn was_written_since(&self) -> bool {
         let Content::Whole { blob, size, modified, .. } = self.content else { return false };
         let found = self.home.as_ref().and_then(|home| home.join(file_name(blob)).metadata().ok());
@@ -252,7 +252,7 @@ pub fn file_name(id: u64) -> String {
     format!("{id:016x}")
 }
 
-/// The command may swap a link or a FIFO in at any moment, also for a folder on the way.
+/// Opens a file in the tree safely. The command may swap in a link or a FIFO at any moment, also for a folder above.
 pub fn open(path: &Path) -> io::Result<File> {
     crate::sys::fs::open_file(path, nix::fcntl::OFlag::O_RDONLY)
 }
@@ -306,7 +306,7 @@ pub fn sum_of(path: &Path, stamp: &Stamp) -> io::Result<Sum> {
     read_tree(path, stamp, &mut |block| Ok(_ = summer.add(block))).map(|()| summer.0)
 }
 
-/// Reading all of a huge file would make deleting it slow.
+/// A checksum of evenly spaced samples. Reading all of a huge file would make deleting it slow.
 pub fn sample_of(file: &File) -> io::Result<Sum> {
     let (mut summer, size) = (Summer::default(), file.metadata()?.len());
     let length = size.min(4096);

@@ -80,7 +80,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Frames<T> {
     while let Some((prefix, after)) = rest.split_first_chunk::<PREFIX>() {
         let prefix = u64::from_le_bytes(*prefix);
         let Some((frame, after)) = after.split_at_checked(prefix as u32 as usize) else {
-            // A whole value here shows that the length is wrong, and the frame was not cut short.
+            // If a whole value follows, the length is corrupt. Otherwise the frame was only cut short.
             is_damaged = postcard::take_from_bytes::<T>(after).is_ok();
             break;
         };

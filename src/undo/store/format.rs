@@ -67,7 +67,7 @@ pub enum RecordOrigin {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub counts: Counts,
-    /// Its last call, and when its paths were last looked at.
+    /// The times of the record's last call, and of the last look at its paths.
     pub ended: Time,
     pub checked: Time,
     /// The first few files of interest, and how many there are.
@@ -101,7 +101,7 @@ pub struct Loss {
     /// Such as "1 ignored file (.env)".
     pub words: String,
     pub is_overwritten: bool,
-    /// git dropped commits, which can take it several records.
+    /// git dropped commits. Such a rewrite can span several records.
     pub is_rewritten_history: bool,
     /// Some of it lay in temp, which all projects share.
     #[serde(default)]

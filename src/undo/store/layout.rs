@@ -16,7 +16,7 @@ use crate::sys::state;
 pub const LOG: &str = "log";
 /// In an open record of a scan, and in the mirror: the tree as the last scan found it.
 pub const BASELINE: &str = "baseline";
-/// Empty, so that a full disk has room for it. It says that the log lacks observations.
+/// In an open record: a marker that the log lacks observations. It is empty, so that a full disk has room for it.
 pub const BEHIND: &str = "behind";
 /// In a sealed record: its head and summary, the lost files, and its observations.
 pub const RECORD: &str = "record";
@@ -51,7 +51,7 @@ impl Store {
         Ok(Self { folder, is_fenced: host.is_fenced() })
     }
 
-    /// False inside a fence, whose supervisor would take an attempt for a block.
+    /// False inside a fence, whose supervisor would report an attempt to write as a block.
     pub fn is_writable(&self) -> bool {
         !self.is_fenced
     }
@@ -99,7 +99,7 @@ impl Store {
         let _ = state::create_dir(&notes).and_then(|()| state::open(&note, |how| how.create(true)));
     }
 
-    /// The folders of those records. Notes on records that have gone are removed.
+    /// The folders of the records that `note_loss_in_temp` has noted. Notes on records that have gone are removed.
     pub fn losses_in_temp(&self) -> Vec<PathBuf> {
         let mut records = Vec::new();
         for note in self.folder.join(LOSSES_IN_TEMP).read_dir().into_iter().flatten().flatten() {
@@ -154,7 +154,7 @@ pub fn lock_shelf(shelf: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
-/// It loses its name first, so that half of a record is never taken for a damaged one.
+/// Renames the folder before removing it, so that a half-removed record is never taken for a damaged one.
 pub fn remove_record(folder: &Path) -> io::Result<()> {
     let draft = draft_for(folder);
     let folder = if state::rename(folder, &draft).is_ok() { &draft } else { folder };

@@ -23,13 +23,13 @@ use crate::text;
 const PACKS: &str = "packs";
 const INDEX: &str = "index";
 const INDEX_ENTRY: usize = 24;
-/// One block that is still needed keeps its whole pack.
+/// Packs are kept small, because one block that is still needed keeps its whole pack on the disk.
 const LARGEST_PACK: u32 = 4 << 20;
 /// Below this, an entry of the index would cost as much as the copy.
 pub const SMALLEST_SHARED: usize = 256;
 /// A run that keeps less than this does not wait for the index to be read.
 const WORTH_THE_INDEX: u64 = 16 << 10;
-/// Once this much is copied, deleting large files must not wait for more.
+/// Once a writer has copied this much, it clones or links large files, so that deleting them stays fast.
 const MOST_COPIED: u64 = 1 << 30;
 const LARGE: u64 = 8 << 20;
 /// Copies of large files leave this much of the disk to the command.
@@ -43,7 +43,7 @@ pub struct PackWriter {
     shared: PathBuf,
     /// Its packs are for files from temp, and no other record may come to need them.
     is_for_temp: bool,
-    /// Small contents share this one. A large file gets packs of its own.
+    /// The pack that small contents share. A large file gets packs of its own.
     small: Option<Pack>,
     index: HashMap<u64, Piece>,
     has_read_index: bool,
@@ -71,7 +71,7 @@ impl PackWriter {
         Self { is_for_temp: true, ..Self::unshared(folder) }
     }
 
-    /// One that copies each block, even if an earlier writer has stored it.
+    /// A writer that copies each block, even if an earlier writer has stored it.
     pub fn unshared(folder: &Path) -> Self {
         Self { has_read_index: true, ..Self::new(folder) }
     }
@@ -148,7 +148,7 @@ impl PackWriter {
                 is_database.get_or_insert(block.starts_with(SQLITE));
                 sink(block)
             })?;
-            // Half of one state of a database and half of the next is no database.
+            // A copy that mixes two states of a database is corrupt, so fail if the file changed meanwhile.
             if is_database == Some(true)
                 && !Stamp::at(path).is_some_and(|now| stamp.lives_on_in(&now))
             {

@@ -12,7 +12,7 @@ use super::time::Time;
 use crate::config::fnv;
 use crate::sys::os;
 
-/// Set in `FileId::birth` where that holds a device number.
+/// This bit is set in `FileId::birth` when the field holds a device number instead of a time.
 const NO_BIRTH_TIME: u64 = 1 << 63;
 const NO_DEVICE: u64 = u64::MAX >> 1;
 
@@ -20,9 +20,9 @@ const NO_DEVICE: u64 = u64::MAX >> 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
     pub inode: u64,
-    /// Filesystems reuse inode numbers at once, so this is the time of birth in nanoseconds. Where
-    /// there is none it is the device, and a new file can then pass for a deleted one. The log
-    /// tells them apart before it gives one the other's content.
+    /// The time of birth in nanoseconds, which is needed because filesystems reuse inode numbers at once.
+    /// Without a time of birth this holds the device number, and a new file can have the id of a deleted one.
+    /// `log/identity.rs` tells such files apart, so that neither gets the other's content.
     #[serde(with = "postcard::fixint::le")]
     birth: u64,
     pub kind: Kind,
@@ -47,7 +47,7 @@ pub struct Stamp {
     pub size: u64,
     pub modified: Time,
     pub changed: Time,
-    /// The file had only just changed, so another change could leave its times as they are.
+    /// The stamp was taken within a clock tick of a change, so a further change could leave the times the same.
     pub is_fresh: bool,
 }
 
@@ -77,7 +77,7 @@ impl FileId {
         Self::new(Kind::Folder, fnv(path.as_os_str().as_encoded_bytes()), None, NO_DEVICE)
     }
 
-    /// For an earlier file with this inode number. No file on the disk has that id, unless `count` is 0.
+    /// A made-up id for an earlier file with this inode number. Each `count` above 0 gives an id that no real file has.
     pub fn former(self, count: u32) -> Self {
         let device = self.birth & u64::from(u32::MAX);
         Self { birth: NO_BIRTH_TIME | (u64::from(count) << 32) | device, ..self }
@@ -146,7 +146,7 @@ impl Stamp {
         self.mode == other.mode && self.is_unwritten_in(other)
     }
 
-    /// Of the same kind, size and time, which a rename or a restore leaves as they are.
+    /// Whether kind, size and modification time match, as after a rename or a restore. Any two folders match.
     pub fn is_unwritten_in(&self, other: &Self) -> bool {
         let is_same_age = (self.size, self.modified) == (other.size, other.modified);
         self.kind() == other.kind() && (is_same_age || self.is_folder())
@@ -157,8 +157,8 @@ impl Stamp {
         self.id == other.id && self.is_unwritten_in(other)
     }
 
-    /// Since when the file has had its bytes. A program can set the modification time back, but
-    /// not to before the file was made.
+    /// When the file's content was last written. A program can set the modification time to anything, so the result is
+    /// kept between the time of birth and the change time.
     pub fn written(&self) -> Time {
         self.modified.min(self.changed).max(self.id.born().unwrap_or_default())
     }
