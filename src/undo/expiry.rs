@@ -129,7 +129,7 @@ pub fn on_shelf(
     limits: Option<&Limits>,
     spares_newest: bool,
 ) -> Sweep {
-    let history = History::at_rest(shelf, store);
+    let history = History::without_scanning(shelf, store);
     let newest = history.records.last();
     let limits = limits.or(newest.map(|newest| &newest.head.limits)).copied().unwrap_or_default();
     // A loss record has the same start time as the rest of its job's work, so both are spared together.

@@ -45,7 +45,7 @@ impl History {
     fn of_shelves(project: &Project, host: &Host, store: &Store) -> Self {
         let located = |shelf: PathBuf| {
             let head = first_head(&shelf);
-            let top = head.as_ref().and_then(|head| moved_top(head, Some(project)));
+            let top = head.as_ref().and_then(|head| current_top(head, Some(project)));
             let root = head.map(|head| {
                 let moved = top.as_ref().and_then(|top| rebased(&head.root, &head.top, top));
                 moved.unwrap_or(head.root)
@@ -82,12 +82,12 @@ impl History {
     }
 
     pub fn on_shelf(shelf: &Path, project: Option<&Project>, store: &Store) -> Self {
-        let top = first_head(shelf).and_then(|head| moved_top(&head, project));
+        let top = first_head(shelf).and_then(|head| current_top(&head, project));
         Self::load([(shelf, top.as_deref())], store, false)
     }
 
     /// A shelf's history for expiry, which must not scan a tree. A snapshot or step in progress gives one empty record.
-    pub fn at_rest(shelf: &Path, store: &Store) -> Self {
+    pub fn without_scanning(shelf: &Path, store: &Store) -> Self {
         Self::load([(shelf, None)], store, true)
     }
 
@@ -224,7 +224,7 @@ pub fn first_head(shelf: &Path) -> Option<Head> {
 }
 
 /// Where `head`'s checkout is now: at its old path, at or above the project, or beside the old path.
-fn moved_top(head: &Head, project: Option<&Project>) -> Option<PathBuf> {
+fn current_top(head: &Head, project: Option<&Project>) -> Option<PathBuf> {
     let id = head.top_id.filter(|id| id.born().is_some())?;
     let is_it = |path: &PathBuf| FileId::at(path) == Some(id);
     if is_it(&head.top) {

@@ -95,7 +95,7 @@ impl Names {
         let is_listed = self.is_listed(name);
         let is_own = is_in(LOCALHOST) || name == search.own_name;
         // `.arpa` is for reverse lookups, which programs can do without, and `.invalid` never resolves.
-        if is_in("arpa") || is_in("invalid") || !is_listed && self.is_a_guess(name, search) {
+        if is_in("arpa") || is_in("invalid") || !is_listed && self.has_search_suffix(name, search) {
             return Answer::NoSuchName;
         }
         let address = match kind {
@@ -115,7 +115,7 @@ impl Names {
     }
 
     /// Whether a resolver has added a search domain, and will go on to ask for the name itself.
-    fn is_a_guess(&self, name: &str, search: &Search) -> bool {
+    fn has_search_suffix(&self, name: &str, search: &Search) -> bool {
         let mut shorter = search.suffixes.iter().filter_map(|suffix| name.strip_suffix(&**suffix));
         shorter.any(|short| {
             (1..search.dots).contains(&short.matches('.').count())

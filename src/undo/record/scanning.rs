@@ -24,7 +24,7 @@ use crate::undo::{expiry, pending, space};
 
 const PAUSE: Duration = Duration::from_secs(4);
 /// The pause is at least this many times as long as a scan, which limits the cost in a large tree.
-const BUSIEST: u32 = 10;
+const PAUSE_FACTOR: u32 = 10;
 const POLL: Duration = Duration::from_millis(200);
 /// A scanned run is one job.
 const JOB: u64 = 0;
@@ -110,7 +110,7 @@ impl Scanning {
             if state.scanned.age() >= state.pause && !state.head.is_undo() {
                 let started = Instant::now();
                 self.scan(&mut state, false, |_| {});
-                state.pause = PAUSE.max(started.elapsed() * BUSIEST);
+                state.pause = PAUSE.max(started.elapsed() * PAUSE_FACTOR);
             }
         }
     }
