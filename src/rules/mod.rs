@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 pub use action::{Action, Rule};
 pub use facts::{EntryKind, Facts, Invocation, Relative};
-pub use grant::{Grant, GrantKind};
+pub use grant::{Grant, GrantKind, process_of};
 pub use hidden::{Hidden, HiddenKind, Probe};
 pub use judge::{Aim, Operation, ProcessOp, Verdict};
 pub use network::{Endpoint, Network};

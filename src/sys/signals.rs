@@ -227,3 +227,21 @@ fn sent_by_terminal(info: &libc::siginfo_t) -> bool {
 pub fn name(signal: c_int) -> String {
     Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |known| known.to_string())
 }
+
+/// Lets `interrupt` end a blocking call of this thread's with EINTR.
+#[cfg(target_os = "linux")]
+pub fn allow_interruption() {
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, sigaction};
+    extern "C" fn do_nothing(_: c_int) {}
+    let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::empty(), SigSet::empty());
+    // SAFETY: the handler does nothing, and the earlier action is not used.
+    let _ = unsafe { sigaction(Signal::SIGURG, &action) };
+    let _ = SigSet::from(Signal::SIGURG).thread_unblock();
+}
+
+#[cfg(target_os = "linux")]
+pub fn interrupt<T>(thread: &std::thread::JoinHandle<T>) {
+    use std::os::unix::thread::JoinHandleExt;
+    // SAFETY: the thread's id stays valid for as long as its handle has not been joined or dropped.
+    unsafe { libc::pthread_kill(thread.as_pthread_t() as _, libc::SIGURG) };
+}

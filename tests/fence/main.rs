@@ -18,6 +18,8 @@ mod guide;
 mod held;
 mod hidden_around;
 mod hidden_inside;
+#[cfg(target_os = "linux")]
+mod hostile;
 mod network;
 mod patterns;
 mod protect;

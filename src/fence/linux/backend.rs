@@ -172,11 +172,8 @@ impl Backend for Linux {
     }
     fn enter(&self, channels: &Channels, command: &[OsString]) -> Result<Vec<OsString>> {
         let monitor = getppid();
-        let has_secrets = !self.rules.hidden.is_empty() || self.rules.withholds_variables;
-        let dropped = MACHINE_CAPABILITIES
-            | if has_secrets { INSPECTING_CAPABILITIES } else { 0 }
-            | if self.rules.network.is_some() { NETWORK_CAPABILITIES } else { 0 };
-        linux::drop_capabilities(dropped).context("cannot drop capabilities")?;
+        linux::drop_capabilities(self.dropped_capabilities())
+            .context("cannot drop capabilities")?;
         // For when the launcher and the monitor are both killed, and nobody is left to end the tree.
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to its parent")?;
         if let Some(rulesets) = &self.rulesets {
@@ -254,6 +251,13 @@ impl Backend for Linux {
 }
 
 impl Linux {
+    fn dropped_capabilities(&self) -> u64 {
+        let has_secrets = !self.rules.hidden.is_empty() || self.rules.withholds_variables;
+        MACHINE_CAPABILITIES
+            | if has_secrets { INSPECTING_CAPABILITIES } else { 0 }
+            | if self.rules.network.is_some() { NETWORK_CAPABILITIES } else { 0 }
+    }
+
     /// The work of receiving the listener from the child, and starting the supervisor on it.
     fn starter(
         &mut self,
@@ -268,7 +272,14 @@ impl Linux {
         );
         let (holds_calls, dispatch) =
             (self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0, dispatch.clone());
+        let for_opener =
+            self.rules.hides_inside().then(|| self.rulesets.as_ref().map(Rulesets::of_command));
+        let dropped = self.dropped_capabilities();
         move |link| {
+            let start_opener = |ruleset: Option<std::io::Result<_>>| {
+                let ruleset = ruleset.transpose().context("cannot copy a ruleset")?;
+                supervisor::Domains::new(ruleset, dropped).context("cannot start the opener")
+            };
             Ok(
                 match linux::receive_descriptor(link)
                     .context("cannot receive the seccomp listener")?
@@ -277,6 +288,7 @@ impl Linux {
                         listener,
                         holds_calls,
                         judge,
+                        for_opener.map(start_opener).transpose()?,
                         dispatch,
                     )?),
                     Some((errno, None)) if errno == Errno::EBUSY as u8 => {

@@ -47,6 +47,8 @@ pub enum Call {
     Seccomp,
     Prctl,
     Chroot,
+    /// Enters a Landlock domain.
+    RestrictSelf,
     /// Would bypass the filter, so it appears not to exist.
     Absent,
 }
@@ -169,7 +171,7 @@ pub fn numbered(number: u32, is_32_bit: bool) -> Option<Call> {
 mod table {
     use libc::*;
 
-    use super::Call::{self, Absent, AdjustClock, Chroot, Connect, File, Ioctl, Machine, Network, OpenTree, Prctl, Process, Seccomp};
+    use super::Call::{self, Absent, AdjustClock, Chroot, Connect, File, Ioctl, Machine, Network, OpenTree, Prctl, Process, RestrictSelf, Seccomp};
     use super::FileCall::*;
     use super::Links::{self, ByFlags, Follow, Keep};
     use super::MachineOp::{Accounting, HangUp, LoadKernel, LoadModule, Mount, Reboot, SetClock, Swap, UnloadModule};
@@ -265,6 +267,7 @@ mod table {
         (SYS_seccomp,            &[354],      Seccomp),
         (SYS_prctl,              &[172],      Prctl),
         (SYS_chroot,             &[61],       Chroot),
+        (RESTRICT_SELF,          &[446],      RestrictSelf),
         (SYS_io_uring_setup,     &[425],      Absent),
         (SYS_io_uring_enter,     &[426],      Absent),
         (SYS_io_uring_register,  &[427],      Absent),
@@ -297,6 +300,7 @@ mod table {
 
     // Numbers that the libc crate lacks for some target.
     const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+    const RESTRICT_SELF: c_long = 446;
     const FCHMODAT2: c_long = 452;
     const SETXATTRAT: c_long = 463;
     const REMOVEXATTRAT: c_long = 466;

@@ -60,6 +60,9 @@ impl FilterPlan {
     fn notified(&self, call: Call) -> When {
         match call {
             Call::Absent => When::Absent,
+            // Its flags are in memory, so it could not be told from an O_PATH open, which cannot be emulated.
+            Call::File(FileCall::Openat2) if self.hides_inside => When::Absent,
+            Call::RestrictSelf if !self.hides_inside => When::Never,
             // Only files are hidden, and their names are not.
             Call::File(FileCall::Open(place)) if self.hides => {
                 let (flags, only_names) =

@@ -196,6 +196,10 @@ impl Rulesets {
         if was_writable && !accepts_entries(root) { Err(ineffective(root)) } else { Ok(()) }
     }
 
+    pub fn of_command(&self) -> std::io::Result<OwnedFd> {
+        self.command.try_clone()
+    }
+
     pub fn confine_command(&self) -> Result<()> {
         restrict(&self.command)
     }

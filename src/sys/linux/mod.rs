@@ -1,16 +1,19 @@
 //! Linux's own calls.
 
+mod credentials;
 pub mod proc;
 pub mod proc_cache;
 pub mod seccomp;
 pub mod sockets;
 
+use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+pub use credentials::{Credentials, as_user, drop_capabilities};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
@@ -20,7 +23,6 @@ pub use proc::{
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
-const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 
 /// Temp folders besides the usual ones.
 pub fn temp_folders() -> Vec<PathBuf> {
@@ -30,6 +32,22 @@ pub fn temp_folders() -> Vec<PathBuf> {
 /// Fails with ELOOP if a symlink would have to be followed.
 pub fn open_no_links(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
     openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))
+}
+
+/// `renameat2`, with each name in its folder. nix has it only for glibc.
+pub fn rename_with_flags(
+    from: (&OwnedFd, &OsStr),
+    to: (&OwnedFd, &OsStr),
+    flags: u32,
+) -> nix::Result<()> {
+    let text = |name: &OsStr| CString::new(name.as_encoded_bytes()).map_err(|_| Errno::EINVAL);
+    let (old, new) = (text(from.1)?, text(to.1)?);
+    let (source, target) = (from.0.as_raw_fd(), to.0.as_raw_fd());
+    // SAFETY: both names are C strings that outlive the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_renameat2, source, old.as_ptr(), target, new.as_ptr(), flags)
+    };
+    Errno::result(result).map(drop)
 }
 
 /// Whether it made `to` a clone of `from`. Here an ordinary copy makes a reflink where it can.
@@ -80,42 +98,19 @@ pub fn restrict_self(ruleset: BorrowedFd) -> nix::Result<()> {
     .map(drop)
 }
 
-/// Under `no_new_privs` no program can regain them.
-pub fn drop_capabilities(mask: u64) -> nix::Result<()> {
-    let mut header = [CAPABILITY_VERSION_3, 0];
-    // The effective, permitted and inheritable sets: their low words, then their high words.
-    let mut sets = [0u32; 6];
-    // SAFETY: both arrays have the size that version 3 writes.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr())
-    })?;
-    let held = sets;
-    sets[..3].iter_mut().for_each(|set| *set &= !(mask as u32));
-    sets[3..].iter_mut().for_each(|set| *set &= !((mask >> 32) as u32));
-    if sets == held {
-        return Ok(());
-    }
-    // SAFETY: as above, and the kernel only reads them.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()) })
-        .map(drop)
+/// A process's hard RLIMIT_LOCKS, which the kernel hands down to children and otherwise ignores.
+/// With `lower_to`, the limit is then set to that.
+pub fn lock_limit(process: i32, lower_to: Option<u64>) -> nix::Result<u64> {
+    let new = lower_to.map(|limit| libc::rlimit { rlim_cur: limit, rlim_max: limit });
+    let new = new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+    let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `new` is null or points to a live structure, and the kernel fills `old`.
+    let result = unsafe { libc::prlimit(process, libc::RLIMIT_LOCKS, new, &raw mut old) };
+    Errno::result(result).map(|_| old.rlim_max)
 }
 
 pub fn copy_stderr_of(process: i32) -> nix::Result<OwnedFd> {
     copy_descriptor(process, libc::STDERR_FILENO)
-}
-
-/// Runs `work` with this effective user and group, on this thread alone. It takes root.
-pub fn as_user<T>(user: u32, group: u32, work: impl FnOnce() -> T) -> nix::Result<T> {
-    // The C library's functions would change every thread.
-    let set = |call, id: u32| {
-        // SAFETY: both calls take no pointer.
-        Errno::result(unsafe { libc::syscall(call, u32::MAX, id, u32::MAX) })
-    };
-    let (own_user, own_group) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
-    let result = set(libc::SYS_setresgid, group)
-        .and_then(|_| set(libc::SYS_setresuid, user))
-        .map(|_| work());
-    set(libc::SYS_setresuid, own_user).and(set(libc::SYS_setresgid, own_group)).and(result)
 }
 
 /// The very descriptor that a process has, with the same access. It also works for a socket.

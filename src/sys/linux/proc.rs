@@ -85,6 +85,11 @@ pub fn numbered_entries(folder: impl AsRef<Path>) -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+/// Whether the id is that of this process, or of one of its threads.
+pub fn is_own_thread(id: i32) -> bool {
+    Path::new(&format!("/proc/self/task/{id}")).exists()
+}
+
 /// Every process below this one. For a subreaper that is exact, whatever forks or detaches.
 pub fn descendants() -> Vec<Stat> {
     let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();

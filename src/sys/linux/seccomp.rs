@@ -115,7 +115,12 @@ impl Listener {
         file: BorrowedFd,
         closes_on_exec: bool,
     ) -> nix::Result<()> {
-        self.add_file(id, file, closes_on_exec, (libc::SECCOMP_ADDFD_FLAG_SEND, 0))
+        self.add_file(id, file, closes_on_exec, (libc::SECCOMP_ADDFD_FLAG_SEND, 0)).map(drop)
+    }
+
+    /// Gives the caller a new descriptor of `file`, and returns its number. The call goes on waiting.
+    pub fn give_file(&self, id: u64, file: BorrowedFd, closes_on_exec: bool) -> nix::Result<RawFd> {
+        self.add_file(id, file, closes_on_exec, (0, 0))
     }
 
     /// Puts `file` in the place of one of the caller's descriptors. The call goes on waiting.
@@ -126,7 +131,7 @@ impl Listener {
         file: BorrowedFd,
         closes_on_exec: bool,
     ) -> nix::Result<()> {
-        self.add_file(id, file, closes_on_exec, (libc::SECCOMP_ADDFD_FLAG_SETFD, fd))
+        self.add_file(id, file, closes_on_exec, (libc::SECCOMP_ADDFD_FLAG_SETFD, fd)).map(drop)
     }
 
     fn add_file(
@@ -135,7 +140,7 @@ impl Listener {
         file: BorrowedFd,
         closes_on_exec: bool,
         (flags, number): (c_ulong, RawFd),
-    ) -> nix::Result<()> {
+    ) -> nix::Result<RawFd> {
         let request = libc::seccomp_notif_addfd {
             id,
             flags: flags as u32,
@@ -147,7 +152,7 @@ impl Listener {
         let result = unsafe {
             libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
         };
-        Errno::result(result).map(drop)
+        Errno::result(result)
     }
 
     /// Ends the call with a result of ours.

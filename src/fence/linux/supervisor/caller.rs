@@ -13,6 +13,7 @@ use nix::unistd::{Gid, Pid, Uid, geteuid, setfsgid, setfsuid};
 
 use super::request::Unresolved;
 use crate::fence::linux::calls;
+use crate::sys::linux::Credentials;
 use crate::sys::linux::proc::Fields;
 
 /// The smallest page. A read that stays within one cannot half fail.
@@ -138,6 +139,33 @@ impl Caller {
     pub fn user(&self) -> User {
         let id = self.number("Uid", 1).unwrap_or_else(|| geteuid().as_raw());
         User { id, group: self.number("Gid", 1).unwrap_or(id) }
+    }
+
+    /// `None` if they give the same access to files as ours, as they always do unless we are root.
+    pub fn other_credentials(&self) -> Option<Credentials> {
+        /// CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER and CAP_FSETID.
+        const FOR_FILES: u64 = 0b1_1111;
+        static OURS: OnceLock<Option<Credentials>> = OnceLock::new();
+        let ours =
+            OURS.get_or_init(|| Credentials::own().ok()).as_ref().filter(|at| at.user == 0)?;
+        let words = |name| self.status().into_iter().flat_map(move |status| status.words(name));
+        // A caller that cannot be looked at gets nobody's rights.
+        let [user, group] = ["Uid", "Gid"].map(|name| self.number(name, 3).unwrap_or(65534));
+        let mask = words("CapEff").next().and_then(|mask| u64::from_str_radix(mask, 16).ok());
+        let its = Credentials {
+            user,
+            group,
+            groups: words("Groups").filter_map(|id| id.parse().ok()).collect(),
+            // Another user can have capabilities only in a namespace of its own.
+            capabilities: if user == 0 { mask.unwrap_or(0) } else { 0 },
+        };
+        let is_alike = (its.user, its.group, &its.groups) == (ours.user, ours.group, &ours.groups)
+            && (its.capabilities ^ ours.capabilities) & FOR_FILES == 0;
+        (!is_alike).then_some(its)
+    }
+
+    pub fn umask(&self) -> Option<u32> {
+        u32::from_str_radix(self.status()?.words("Umask").next()?, 8).ok()
     }
 
     /// Whether ordinary permissions would let it signal the process.

@@ -94,6 +94,7 @@ impl Judge {
             Other::TakeTerminal { .. } => Response::Continue.quietly(),
             // Nothing would keep a hidden file from a program whose calls cannot be read.
             Other::HideMemory => Response::Return(0).quietly(),
+            Other::RestrictSelf => Response::EnterDomain.quietly(),
             Other::Chroot => {
                 self.has_seen_chroot.store(true, Ordering::Relaxed);
                 Response::Continue.quietly()

@@ -45,6 +45,8 @@ pub enum Response {
     Reinstall(PathBuf, Option<i32>),
     /// Succeeds, with an empty file in the place of a hidden one. Holds the flags of the open.
     EmptyFile(i32),
+    /// Continues, once emulated calls are subject to the Landlock domain that the caller enters.
+    EnterDomain,
     /// Continues, once the observers know that the shell's prompt comes next.
     Prompt {
         sets_modes: bool,

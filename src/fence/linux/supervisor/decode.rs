@@ -76,6 +76,7 @@ pub fn decode(caller: &Caller) -> Decoded {
                 Err(_) => Other::Fails(Errno::EFAULT),
             },
             Call::Chroot => Other::Chroot,
+            Call::RestrictSelf => Other::RestrictSelf,
             Call::Network(_) => Other::Harmless,
             Call::Absent => Other::Fails(Errno::ENOSYS),
         },
@@ -245,6 +246,9 @@ fn file(caller: &Caller, place: PathPosition, follow: bool, may_be_empty: bool) 
 /// The name that a call adds to a folder or takes from it.
 fn entry(caller: &Caller, place: PathPosition) -> Argument {
     let (fd, path) = fd_and_path(caller, place)?;
+    if path.as_os_str().is_empty() {
+        return Err(Errno::ENOENT.into());
+    }
     let mut names = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/');
     match names.find(|name| !name.is_empty()) {
         // The kernel never creates, removes or renames `.`, `..` or `/`.
@@ -253,7 +257,7 @@ fn entry(caller: &Caller, place: PathPosition) -> Argument {
     }
 }
 
-fn fd_and_path(caller: &Caller, place: PathPosition) -> Result<(i32, PathBuf), Unresolved> {
+pub fn fd_and_path(caller: &Caller, place: PathPosition) -> Result<(i32, PathBuf), Unresolved> {
     Ok(match place {
         PathPosition::Path(path) => (libc::AT_FDCWD, caller.path(path)?),
         PathPosition::At(fd) => (caller.int(fd), caller.path(fd + 1)?),

@@ -25,7 +25,7 @@ pub struct Judge {
     /// The granted folders that the command takes to be missing: it removed them, or fenced made them.
     pub(super) emptied_caches: Mutex<HashSet<PathBuf>>,
     pub(super) features: LandlockFeatures,
-    hidden_files: HiddenFiles,
+    pub(super) hidden_files: HiddenFiles,
     pub(super) started: SystemTime,
     pub(super) has_seen_chroot: AtomicBool,
     /// Each grant's device and inode. Landlock knows a grant by those, under any name.

@@ -6,7 +6,8 @@
 //! 4. `respond` tells the observers, and answers the kernel.
 //!
 //! Only the last step has the listener, or changes anything outside the supervisor. Where the network
-//! is restricted, `network` takes socket calls through the same steps.
+//! is restricted, `network` takes socket calls through the same steps. Where something in a writable
+//! folder is hidden, `emulate` makes the file calls that the kernel would.
 
 mod broker;
 mod caller;
@@ -14,11 +15,13 @@ mod changes;
 mod decide;
 mod decision;
 mod decode;
+mod emulate;
 mod facts;
 mod hidden_files;
 mod judge;
 mod network;
 mod ordering;
+mod pinned;
 mod pool;
 mod processes;
 mod reads;
@@ -38,6 +41,8 @@ use std::sync::Arc;
 pub use broker::Brokers;
 use caller::Caller;
 pub use caller::may_read_children;
+pub use emulate::Domains;
+use emulate::{EmulatedCall, Emulation};
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
@@ -57,6 +62,8 @@ pub struct Supervisor {
     judge: Judge,
     /// `None` where the network is open.
     network: Option<network::NetworkSupervisor>,
+    /// `None` unless something in a writable folder is hidden, so that file calls are emulated.
+    domains: Option<Domains>,
     dispatch: Arc<Dispatch>,
     pool: pool::Pool,
     slow_work: worker::Worker,
@@ -67,6 +74,7 @@ pub fn start(
     listener: OwnedFd,
     holds_calls: bool,
     judge: Judge,
+    domains: Option<Domains>,
     dispatch: Arc<Dispatch>,
 ) -> Result<Arc<Supervisor>> {
     let listener = Listener(listener);
@@ -78,6 +86,7 @@ pub fn start(
         holds_calls,
         judge,
         network,
+        domains,
         dispatch,
         pool: Default::default(),
         slow_work: Default::default(),
@@ -100,6 +109,15 @@ impl Supervisor {
     /// Takes one call through the four steps.
     fn handle(self: &Arc<Self>, caller: Caller, pace: worker::Pace) {
         self.judge.reinstalls.report_differences(&self.dispatch);
+        if self.domains.is_some()
+            && let Some(call) = EmulatedCall::of(&caller)
+        {
+            let may_be_chrooted = self.judge.has_seen_chroot();
+            let (request, pins) =
+                resolve::resolve_and_pin(decode::decode(&caller), &caller, may_be_chrooted);
+            let decision = self.judge.decide(request, &caller);
+            return self.respond(decision, caller, pace, Some(Emulation { call, pins }));
+        }
         let of_network =
             self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
         let decision = of_network.unwrap_or_else(|| {
@@ -112,7 +130,7 @@ impl Supervisor {
             };
             self.judge.decide(request, &caller)
         });
-        self.respond(decision, caller, pace);
+        self.respond(decision, caller, pace, None);
     }
 }
 

@@ -63,6 +63,8 @@ pub enum Other {
     /// Asking for a seccomp listener.
     Listener,
     Chroot,
+    /// Entering a Landlock domain of its own.
+    RestrictSelf,
     /// Making its own memory unreadable.
     HideMemory,
     /// A question from a fenced that runs inside, with the size of its buffer for the answer.

@@ -11,12 +11,13 @@ use nix::sys::stat::{Mode, fstat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::caller::Caller;
+use super::pinned::{Handle, Pinned};
 use super::request::{
     CallRequest, Decoded, Detail, Other, PathArg, PathOp, PidArg, Resolved, Unresolved,
 };
-use crate::rules::{Action, Aim};
+use crate::rules::{Action, Aim, process_of};
 use crate::sys::fs::SEARCH;
-use crate::sys::linux::proc::{Fields, Stat};
+use crate::sys::linux::proc::{Fields, Stat, is_own_thread};
 use crate::sys::linux::{open_no_links, proc_cache};
 use crate::sys::paths::{MOST_LINKS, PathStep, push_steps};
 use crate::sys::precondition::Precondition;
@@ -33,10 +34,39 @@ struct Resolver<'a> {
     may_be_chrooted: bool,
     /// Whether the last path turned out not to exist.
     saw_absence: bool,
+    /// The call cannot make the file, so a missing one needs no pin.
+    only_reads: bool,
+    /// For a call that is emulated: what each of its paths led to.
+    pins: Option<&'a mut Vec<Pinned>>,
 }
 
 pub fn resolve(request: Decoded, caller: &Caller, may_be_chrooted: bool) -> Resolved {
-    let mut resolver = Resolver { caller, may_be_chrooted, saw_absence: false };
+    resolve_with(
+        request,
+        Resolver { caller, may_be_chrooted, saw_absence: false, only_reads: false, pins: None },
+    )
+}
+
+/// Also holds open what the paths lead to. A path that leads nowhere gets no pin.
+pub fn resolve_and_pin(
+    request: Decoded,
+    caller: &Caller,
+    may_be_chrooted: bool,
+) -> (Resolved, Vec<Pinned>) {
+    let mut pins = Vec::new();
+    let resolver = Resolver {
+        caller,
+        may_be_chrooted,
+        saw_absence: false,
+        only_reads: false,
+        pins: Some(&mut pins),
+    };
+    (resolve_with(request, resolver), pins)
+}
+
+fn resolve_with(request: Decoded, mut resolver: Resolver) -> Resolved {
+    let caller = resolver.caller;
+    resolver.only_reads = matches!(request, CallRequest::Read(..));
     match request {
         CallRequest::Files(ops, detail) => {
             let locate = |PathOp { action, needs, path, .. }: PathOp<PathArg>| {
@@ -91,7 +121,8 @@ impl Resolver<'_> {
         let has_slash = matches!(&argument, PathArg::At { path, .. } if path.as_os_str().as_bytes().ends_with(b"/"));
         let path = self.locate(argument)?;
         if has_slash && path.symlink_metadata().is_ok_and(|found| found.is_file()) {
-            return Err(Unresolved::Nameless);
+            let is_emulated = self.pins.is_some();
+            return Err(if is_emulated { Errno::ENOTDIR.into() } else { Unresolved::Nameless });
         }
         Ok(path)
     }
@@ -99,6 +130,10 @@ impl Resolver<'_> {
     fn locate(&mut self, argument: PathArg) -> Located {
         let (fd, path, follow, is_root) = match argument {
             PathArg::Abstract(name) => return Ok(name),
+            PathArg::Descriptor(fd) if self.pins.is_some() => {
+                let file = open(&self.link_to(fd), SEARCH, Mode::empty());
+                return self.pin_through_proc(file.map_err(|_| Errno::EBADF)?);
+            }
             PathArg::Descriptor(fd) => return named_file(|| self.link_to(fd), self.target_of(fd)?),
             PathArg::At { fd, path, follow, is_root } => (fd, path, follow, is_root),
         };
@@ -106,9 +141,13 @@ impl Resolver<'_> {
         let folder = if is_absolute { "/".into() } else { self.target_of(fd)? };
         if !folder.is_absolute() {
             return Err(Errno::ENOTDIR.into());
-        } else if !(is_absolute && self.may_be_chrooted)
-            && let Some(plain) = self.without_links(folder, &path, follow)
-        {
+        }
+        let plain = match self.pins {
+            _ if is_absolute && self.may_be_chrooted => None,
+            Some(_) => self.pin_without_links(folder, &path, follow),
+            None => self.without_links(folder, &path, follow),
+        };
+        if let Some(plain) = plain {
             return Ok(plain);
         }
         let top = if is_root { self.link_to(fd) } else { self.in_proc("root") };
@@ -138,15 +177,58 @@ impl Resolver<'_> {
         (opened.is_ok() || self.saw_absence).then_some(whole)
     }
 
+    /// The same for a call that is emulated.
+    fn pin_without_links(&mut self, folder: PathBuf, path: &Path, follow: bool) -> Option<PathBuf> {
+        let is_plain = !folder.ends_with(TOO_DEEP)
+            && !must_be_folder(path)
+            && path.components().all(|step| step != Component::ParentDir)
+            && self.caller.other_credentials().is_none();
+        if !is_plain {
+            return None;
+        }
+        let whole: PathBuf = folder.join(path).components().collect();
+        let file = follow.then(|| open_no_links(&whole, SEARCH));
+        let handle = match file {
+            Some(Ok(file)) => Handle::File(file),
+            None | Some(Err(Errno::ENOENT)) => {
+                self.saw_absence = file.is_some();
+                if self.saw_absence && self.only_reads {
+                    return Some(whole);
+                }
+                let folder = open_no_links(whole.parent()?, FOLDER).ok()?;
+                Handle::Entry { folder, name: whole.file_name()?.to_owned() }
+            }
+            Some(Err(_)) => return None,
+        };
+        Some(self.pin(whole, handle))
+    }
+
+    fn pin(&mut self, path: PathBuf, handle: Handle) -> PathBuf {
+        if let Some(pins) = &mut self.pins {
+            pins.push(Pinned { path: path.clone(), handle });
+        }
+        path
+    }
+
+    /// The name is read from our own descriptor, since the caller can change what its own leads to.
+    fn pin_through_proc(&mut self, file: OwnedFd) -> Located {
+        let target = path_of(&file)?;
+        let located = named_file(|| own_link(&file), target.clone());
+        self.pin(target, Handle::ThroughProc(file));
+        located
+    }
+
     /// Goes name by name from the caller's own folder, so that it works where a folder further up
     /// is closed, or the whole path is too long. `start` and `top` are links in /proc.
-    fn walk(&self, start: &Path, top: &Path, path: &Path, follow: bool) -> Located {
+    fn walk(&mut self, start: &Path, top: &Path, path: &Path, follow: bool) -> Located {
         let open_link = |link| match open(link, FOLDER, Mode::empty()) {
             Err(Errno::EACCES | Errno::EPERM) => Err(Unresolved::Unreadable),
             opened => Ok(opened?),
         };
         let identity = |folder: &OwnedFd| fstat(folder).map(|at| (at.st_dev, at.st_ino));
         let (mut folder, mut pending, mut links) = (open_link(start)?, Vec::new(), 0);
+        // A continued call is checked by the kernel, and an emulated one has to be checked here.
+        let credentials = if self.pins.is_some() { self.caller.other_credentials() } else { None };
         push_steps(&mut pending, path);
         while let Some(step) = pending.pop() {
             let name = match step {
@@ -162,11 +244,20 @@ impl Resolver<'_> {
                     continue;
                 }
             };
+            if let Some(credentials) = &credentials
+                && fstatfs(&folder)?.filesystem_type() != PROC_SUPER_MAGIC
+            {
+                credentials.run(|| openat(&folder, ".", FOLDER, Mode::empty()))?;
+            }
             let is_last = pending.is_empty();
             let target = match readlinkat(&folder, &*name) {
                 Ok(target) if follow || !is_last => PathBuf::from(target),
                 Ok(_) | Err(Errno::EINVAL | Errno::ENOENT) if is_last => {
-                    return Ok(path_of(&folder)?.join(name));
+                    let (whole, mut name) = (path_of(&folder)?.join(&name), name);
+                    if must_be_folder(path) {
+                        name.push("/");
+                    }
+                    return Ok(self.pin(whole, Handle::Entry { folder, name }));
                 }
                 Ok(_) | Err(Errno::EINVAL) => {
                     folder = openat(&folder, &*name, FOLDER | OFlag::O_NOFOLLOW, Mode::empty())?;
@@ -189,7 +280,12 @@ impl Resolver<'_> {
                 _ if is_proc
                     && (target.is_absolute() || target.as_os_str().as_bytes().contains(&b':')) =>
                 {
-                    if is_last {
+                    if process_of(&path_of(&folder)?).is_some_and(is_own_thread) {
+                        return Err(Errno::EACCES.into());
+                    } else if is_last && self.pins.is_some() {
+                        let file = openat(&folder, &*name, SEARCH, Mode::empty())?;
+                        return self.pin_through_proc(file);
+                    } else if is_last {
                         return named_file(|| own_link(&folder).join(&name), target);
                     }
                     folder = openat(&folder, &*name, FOLDER, Mode::empty())?;
@@ -197,7 +293,7 @@ impl Resolver<'_> {
                 _ => push_steps(&mut pending, &target),
             }
         }
-        path_of(&folder)
+        Ok(self.pin(path_of(&folder)?, Handle::File(folder)))
     }
 
     /// Where a descriptor leads, or for AT_FDCWD the working directory.
@@ -213,6 +309,11 @@ impl Resolver<'_> {
     fn in_proc(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.caller.thread).into()
     }
+}
+
+fn must_be_folder(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_bytes();
+    bytes.ends_with(b"/") || bytes.ends_with(b"/.")
 }
 
 fn path_of(folder: &OwnedFd) -> Located {

@@ -14,10 +14,12 @@ use super::Supervisor;
 use super::broker::NameOp;
 use super::caller::Caller;
 use super::decision::{Decision, Response};
+use super::emulate::{EmulatedCall, Emulation, Performed};
 use super::facts::LiveFacts;
 use super::worker::Pace;
-use crate::fence::events::{Block, FsOp, Job, PendingCall, Progress, Reply};
+use crate::fence::events::{Block, FsOp, Job, PendingCall, Progress, Reply, Target};
 use crate::fence::linux::calls::{self, Call, FileCall};
+use crate::rules::{Action, Rule};
 use crate::sys::fs::Dir;
 use crate::sys::linux::{proc, proc_cache};
 use crate::sys::signals;
@@ -28,12 +30,19 @@ const QUICK_DEATH: Duration = Duration::from_millis(5);
 const SLOW_DEATH: Duration = Duration::from_secs(1);
 
 impl Supervisor {
-    pub(super) fn respond(self: &Arc<Self>, decision: Decision, caller: Caller, pace: Pace) {
+    pub(super) fn respond(
+        self: &Arc<Self>,
+        decision: Decision,
+        caller: Caller,
+        pace: Pace,
+        emulation: Option<Emulation>,
+    ) {
         let Decision { response, denial, is_blind } = decision;
         let (listener, id) = (&self.listener, caller.id);
         if is_blind {
             self.dispatch.missed();
         }
+        let has_block = denial.is_some();
         let block = denial.map(|(action, target, rule)| Block {
             action,
             target,
@@ -45,6 +54,7 @@ impl Supervisor {
             response,
             Response::Deliver(..)
                 | Response::KillChild { .. }
+                | Response::EnterDomain
                 | Response::Broker(..)
                 | Response::Socket(_)
                 | Response::MakeFolder(_)
@@ -69,10 +79,21 @@ impl Supervisor {
             return;
         }
         match response {
-            Response::Continue => listener.respond_continue(id),
+            // Landlock would refuse a call that has a block, and it is quicker to say so here.
+            Response::Continue if emulation.is_some() && has_block => {
+                listener.respond(id, Err(Errno::EACCES))
+            }
+            Response::Continue => self.proceed(emulation, caller, pace),
+            Response::EnterDomain => match self.domains.iter().try_for_each(|at| at.enter(&caller))
+            {
+                Ok(()) => listener.respond_continue(id),
+                Err(errno) => listener.respond(id, Err(errno)),
+            },
             Response::Fail(errno) => listener.respond(id, Err(errno)),
             Response::Return(value) => listener.respond(id, Ok(value)),
-            Response::Change { op, is_absent } => self.let_through(op, is_absent, caller, pace),
+            Response::Change { op, is_absent } => {
+                self.let_through(op, is_absent, caller, pace, emulation)
+            }
             Response::Deliver(signal, members) => {
                 // A caller that can be interrupted would restart the call for ever.
                 if !self.holds_calls {
@@ -135,6 +156,56 @@ impl Supervisor {
         }
     }
 
+    /// Has the kernel or an opener make a call that is allowed.
+    fn proceed(self: &Arc<Self>, emulation: Option<Emulation>, caller: Caller, pace: Pace) {
+        let (listener, id) = (&self.listener, caller.id);
+        let Some((emulation, domains)) = emulation.zip(self.domains.as_ref()) else {
+            return listener.respond_continue(id);
+        };
+        let (flags, action) = match emulation.call {
+            EmulatedCall::Open { flags, .. } if flags & libc::O_ACCMODE == 0 => {
+                (flags, Action::Read)
+            }
+            EmulatedCall::Open { flags, .. } => (flags, Action::Write),
+            EmulatedCall::Link { .. } => (0, Action::Link),
+            _ => (0, Action::Write),
+        };
+        if action != Action::Read && !listener.id_valid(id) {
+            return;
+        }
+        let closes_on_exec = flags & libc::O_CLOEXEC != 0;
+        match emulation.perform(&caller, &self.judge, domains) {
+            Err(errno) => listener.respond(id, Err(errno)),
+            Ok(Performed::Zero) => listener.respond(id, Ok(0)),
+            // While we have the file open for writing, the caller cannot execute it. On the receiving
+            // thread our copy is closed before that call can be answered.
+            Ok(Performed::Opened(file)) if pace == Pace::Slow => {
+                let number = listener.give_file(id, file.as_fd(), closes_on_exec);
+                drop(file);
+                listener.respond(id, number.map(Into::into));
+            }
+            Ok(Performed::Opened(file)) => self.hand_over(id, Ok(Some(file)), closes_on_exec),
+            Ok(Performed::Waiting(open)) => {
+                let supervisor = self.clone();
+                let answer =
+                    move || match open.finish(caller.thread, || supervisor.listener.id_valid(id)) {
+                        Ok(file) => supervisor.hand_over(id, Ok(Some(file)), closes_on_exec),
+                        Err(result) => supervisor.listener.respond(id, Ok(result)),
+                    };
+                if thread::spawn_small(answer).is_err() {
+                    listener.respond(id, Err(Errno::EAGAIN));
+                }
+            }
+            Ok(Performed::Hidden(name)) => {
+                let refusal =
+                    Response::Fail(Errno::EACCES).denying(action, Target::Path(name), Rule::Hidden);
+                self.respond(refusal, caller, pace, None);
+            }
+            // Each new try starts afresh on the worker, so that a race cannot deepen the stack.
+            Ok(Performed::Outdated) => self.retry_slowly(caller),
+        }
+    }
+
     /// Answers once the child has died, so that its SIGCHLD cannot interrupt the caller's next call.
     fn kill_child(self: &Arc<Self>, signal: i32, child: i32, id: u64) {
         signals::send(Pid::from_raw(child), signal);
@@ -159,7 +230,14 @@ impl Supervisor {
     }
 
     /// Shows an allowed change to the observers, and lets the kernel make it.
-    fn let_through(self: &Arc<Self>, op: FsOp, is_absent: bool, caller: Caller, pace: Pace) {
+    fn let_through(
+        self: &Arc<Self>,
+        op: FsOp,
+        is_absent: bool,
+        caller: Caller,
+        pace: Pace,
+        emulation: Option<Emulation>,
+    ) {
         if pace != Pace::Queued {
             if self.recent_calls.await_others(caller.thread, &op) {
                 return self.handle_again(caller, pace);
@@ -172,10 +250,17 @@ impl Supervisor {
                 program: &|| proc_cache::program(caller.thread, || self.name_of(&caller)),
             };
             if self.dispatch.before_change(&call) == Progress::Done {
+                if emulation.is_some() {
+                    return self.proceed(emulation, caller, pace);
+                }
                 self.listener.respond_continue(caller.id);
                 return self.recent_calls.add(caller.thread, op);
             }
         }
+        self.retry_slowly(caller);
+    }
+
+    fn retry_slowly(self: &Arc<Self>, caller: Caller) {
         self.slow_work.changes.fetch_add(1, SeqCst);
         self.later(move |supervisor| {
             // The changes before it in the queue may have given its paths another meaning.
