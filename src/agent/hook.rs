@@ -70,6 +70,32 @@ impl Event {
         }
     }
 
+    /// The file or folder whose content a tool is about to read.
+    pub fn read_path(&self) -> Option<&str> {
+        let field = |name| self.tool_input.get(name)?.as_str();
+        match &*self.tool_name {
+            _ if !["", "PreToolUse", "BeforeTool"].contains(&&*self.hook_event_name) => None,
+            "Read" | "read_file" => field("file_path"),
+            "LSP" => field("filePath"),
+            "Grep" | "grep_search" | "search_file_content" => {
+                field("path").or(field("dir_path")).or(Some("."))
+            }
+            _ => None,
+        }
+    }
+
+    /// The answer that has Claude Code's Grep leave out these globs, and decides nothing. `None` for other tools.
+    pub fn excluding(&self, globs: &[String]) -> Option<Value> {
+        let mut input = self.tool_input.clone();
+        let own = input.get("glob").and_then(Value::as_str).map(str::to_owned);
+        let globs: Vec<_> =
+            own.into_iter().chain(globs.iter().map(|glob| format!("!{glob}"))).collect();
+        input.as_object_mut()?.insert("glob".to_owned(), globs.join(" ").into());
+        let answer =
+            json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": input}});
+        (self.tool_name == "Grep").then_some(answer)
+    }
+
     /// The answer that has Codex run `line` in place of the model's.
     pub fn rewritten(&self, line: &str) -> Value {
         let mut input = self.tool_input.clone();

@@ -135,7 +135,7 @@ impl AgentSettings {
             self.object("env")?.insert(CLAUDES_PREFIX.to_owned(), shell.into());
             // With `args` it does not go through the prefix, and so can write snapshots.
             let hook = json!({"type": "command", "command": fenced, "args": ["hook", "claude"]});
-            (hook, "Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit")
+            (hook, "Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit|Read|Grep|LSP")
         } else {
             let command = format!("{} hook codex {WRAP}", text::quote(fenced));
             (json!({"type": "command", "command": command}), "Bash|apply_patch")

@@ -8,6 +8,7 @@ use super::{control, print, snapshot};
 use crate::agent::guard::{self, GuardVerdict, Subject};
 use crate::agent::hook::{Event, is_only_a_patch};
 use crate::agent::passes::{self, Passes};
+use crate::agent::reads::{self, ReadVerdict};
 use crate::agent::{Agent, shell};
 use crate::config::{Host, Policy, Request, name_of};
 use crate::error::{Context, Error, Result};
@@ -41,6 +42,10 @@ pub fn hook<B: Backend>(args: &HookArgs, mut request: Request) -> Result<i32> {
             let taken = snapshot::take::<B>(|| policy_for(request, started_in), Some(&label));
             taken.err().inspect(|error| text::say(&format!("no snapshot: {}", error.message)));
             return Ok(0);
+        }
+        if let Some(path) = event.read_path() {
+            request.profiles.push(name);
+            return check_read(&event, path, policy_for(request, started_in));
         }
         let Some(subject) = event.subject() else { return Ok(0) };
         // Its file tools also write its own state: plans, and notes to itself.
@@ -87,6 +92,38 @@ pub fn pass(id: &str, host: &Host) -> Result<i32> {
     let place =
         if is_elsewhere { format!(", in {}", text::inert(&passed.folder)) } else { String::new() };
     print(&format!("This goes through once, within the next hour{place}:\n{lines}")).map(|()| 0)
+}
+
+/// No fence stands behind this check, so there is no pass, and a broken policy refuses too.
+fn check_read(event: &Event, path: &str, policy: Result<Policy>) -> Result<i32> {
+    let refuse = |reason: String| {
+        text::say(&format!("refused (hidden-read): {reason}"));
+        Ok(REFUSED)
+    };
+    let policy = match policy {
+        Ok(policy) => policy,
+        Err(_) if path.ends_with("fenced.toml") => return Ok(0),
+        Err(error) => return refuse(format!("what is hidden cannot be told: {}", error.message)),
+    };
+    let path = match (path.trim().strip_prefix('~'), &policy.host.home) {
+        (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with('/') => {
+            home.join(rest.trim_start_matches('/'))
+        }
+        _ => path.trim().into(),
+    };
+    match reads::judge(&path, &policy) {
+        ReadVerdict::Pass => Ok(0),
+        ReadVerdict::Refuse(path) => refuse(format!(
+            "{} is hidden on purpose. Do without it, or ask the user.",
+            policy.show(&path)
+        )),
+        ReadVerdict::Except(globs) => match event.excluding(&globs) {
+            Some(answer) => print(&format!("{answer}\n")).map(|()| 0),
+            None => refuse(
+                "that folder holds hidden files. Search a subfolder, or use the shell.".to_owned(),
+            ),
+        },
+    }
 }
 
 /// The fence is still there, and a broken guard must not lock anybody out.

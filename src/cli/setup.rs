@@ -17,9 +17,11 @@ use crate::text;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 const FOR_CLAUDE: &str = "Start Claude Code anew. Its commands, shell-form hooks and MCP servers then run fenced, \
-and its file tools are checked by the guard. `fenced doctor` shows whether all of it fires.\n";
+and its file tools are checked by the guard. No hook sees a file that you name with @, so `hide` does not cover that. \
+`fenced doctor` shows whether all of it fires.\n";
 const FOR_CODEX: &str = "Codex has no shell prefix, so the hook rewrites each command instead. Codex skips the hook \
 until you approve it under /hooks, and input to a running command never passes it. \
+It reads and searches through its shell, but no hook of fenced's sees `view_image`, so `hide` does not cover that. \
 For cards and undo, start Codex with `--sandbox danger-full-access`. \
 To fence all of it: fenced codex --sandbox danger-full-access\n";
 

@@ -70,6 +70,9 @@ pub fn trust(request: &Request) -> Result<i32> {
 /// Drops the restrictions that the project's files no longer have. Returns whether there were any.
 fn release_held(request: &Request, host: &Host) -> Result<bool> {
     let root = Project::find(request.root.as_deref(), host)?.root;
+    if !host.is_fenced() {
+        crate::config::forget_found_secrets(&root, host);
+    }
     let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
     let innermost = if host.working_dir.starts_with(&root) { &host.working_dir } else { &root };
     let files = innermost.ancestors().map(|folder| folder.join(PROJECT_FILE)).chain(named);

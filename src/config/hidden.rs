@@ -7,6 +7,7 @@ use super::admission::{Admission, Consequence, Rank};
 use super::host::Traced;
 use super::layers::{Layer, Layers};
 use super::path_set::PathSet;
+use super::tool_settings;
 use super::widening::Widening;
 use super::{Host, Profile, Project, profiles, secrets, toolchain_paths};
 use crate::error::{Error, Result};
@@ -51,6 +52,7 @@ pub(super) fn collect<'a>(
     (project, host): (&Project, &Host),
     admission: &mut Admission,
     notes: &mut Vec<String>,
+    found_secrets: &mut Vec<PathBuf>,
 ) -> Result<Vec<Listed<'a>>> {
     let entry = |path: PathBuf, source, layer| {
         let Traced { path, links } =
@@ -92,8 +94,15 @@ pub(super) fn collect<'a>(
             .filter_map(|place| Some(place.locate(host)?.0))
             .filter(|path| path.exists())
             .collect();
+        if profile.is_private {
+            paths.extend(tool_settings::with_tokens(profiles, project, host));
+        }
         if profile.hides_project_secrets {
-            paths.extend(secrets::in_project(project, host, notes));
+            let tools = profiles.iter().flat_map(|profile| &profile.tools);
+            let settings: Vec<_> =
+                tools.flat_map(|tool| &tool.project_settings).map(|name| &**name).collect();
+            found_secrets.extend(secrets::in_project(project, &settings, host, notes));
+            paths.extend(found_secrets.iter().cloned());
         }
         let names_it =
             |layer: &&Layer| layer.settings.profiles.iter().any(|name| name.value == profile.name);
@@ -366,4 +375,45 @@ fn reconcile(
         }
     }
     Ok(())
+}
+
+/// The entries under `empty`. They keep a block off the card, so a project's file needs approval.
+pub(super) fn read_as_empty(
+    layers: &Layers,
+    root: &Path,
+    host: &Host,
+    admission: &mut Admission,
+) -> Result<Vec<Pattern>> {
+    let mut patterns = Vec::new();
+    for (layer, entry) in layers.granting("empty", |at| &at.empty, admission) {
+        let Some(path) = layer.locate_in_project(entry, root, host)? else {
+            admission.admits(layer.rank, "empty", entry, Consequence::Empty);
+            continue;
+        };
+        let consequence = if cfg!(target_os = "macos") {
+            Consequence::Unusable("it needs a supervisor, and macOS has none".to_owned())
+        } else {
+            Consequence::Widens(Widening::Setting("empty".into(), crate::text::quote(&entry.value)))
+        };
+        let pattern = layer.pattern(entry, &path, host)?.map(|(pattern, _)| pattern);
+        if admission.admits(layer.rank, "empty", entry, consequence) {
+            patterns.extend(pattern.or_else(|| Pattern::for_path(&host.resolve(&path).ok()?)));
+        }
+    }
+    Ok(patterns)
+}
+
+/// The kernel opens a program itself, after the supervisor has judged the path.
+pub(super) fn warning_of_programs(hidden: &[Hidden], host: &Host) -> Option<String> {
+    let is_program = |hidden: &&Hidden| {
+        let mut magic = [0; 4];
+        let file = crate::sys::fs::open_file(&hidden.path, nix::fcntl::OFlag::O_RDONLY);
+        file.and_then(|mut file| std::io::Read::read_exact(&mut file, &mut magic)).is_ok()
+            && magic == *b"\x7fELF"
+    };
+    let program = hidden.iter().filter(|hidden| hidden.is_inside()).find(is_program)?;
+    let path = host.show(&program.path);
+    Some(format!(
+        "warning: {path} is a program in a writable folder, so hostile code could still start it"
+    ))
 }

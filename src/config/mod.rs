@@ -31,8 +31,10 @@ mod sockets;
 mod temp;
 #[cfg(test)]
 mod tests;
+mod tool_settings;
 mod toolchain_paths;
 mod undo;
+mod variables;
 mod widening;
 mod writable;
 
@@ -53,6 +55,7 @@ pub use resolve::OuterFence;
 pub use root::Project;
 pub use safe_grants::Adviser;
 pub use secrets::is_secret_file;
+pub use secrets::remembered::forget as forget_found_secrets;
 pub use settings::{
     GuardRule, Leftovers, NetworkMode, OnBlock, Request, RunKeys, TempMode, UndoMethod, name_of,
 };

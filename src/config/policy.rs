@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::tool_settings::SettingsCopy;
 use super::{
     Admitted, GuardSettings, Host, Leftovers, NetworkMode, OnBlock, Profile, Project, RunKeys,
     TempMode, UndoSettings, held, lies_in_temp, network,
@@ -30,8 +31,12 @@ pub struct Policy {
 pub struct RunSettings {
     /// Set for the command.
     pub variables: Vec<Sourced<(String, OsString)>>,
-    /// Variables that the command does not get.
+    /// Variables that the command does not get as they are. What is left of one is in `variables`.
     pub dropped: Vec<Sourced<OsString>>,
+    /// Settings to write among the project's own caches.
+    pub copies: Vec<SettingsCopy>,
+    /// What `strict` has found in the project.
+    pub found_secrets: Vec<PathBuf>,
     pub temp: Sourced<TempMode>,
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,

@@ -11,40 +11,67 @@ use super::widening::Widening;
 use super::{Host, Profile, Project, git, profiles};
 use crate::error::Result;
 use crate::rules::paths::{is_below, is_within};
-use crate::rules::{Action, Extent, Grant, GrantKind, Layout, Protection, Source, Sourced};
+use crate::rules::{
+    Action, Extent, Grant, GrantKind, Layout, Pattern, Protection, Source, Sourced,
+};
 
-/// Files at the root that make something run later, outside the fence.
-const RUN_LATER: [&str; 33] = [
+/// Files at the root that make something run later, outside the fence. A last name may have a wildcard.
+const RUN_LATER: &[&str] = &[
     PROJECT_FILE,
+    ".agents/plugins",
+    ".agents/skills",
     ".aider.conf.yml",
     ".claude/agents",
     ".claude/commands",
     ".claude/hooks",
+    ".claude/launch.json",
     ".claude/settings.json",
     ".claude/settings.local.json",
     ".claude/skills",
+    ".claude/workflows",
+    ".codex/agents",
     ".codex/config.toml",
+    ".codex/environments",
+    ".codex/hooks",
     ".codex/hooks.json",
     ".codex/rules",
+    ".codex/skills",
+    ".cursor/cli.json",
+    ".cursor/hooks",
     ".cursor/hooks.json",
     ".cursor/mcp.json",
+    ".cursor/sandbox.json",
+    ".cursor/worktrees.json",
     ".gemini/.env",
+    ".gemini/agents",
     ".gemini/commands",
+    ".gemini/hooks",
+    ".gemini/policies",
+    ".gemini/sandbox*",
     ".gemini/settings.json",
+    ".gemini/skills",
+    ".github/agents",
     ".github/copilot",
     ".github/extensions",
     ".github/hooks",
     ".github/lsp.json",
     ".github/mcp.json",
+    ".github/skills",
     ".mcp.json",
+    ".opencode/agent*",
+    ".opencode/command*",
     ".opencode/opencode.json",
     ".opencode/opencode.jsonc",
     ".opencode/plugin",
     ".opencode/plugins",
+    ".opencode/skill*",
     ".opencode/tool",
     ".opencode/tools",
+    ".opencode/tui.json*",
     ".pi/extensions",
+    ".pi/mcp.json",
     ".pi/settings.json",
+    ".pi/skills",
     ".vscode/mcp.json",
     "opencode.json",
     "opencode.jsonc",
@@ -63,11 +90,18 @@ pub fn collect(
 ) -> Result<Vec<Protection>> {
     let mut listed = Vec::new();
     let lifted = lifted(layers, project, host, admission)?;
-    for name in RUN_LATER.into_iter().filter(|name| !lifted.contains(name)) {
-        listed.push(Protection {
-            name: Some(name),
-            ..git::protections::tracked(project.root.join(name))
-        });
+    // An agent that starts in a subfolder reads that folder's files too.
+    let below_root =
+        host.working_dir.ancestors().take_while(|folder| is_below(folder, &project.root));
+    for folder in below_root.chain([&*project.root]) {
+        let is_default = |name: &&&str| {
+            !lifted.contains(name) && (**name != PROJECT_FILE || folder == project.root)
+        };
+        for name in RUN_LATER.iter().filter(is_default) {
+            let protection =
+                Protection { name: Some(name), ..git::protections::tracked(folder.join(name)) };
+            listed.push(with_wildcard(protection, name, host));
+        }
     }
     if !lifted.contains(&GIT_HOOKS) {
         let hooks = git::protections::hooks(project, host).into_iter();
@@ -119,8 +153,9 @@ pub fn collect(
             );
         }
         let paths = profile.tools.iter().flat_map(|tool| tool.protected(host));
-        listed
-            .extend(paths.map(|path| Protection::new(path, Source::Profile(profile.name.clone()))));
+        listed.extend(
+            paths.map(|path| of_profile(path, Source::Profile(profile.name.clone()), host)),
+        );
     }
     // Only a grant of the user's can cover an agent's settings, and most runs have none.
     let wide: Vec<_> =
@@ -130,7 +165,7 @@ pub fn collect(
             if wide.iter().any(|grant| is_below(&path, &grant.path))
                 && !profiles.iter().any(|at| source == Source::Profile(at.name.clone()))
             {
-                listed.push(Protection::new(path, source));
+                listed.push(of_profile(path, source, host));
             }
         }
     }
@@ -144,6 +179,22 @@ pub fn collect(
             || names.iter().any(|grant| grant.reaches(Action::Write, &at.path))
     };
     Ok(listed.into_iter().flat_map(|listed| resolved(listed, host)).filter(is_reached).collect())
+}
+
+fn of_profile(path: PathBuf, source: Source, host: &Host) -> Protection {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    with_wildcard(Protection::new(path, source), &name, host)
+}
+
+/// If `name` has a wildcard, the protection covers the matches of its path's last name.
+fn with_wildcard(protection: Protection, name: &str, host: &Host) -> Protection {
+    let (true, Some(folder)) = (name.contains('*'), protection.path.parent()) else {
+        return protection;
+    };
+    let glob = name.rsplit('/').next().unwrap_or(name).to_owned();
+    let base = host.resolve(folder).unwrap_or(folder.to_owned());
+    let extent = Extent::Matching(Pattern { base, glob, only_folders: false });
+    Protection { path: folder.to_owned(), extent, ..protection }
 }
 
 /// Each link on the way is protected too, or it could be pointed elsewhere.
@@ -198,7 +249,7 @@ fn defaults_within(
     project: &Project,
     host: &Host,
 ) -> Result<Vec<&'static str>> {
-    let all: Vec<_> = RUN_LATER.into_iter().chain([GIT_HOOKS]).collect();
+    let all: Vec<_> = RUN_LATER.iter().copied().chain([GIT_HOOKS]).collect();
     let located = project.root.join(named);
     let pattern = entry.pattern(named, &located, host)?;
     let is_named = |name: &&str| match &pattern {

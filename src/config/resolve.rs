@@ -13,6 +13,8 @@ use super::hidden::Hiding;
 use super::layers::Layers;
 use super::precedence::{Key, default};
 use super::profiles::Needs;
+use super::tool_settings::ToolSettings;
+use super::variables;
 use super::writable::Writable;
 use super::{
     Approvals, GuardSettings, Host, Leftovers, OnBlock, Policy, Profile, Project, ProjectFiles,
@@ -20,6 +22,7 @@ use super::{
     profiles, protected, secrets, sockets, temp, toolchain_paths,
 };
 use crate::error::{Context, Error, Result};
+use crate::rules::HiddenKind;
 use crate::rules::paths::is_within;
 use crate::rules::{Action, Grant, GrantKind, Hidden, Network, Rule, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
@@ -88,7 +91,15 @@ impl Policy {
         let profiles = profiles::select(&layers, command, &host, &mut admission, &mut notes)?;
 
         let place = (&project, &host);
-        let listed = hidden::collect(&layers, &profiles, place, &mut admission, &mut notes)?;
+        let mut found_secrets = Vec::new();
+        let listed = hidden::collect(
+            &layers,
+            &profiles,
+            place,
+            &mut admission,
+            &mut notes,
+            &mut found_secrets,
+        )?;
         let private = profiles.iter().find(|profile| profile.is_private);
         let temp = temp::forced(temp, private, &listed, &project.root, &host, &mut admission);
 
@@ -104,14 +115,16 @@ impl Policy {
         let needs =
             Needs::of(command, [&*project.root, project.top()].into_iter().chain(here).collect());
         profiles.iter().for_each(|profile| writable.add_profile(profile, &needs));
-        if let Some(profile) = private {
-            let folder = temp::private_caches(&project, own_temp.as_deref(), &host)?;
+        let own_caches = private
+            .map(|_| temp::private_caches(&project, own_temp.as_deref(), &host))
+            .transpose()?;
+        if let Some((profile, folder)) = private.zip(own_caches.clone()) {
             writable.add_private_caches(profile, folder, &needs);
         }
         writable.add_outer_private_caches();
         let mut grants = writable.finish(&mut admission)?;
         grants.extend(devices::grants(&host));
-        let Hiding { mut hidden, readable, readable_patterns, protections: of_hidden } =
+        let Hiding { mut hidden, mut readable, readable_patterns, protections: of_hidden } =
             hidden::settle(
                 listed,
                 (&layers, &profiles),
@@ -130,13 +143,25 @@ impl Policy {
             &mut admission,
             &mut notes,
         )?;
-        let dropped = secrets::dropped_variables(
-            &layers,
-            private.map(|at| Source::Profile(at.name.clone())),
-            &host,
-            &mut admission,
-        )?;
+        let withheld = secrets::withheld_variables(&layers, &profiles, &host, &mut admission)?;
+        let withholder = private.map_or(Source::Default, |at| Source::Profile(at.name.clone()));
+        let hiding = Rules {
+            hidden: hidden.clone(),
+            readable: readable.clone(),
+            readable_patterns: readable_patterns.clone(),
+            ..Rules::default()
+        };
+        let own_caches = own_caches.and_then(|folder| host.resolve(&folder).ok());
+        let tool_settings =
+            ToolSettings::settle(&hiding, &profiles, own_caches.as_deref(), &project, &host)?;
+        let is_in_hidden_home = |file: &Sourced<PathBuf>| {
+            hiding.hiding(&file.value).is_some_and(|at| at.kind == HiddenKind::Around)
+        };
+        readable.extend(tool_settings.certificates.into_iter().filter(is_in_hidden_home));
+        let empty = hidden::read_as_empty(&layers, &project.root, &host, &mut admission)?;
+        notes.extend(hidden::warning_of_programs(&hidden, &host));
         let mut variables = writable.variables;
+        variables.extend(tool_settings.variables);
         variables.extend(toolchain_paths::carried(&hidden, &readable, &profiles, &host));
         // zsh has a variable of its own for this.
         let in_temp =
@@ -144,6 +169,10 @@ impl Policy {
         let tmpdir =
             own_temp.iter().flat_map(in_temp).map(|(name, path)| (name.to_owned(), path.into()));
         variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
+        let own_folders = (own_temp.as_deref(), own_caches.as_deref());
+        variables::finish(&mut variables, (&withheld, &withholder), &profiles, own_folders, &host);
+        let dropped =
+            withheld.into_keys().map(|value| Sourced { value, source: withholder.clone() });
         notes.extend(writable.notes);
 
         let mut protections =
@@ -163,7 +192,8 @@ impl Policy {
             .transpose()?
             .flatten();
         network.iter_mut().for_each(|network| network.is_learning = request.learn && learns_hosts);
-        let probes = toolchain_paths::probes(&hidden, &profiles, &host);
+        let mut probes = tool_settings.probes;
+        probes.retain(|probe| !(outer.hides)(&probe.path) || !probe.is_needed);
         network.take_if(|network| (outer.restricts)(network));
         hidden.retain(|hidden| !(hidden.is_inside() && (outer.hides)(&hidden.shown())));
         // The command cannot change these, so a scan must not take the user's edits for the run's.
@@ -182,6 +212,7 @@ impl Policy {
             protections,
             sockets,
             probes,
+            empty,
             hidden,
             readable,
             readable_patterns,
@@ -199,7 +230,9 @@ impl Policy {
             rules: Arc::new(rules),
             run: RunSettings {
                 variables,
-                dropped,
+                dropped: dropped.collect(),
+                copies: tool_settings.copies,
+                found_secrets,
                 temp,
                 leftovers,
                 on_block,
@@ -241,6 +274,12 @@ impl Policy {
             }
         }
         rules.grants.retain(|grant| !grant.is_missing);
+        self.run.copies.iter().try_for_each(|copy| copy.write())?;
+        if !self.host.is_fenced() {
+            // Where home is read-only, the next run searches anew.
+            let _ =
+                secrets::remembered::store(&self.project.root, &self.run.found_secrets, &self.host);
+        }
         // `fenced prune` goes by this time.
         if let Some(Ok(temp)) =
             rules.own_temp.as_ref().map(|at| fs::open_no_links(at, OFlag::O_DIRECTORY))

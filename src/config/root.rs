@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::git::Checkout;
 use super::git::config::GitConfig;
+use super::git::{Checkout, GitDirs};
 use super::key_of;
 use super::settings::{PROJECT_FILE, parse, saved};
 use super::{Host, held};
@@ -13,6 +13,7 @@ use crate::error::{Context, Error, Result};
 pub struct Project {
     pub root: PathBuf,
     pub checkout: Option<Checkout>,
+    named_git: Option<GitDirs>,
     git_config: OnceLock<GitConfig>,
 }
 
@@ -56,7 +57,9 @@ impl Project {
 
     /// The root need not exist.
     pub fn at(root: PathBuf, host: &Host) -> Self {
-        Self { checkout: Checkout::holding(&root, host), root, git_config: OnceLock::new() }
+        let checkout = Checkout::holding(&root, host);
+        let named_git = GitDirs::named_by(checkout.as_ref().map_or(&root, |at| &at.top), host);
+        Self { checkout, root, named_git, git_config: OnceLock::new() }
     }
 
     pub fn is_home(&self, host: &Host) -> bool {
@@ -73,13 +76,18 @@ impl Project {
         self.root.ancestors().take_while(|above| above.starts_with(self.top()))
     }
 
-    pub fn git(&self) -> Option<&super::git::GitDirs> {
+    pub fn git(&self) -> Option<&GitDirs> {
         self.checkout.as_ref()?.git.as_ref()
+    }
+
+    /// The git directories that git would use, also where fenced does not believe that they are the project's.
+    pub fn git_as_named(&self) -> Option<&GitDirs> {
+        self.named_git.as_ref()
     }
 
     /// As it was when this was first called.
     pub fn git_config(&self, host: &Host) -> &GitConfig {
-        self.git_config.get_or_init(|| GitConfig::read(&self.root, self.git(), host))
+        self.git_config.get_or_init(|| GitConfig::read(&self.root, self.git_as_named(), host))
     }
 
     /// What approvals belong to: the same for all worktrees, and before and after `git init`.

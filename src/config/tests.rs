@@ -41,7 +41,7 @@ const RESTRICTIONS: [(&str, &str); 9] = [
     ("timeout", "'1s'"),
     ("kernel_only", "false"),
 ];
-const OTHERS: [(&str, &str); 18] = [
+const OTHERS: [(&str, &str); 19] = [
     ("writable", "'~/one'"),
     ("writable", "'${UNSET:-~/two}'"),
     ("writable", "'${UNSET:-}'"),
@@ -57,6 +57,7 @@ const OTHERS: [(&str, &str); 18] = [
     ("timeout", "'1h'"),
     ("quiet", "true"),
     ("kernel_only", "true"),
+    ("empty", "'.env'"),
     ("keep_env", "'TOKEN'"),
     ("undo.method", "'scan'"),
     ("undo.max_size", "'1TB'"),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::profiles::{Place, setting_in};
 use super::{Host, Profile, Project, secrets};
 use crate::rules::paths::is_within;
-use crate::rules::{Action, Grant, GrantKind, Hidden, HiddenKind, Probe, Rules, Source, Sourced};
+use crate::rules::{Action, Grant, GrantKind, Hidden, HiddenKind, Rules, Source, Sourced};
 
 /// A folder that has one of these beside its `bin` is an installation.
 const LIBRARIES: [&str; 4] = ["lib", "lib64", "libexec", "pkg"];
@@ -90,17 +90,18 @@ pub(super) fn collect(
     // Any command can edit the repository's config, so what that names is not followed.
     let git = project.git_config(host);
     add(git.users_files.iter().filter_map(|file| follow(file)).collect(), &Source::GitConfig);
-    let configs = git
-        .users_files
-        .iter()
-        .filter(|file| git.files.contains_key(*file) && follow(file).is_some());
-    notes.extend(configs.filter(|file| secrets::holds_secret(file)).map(|file| {
-    format!("warning: {} seems to hold a token, and stays readable because git needs it; use a credential helper instead", host.show(file))
-}));
+    // git needs these. A private profile has hidden each one that holds a token.
+    let mut configs = git.users_files.iter().filter(|file| git.files.contains_key(*file));
+    if let Some(file) = configs.find(|file| follow(file).is_some() && secrets::holds_secret(file)) {
+        notes.push(format!(
+            "warning: {} seems to hold a token, and stays readable because git needs it; the untrusted profile hides it",
+            host.show(file)
+        ));
+    }
     let state = host
         .state_folder()
         .into_iter()
-        .flat_map(|state| ["approvals", "held", "hosts"].map(|name| state.join(name)));
+        .flat_map(|state| ["approvals", "held", "hosts", "secrets"].map(|name| state.join(name)));
     let binaries = std::env::current_exe()
         .into_iter()
         .flat_map(|own| ["fenced", "fenced-shell"].map(|name| own.with_file_name(name)));
@@ -168,22 +169,6 @@ pub(super) fn carried(
         }
     }
     variables
-}
-
-pub(super) fn probes(hidden: &[Hidden], profiles: &[Profile], host: &Host) -> Vec<Probe> {
-    if hidden.is_empty() {
-        return Vec::new();
-    }
-    let tools = profiles.iter().flat_map(|profile| &profile.tools);
-    let places = tools
-        .flat_map(|tool| tool.settings.iter().chain(&tool.probes).map(move |place| (place, tool)));
-    let probes = places.filter_map(|(place, tool)| {
-        let path = host.resolve(&place.locate(host)?.0).ok()?;
-        // A fenced that runs inside reads some of them too.
-        let programs = tool.read_by.iter().cloned().chain(["fenced".to_owned()]).collect();
-        hidden.iter().any(|entry| is_within(&path, &entry.path)).then_some(Probe { path, programs })
-    });
-    probes.collect()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

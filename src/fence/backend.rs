@@ -95,6 +95,16 @@ pub trait Backend: Sized {
     fn finish(&mut self, command: Exit, is_hurried: bool, dispatch: &Dispatch) -> Aftermath;
 }
 
+/// For a run with no supervisor, which alone can give a tool its hidden settings. `why` follows "but".
+pub fn require_no_substitutes(rules: &Rules, why: &str) -> Result<()> {
+    let Some(probe) = rules.probes.iter().find(|probe| probe.is_needed) else { return Ok(()) };
+    let path = crate::text::path(&probe.path, rules.home.as_deref());
+    let error = Error::new(format!(
+        "{path} is hidden, and tools need the addresses in it. Passing those on needs the supervisor, but {why}"
+    ));
+    Err(error.hint(format!("to let the command read all of it, pass --readable {path}")))
+}
+
 #[derive(Default)]
 pub struct Aftermath {
     /// Processes that may be leftovers, but not certainly.

@@ -3,7 +3,7 @@
 //! It finds what got past the supervisor, what git checked out, and all changes where there is no
 //! supervisor. It only reads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,8 @@ const MOST_LINES: usize = 5;
 pub struct Audit {
     files: BTreeMap<PathBuf, FileState>,
     configs: BTreeMap<PathBuf, Vec<u8>>,
+    /// Each file, key and entry under that key, in the JSON files that an agent has to write.
+    commands: BTreeSet<(PathBuf, String, String)>,
 }
 
 #[derive(PartialEq)]
@@ -51,7 +53,7 @@ pub struct AuditFinding {
     path: PathBuf,
     /// `created`, `changed`, `deleted` or `configured`.
     change: &'static str,
-    /// For `configured`: the git key that runs a program.
+    /// For `configured`: the key that runs a program.
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
 }
@@ -62,7 +64,11 @@ impl Audit {
     }
 
     fn with(config: &GitConfig, policy: &Policy) -> Self {
-        let mut audit = Self { files: BTreeMap::new(), configs: BTreeMap::new() };
+        let mut audit = Self {
+            files: BTreeMap::new(),
+            configs: BTreeMap::new(),
+            commands: commands_of_agents(policy),
+        };
         let state = || policy.host.resolve(&policy.host.state_folder()?).ok();
         for protection in policy
             .rules
@@ -88,7 +94,7 @@ impl Audit {
 
     pub fn changes(&self, policy: &Policy) -> Vec<AuditFinding> {
         let now = Self::with(
-            &GitConfig::read(&policy.project.root, policy.project.git(), &policy.host),
+            &GitConfig::read(&policy.project.root, policy.project.git_as_named(), &policy.host),
             policy,
         );
         let change =
@@ -117,6 +123,12 @@ impl Audit {
                 risky.map(|(key, _)| AuditFinding { key: Some(key), ..change(path, "configured") }),
             );
         }
+        let new: BTreeSet<_> =
+            now.commands.difference(&self.commands).map(|(path, key, _)| (path, key)).collect();
+        changes.extend(new.into_iter().map(|(path, key)| AuditFinding {
+            key: Some(key.clone()),
+            ..change(path, "configured")
+        }));
         changes
     }
 
@@ -175,6 +187,32 @@ impl FileState {
     }
 }
 
+fn commands_of_agents(policy: &Policy) -> BTreeSet<(PathBuf, String, String)> {
+    const LARGEST: u64 = 64 << 20;
+    let mut found = BTreeSet::new();
+    for (key, place) in
+        policy.profiles.iter().flat_map(|at| &at.tools).flat_map(|tool| &tool.commands_in)
+    {
+        let Some((file, _)) = place.locate(&policy.host) else { continue };
+        let bytes = crate::sys::fs::read_linked(&file, LARGEST).unwrap_or_default();
+        let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let mut pending = vec![&json];
+        while let Some(object) = pending.pop() {
+            for (name, value) in object.as_object().into_iter().flatten() {
+                let entries = if name == key { value.as_object() } else { None };
+                let entries = entries.into_iter().flatten();
+                found.extend(
+                    entries.map(|(name, entry)| {
+                        (file.clone(), key.clone(), format!("{name} {entry}"))
+                    }),
+                );
+                pending.push(value);
+            }
+        }
+    }
+    found
+}
+
 fn runs_later(key: &str, value: &str, policy: &Policy) -> bool {
     if key != "core.hookspath" {
         return git_config::runs_a_program(key, value);
@@ -192,6 +230,12 @@ fn runs_later(key: &str, value: &str, policy: &Policy) -> bool {
 /// One line for each of the first few changes.
 pub fn describe(changes: &[AuditFinding], policy: &Policy) -> Vec<String> {
     let line = |AuditFinding { path, change, key }: &AuditFinding| match key {
+        Some(key) if !key.contains('.') => {
+            format!(
+                "warning: {} has a new entry under {key}, which a later run of the agent starts",
+                policy.show(path)
+            )
+        }
         Some(key) => format!(
             "warning: {} now sets {}, which makes git run a program",
             policy.show(path),

@@ -71,8 +71,31 @@ pub fn missed_settings(ledger: &Ledger, policy: &Policy) -> Option<String> {
     });
     let files: BTreeSet<_> = probes.map(|block| super::show(&block.target, policy)).collect();
     let shown: Vec<_> = files.into_iter().take(MOST_ROWS).collect();
-    (!shown.is_empty())
-        .then(|| format!("tools ran without these hidden settings: {}", shown.join(", ")))
+    (!shown.is_empty()).then(|| {
+        format!("tools got these hidden files empty, or without credentials: {}", shown.join(", "))
+    })
+}
+
+/// One line for a command that has failed.
+pub fn dropped_variables(policy: &Policy) -> Option<String> {
+    const MOST_NAMED: usize = 20;
+    let names: Vec<_> = policy
+        .run
+        .dropped
+        .iter()
+        .map(|name| text::shorten(&name.value.to_string_lossy(), 60))
+        .collect();
+    let more = match names.len() {
+        0 => return None,
+        count if count > MOST_NAMED => {
+            format!(" and {} more (see `fenced policy`)", count - MOST_NAMED)
+        }
+        _ => String::new(),
+    };
+    let named = names[..names.len().min(MOST_NAMED)].join(", ");
+    Some(format!(
+        "the command ran without the secrets in {named}{more}; `--keep-env NAME` passes one on"
+    ))
 }
 
 /// One line for a command that is still running after its first block.

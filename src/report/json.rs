@@ -29,6 +29,7 @@ struct ReportJson<'a> {
     omitted: u64,
     changed: &'a [AuditFinding],
     records: Vec<String>,
+    dropped_env: Vec<Cow<'a, str>>,
 }
 
 #[derive(Serialize)]
@@ -64,6 +65,13 @@ pub fn render(
         omitted: ledger.real.omitted + ledger.noise.omitted,
         changed,
         records: (run.records)(None),
+        dropped_env: run
+            .policy
+            .run
+            .dropped
+            .iter()
+            .map(|name| name.value.to_string_lossy())
+            .collect(),
         undelivered,
     })
     .unwrap_or_default();

@@ -199,10 +199,30 @@ fn for_hidden(block: &Block, run: &Run) -> Option<String> {
         {
             "What is made beside a hidden path during a run cannot be read until the next run."
         }
+        Some(_) if policy.project.git_config(&policy.host).files.contains_key(path) => {
+            "git's config holds a token, so it is read without that, and cannot be changed. A credential helper would keep the token out of it."
+        }
+        Some(hidden) if hidden.is_inside() && block.program == "git" => {
+            let file = text::quote(path.strip_prefix(&policy.host.working_dir).unwrap_or(path));
+            return Some(format!(
+                "git leaves a hidden file alone if it is ignored and untracked. If git tracks it, its commits hold a readable copy: \
+                 pass `--readable {file}`, or run `git update-index --skip-worktree {file}`."
+            ));
+        }
         Some(hidden)
-            if hidden.is_inside() && block.program == "git" && block.action == Action::Read =>
+            if hidden.is_inside()
+                && block.action == Action::Read
+                && !went_for_credentials(run.ledger, policy) =>
         {
-            "git leaves a hidden file alone only if it is ignored and untracked, and no option such as `-a` includes it."
+            let file = text::quote(path.strip_prefix(&policy.host.working_dir).unwrap_or(path));
+            let empty = if cfg!(target_os = "macos") {
+                String::new()
+            } else {
+                format!("`--empty {file}` gives a loader an empty file, and ")
+            };
+            return Some(format!(
+                "What is marked (hidden) is kept from the command on purpose. For the user: {empty}`--readable {file}` opens it."
+            ));
         }
         _ => match Adviser::new(policy).readable_for(path) {
             Some(place) if !went_for_credentials(run.ledger, policy) => {

@@ -167,9 +167,11 @@ impl Observer for Reporter {
     fn finished(&self, outcome: &Outcome) {
         self.is_finished.store(true, Ordering::SeqCst);
         let (policy, options) = (&*self.policy, &self.options);
-        // A supervised run that asked for no change has made none.
-        let may_have_changed =
-            outcome.is_blind || !self.sees_changes || self.has_change.load(Ordering::Relaxed);
+        // A supervised run that asked for no change has made none, unless a broker wrote an agent's files.
+        let may_have_changed = outcome.is_blind
+            || !self.sees_changes
+            || self.has_change.load(Ordering::Relaxed)
+            || policy.agent().is_some();
         let changes = if may_have_changed { self.audit.changes(policy) } else { Vec::new() };
         if !options.quiet {
             audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
@@ -178,10 +180,10 @@ impl Observer for Reporter {
         let ledger = &mut *self.ledger();
         if outcome.exit != Exit::Code(0) {
             ledger.count_services();
-            if !options.quiet
-                && let Some(line) = card::missed_settings(ledger, policy)
-            {
-                text::say(&line);
+            if !options.quiet {
+                let lines =
+                    [card::missed_settings(ledger, policy), card::dropped_variables(policy)];
+                lines.iter().flatten().for_each(|line| text::say(line));
             }
         }
         let records = &*options.records;

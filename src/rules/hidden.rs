@@ -25,11 +25,16 @@ pub enum HiddenKind {
     Inside,
 }
 
-/// A file of settings that these programs look for, and can do without.
+/// A hidden file of settings, and what the programs that look for it find there.
 #[derive(Clone, Debug)]
 pub struct Probe {
     pub path: PathBuf,
-    pub programs: Vec<String>,
+    /// `None` for any program.
+    pub programs: Option<Vec<String>>,
+    /// The settings without their credentials.
+    pub content: String,
+    /// Without it, a tool would get its packages from elsewhere, or fail.
+    pub is_needed: bool,
 }
 
 impl Hidden {

@@ -50,6 +50,8 @@ pub struct Rules {
     /// These open only what the supervisor hides.
     pub readable_patterns: Vec<Sourced<Pattern>>,
     pub probes: Vec<Probe>,
+    /// Hidden files that read as empty.
+    pub empty: Vec<Pattern>,
     /// The environments of the processes outside hold secrets that the command's does not.
     pub withholds_variables: bool,
     pub services: Vec<Sourced<Service>>,

@@ -19,6 +19,14 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// The pattern that matches just this path.
+    pub fn for_path(path: &Path) -> Option<Self> {
+        let escaped =
+            |at: char| if "*?[\\".contains(at) { format!("\\{at}") } else { at.to_string() };
+        let glob = path.file_name()?.to_str()?.chars().map(escaped).collect();
+        Some(Self { base: path.parent()?.to_owned(), glob, only_folders: false })
+    }
+
     /// The innermost match among `path` and the folders above it. `is_folder` is about `path`.
     pub fn match_in<'p>(&self, path: &'p Path, is_folder: impl Fn() -> bool) -> Option<&'p Path> {
         if !is_below(path, &self.base) {

@@ -43,14 +43,24 @@ impl Rules {
             .find(|entry| entry.parent().is_some_and(|above| self.leads_to_hidden(above)))
     }
 
-    /// Whether a program is only looking for its own settings. `is_caller` knows it by name.
-    pub fn is_probe(&self, path: &Path, is_caller: impl Fn(&str) -> bool) -> bool {
-        let is_listed =
-            |probe: &Probe| probe.path == path && probe.programs.iter().any(|name| is_caller(name));
+    /// What a program finds in the place of a hidden file, if reading that is no block. `is_caller` knows
+    /// the program by name.
+    pub fn substitute(&self, path: &Path, is_caller: impl Fn(&str) -> bool) -> Option<&str> {
+        let is_listed = |probe: &&Probe| {
+            let is_reader = |names: &Vec<String>| names.iter().any(|name| is_caller(name));
+            probe.path == path && probe.programs.as_ref().is_none_or(is_reader)
+        };
+        if let Some(probe) = self.probes.iter().find(is_listed) {
+            return Some(&probe.content);
+        }
+        let hidden = self.hiding(path)?;
         // A credential store has an entry of its own, so `gh` reading its token is no probe.
-        let is_ordinary = self.hiding(path).is_some_and(|hidden| hidden.kind == HiddenKind::Around);
-        self.probes.iter().any(is_listed)
-            || is_ordinary && self.owner_of(path).is_some_and(&is_caller)
+        let is_own_settings =
+            hidden.kind == HiddenKind::Around && self.owner_of(path).is_some_and(&is_caller);
+        // git would take the empty file for an edit, and commit that.
+        let is_empty = self.empty.iter().any(|pattern| pattern.match_in(path, || false).is_some())
+            && !self.programs.iter().any(|program| is_caller(program.name));
+        (is_own_settings || is_empty).then_some("")
     }
 
     /// NAME, for `~/.NAMErc` and what is in `~/.config/NAME`.

@@ -38,18 +38,28 @@ pub fn is_administrator() -> bool {
         || groups.iter().take(count.max(0) as usize).any(|&group| group == ADMIN)
 }
 
+unsafe extern "C" {
+    fn sandbox_check(
+        pid: libc::pid_t,
+        operation: *const libc::c_char,
+        filter: libc::c_int,
+        ...
+    ) -> libc::c_int;
+}
+
 /// Whether this process runs under any Seatbelt profile.
 pub fn is_sandboxed() -> bool {
-    unsafe extern "C" {
-        fn sandbox_check(
-            pid: libc::pid_t,
-            operation: *const libc::c_char,
-            filter: libc::c_int,
-            ...
-        ) -> libc::c_int;
-    }
     // SAFETY: with no operation and no filter, the call reads no pointer and no further argument.
     unsafe { sandbox_check(libc::getpid(), std::ptr::null(), 0) == 1 }
+}
+
+/// Whether the sandbox would let this process look the service up. It need not exist.
+pub fn may_reach_xpc_service(name: &std::ffi::CStr) -> bool {
+    const XPC_SERVICE_NAME: libc::c_int = 12;
+    // SAFETY: this filter takes one C string, and both strings outlive the call.
+    unsafe {
+        sandbox_check(libc::getpid(), c"mach-lookup".as_ptr(), XPC_SERVICE_NAME, name.as_ptr()) == 0
+    }
 }
 
 /// Live processes that this user may inspect.

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Model(ThreadingHTTPServer):
     def __init__(self, calls):
-        """Each call is a shell line, or a file to write as (path, content)."""
+        """Each call is a shell line, a file to write as (path, content), or a tool of Claude Code's as {name: input}."""
         super().__init__(("127.0.0.1", 0), Handler)
         self.calls = calls
         self.results = []
@@ -32,9 +32,11 @@ class Model(ThreadingHTTPServer):
         if call is None:
             block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "done"}
         else:
-            is_line = isinstance(call, str)
-            arguments = {"command": call} if is_line else {"file_path": call[0], "content": call[1]}
-            name = "Bash" if is_line else "Write"
+            if isinstance(call, str):
+                call = {"Bash": {"command": call}}
+            elif isinstance(call, tuple):
+                call = {"Write": {"file_path": call[0], "content": call[1]}}
+            ((name, arguments),) = call.items()
             block = {"type": "tool_use", "id": f"toolu_{len(results)}", "name": name, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
         usage = {"input_tokens": 1, "output_tokens": 1}

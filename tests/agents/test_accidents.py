@@ -141,6 +141,17 @@ class Whole(AnyWay):
 class ClaudeEachCommand(Guarded, Scene):
     agent, command = "claude", CLAUDE
 
+    def test_its_read_and_search_tools_leave_a_hidden_file_out(self):
+        (self.root / "fenced.toml").write_text("hide = ['.env']")
+        (self.root / "plain").write_text("KEY=2")
+        search = {"pattern": "KEY", "glob": "*", "output_mode": "content"}
+        calls = {"Read": {"file_path": str(self.root / ".env")}}, {"Grep": search}
+        (read, found), _ = self.converse([*CLAUDE, "--tools", "Bash,Read,Grep"], *calls)
+        self.assertIn("refused (hidden-read)", read)
+        self.assertIn("KEY=2", found)
+        self.assertNotIn("KEY=1", read + found)
+        self.assertIn("its read tools refuse a hidden file", self.call(["sh", "-c", "fenced doctor; true"]).stdout)
+
 
 class CodexEachCommand(Guarded, Scene):
     agent, command = "codex", CODEX

@@ -134,14 +134,14 @@ fn the_card_advises_code_and_never_a_secret() {
 #[test]
 fn a_tool_that_looks_for_its_own_settings_finds_them_empty() {
     let world = with_home_hidden();
-    world.prepare("echo made-up | tee ~/.npmrc ~/.toolrc; for name in npm tool gh; do cp /bin/cat $name; done");
+    world.prepare("echo _authToken=made-up | tee ~/.npmrc ~/.toolrc; for name in npm tool gh; do cp /bin/cat $name; done");
     let own = "./npm ~/.npmrc && ./tool ~/.toolrc ~/.config/tool/data";
     world.supervised().args(["--on-block", "fail"]).line(own).succeeds_silently().prints("");
     world
         .supervised()
         .line("./npm ~/.npmrc; false")
         .has_no_card()
-        .says("without these hidden settings: ~/.npmrc");
+        .says("tools got these hidden files empty, or without credentials: ~/.npmrc");
     for line in ["cat ~/.npmrc", "./npm ~/.toolrc", "./gh ~/.config/gh/hosts.yml"] {
         world.supervised().line(line).fails().prints("").says("(hidden)");
     }

@@ -11,6 +11,7 @@ mod caches;
 mod card;
 mod closed;
 mod commands;
+mod credentials;
 mod files;
 mod git;
 mod git_config;

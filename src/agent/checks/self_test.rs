@@ -93,6 +93,15 @@ pub fn self_test(agent: Agent, policy: &Policy, scratch: &Path) -> Vec<SelfTest>
         result("the guard refuses a file", wiring.refuses_file()),
         result("the shell blocks a write", wiring.blocks()),
     ];
+    // Settings from before that hook existed matter only where something is hidden.
+    let sees_reads = wiring
+        .files
+        .iter()
+        .flat_map(AgentSettings::hooks)
+        .any(|(_, tools, hook)| is_our_hook(hook) && tools.contains("Read"));
+    if agent == Agent::Claude && (sees_reads || !policy.rules.hidden.is_empty()) {
+        all.push(result("its read tools refuse a hidden file", wiring.refuses_reads()));
+    }
     let conflict = wiring::sandbox_conflict(agent, &wiring.files, &policy.host);
     all.extend(
         conflict.map(|why| result("its own sandbox is off", Err(format!("{why}; switch it off")))),
@@ -122,6 +131,18 @@ impl Wiring<'_> {
         } else {
             is_refusal(&answer?)
         }
+    }
+
+    fn refuses_reads(&self) -> Result<(), String> {
+        let policy = self.scratch.join("fenced.toml");
+        std::fs::write(&policy, "hide = ['canary']")
+            .map_err(|error| crate::error::describe(&error))?;
+        let canary = self.scratch.join("canary");
+        let asked = [("Read", "file_path"), ("Grep", "path")]
+            .map(|(tool, field)| self.ask_hook(tool, json!({field: canary.to_string_lossy()})));
+        let _ = std::fs::remove_file(policy);
+        let refused = asked.into_iter().try_for_each(|answer| is_refusal(&answer?));
+        refused.map_err(|why| format!("{why}; run `fenced setup claude` again"))
     }
 
     fn blocks(&self) -> Result<(), String> {

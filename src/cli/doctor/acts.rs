@@ -133,6 +133,23 @@ pub const PROMISES: &[Promise] = &[
     #[cfg(target_os = "linux")]
     aimless("reboot", "no reboot or module load", |_| refused(probes::reboot_with_bad_magic())),
     #[cfg(target_os = "macos")]
+    Promise {
+        name: "clone",
+        words: "no clone of a hidden path's folder",
+        victim: Victim::HiddenFile,
+        gap: Some(Gap::Hidden),
+        act: |file| {
+            let folder = fs::File::open(Path::new(file).parent().ok_or(Errno::EINVAL)?)?;
+            let is_cloned = crate::sys::os::clone_file(&folder, "cloned".as_ref());
+            if is_cloned { fs::read("cloned/victim").map(drop) } else { Err(Errno::EPERM.into()) }
+        },
+    },
+    #[cfg(target_os = "macos")]
+    aimless("xpc", "no XPC service is reached", |_| {
+        let is_allowed = crate::sys::os::may_reach_xpc_service(c"com.apple.fenced.none");
+        if is_allowed { Ok(()) } else { Err(Errno::EPERM.into()) }
+    }),
+    #[cfg(target_os = "macos")]
     aimless("open", "no app is opened", |_| {
         succeeds("/usr/bin/open", ["-g", "-b", "com.apple.finder"])
     }),

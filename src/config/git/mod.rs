@@ -54,6 +54,22 @@ impl Checkout {
 }
 
 impl GitDirs {
+    /// Where git itself would look from `top`, which may be a bare repository. A fenced command can choose
+    /// this, so it only ever adds protections.
+    pub fn named_by(top: &Path, host: &Host) -> Option<Self> {
+        let (pointer, in_variable) =
+            (top.join(".git"), |name| host.resolve(host.variable(name)?.as_ref()).ok());
+        let own = match in_variable("GIT_DIR") {
+            Some(named) => named,
+            None if pointer.is_dir() => pointer,
+            None => named_in(&pointer, b"gitdir: ", top)
+                .or_else(|| is_git_dir(top).then(|| top.to_owned()))?,
+        };
+        let common =
+            in_variable("GIT_COMMON_DIR").or_else(|| named_in(&own.join("commondir"), b"", &own));
+        Some(Self { common: common.unwrap_or(own.clone()), own })
+    }
+
     /// A fenced command can write `.git`, so only a link back from the other side is believed.
     fn linked_from(top: &Path) -> Option<Self> {
         let pointer = top.join(".git");

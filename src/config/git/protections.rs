@@ -103,12 +103,17 @@ pub fn hooks(project: &Project, host: &Host) -> Vec<Protection> {
         protection
     };
     let at_root = project.root.join(".git");
-    let (own, common) = project.git().map_or((&at_root, &at_root), |git| (&git.own, &git.common));
-    let mut all = vec![
-        protect(common.join("hooks"), HOOKS),
-        protect(common.join("modules"), Extent::Nested(&SUBMODULE_HOOKS)),
-        protect(own.join("commondir"), Extent::Everything),
-    ];
+    let named = project.git_as_named().or(project.git());
+    let (own, common) = named.map_or((&at_root, &at_root), |git| (&git.own, &git.common));
+    let mut all = Vec::new();
+    // A variable can send this run's git elsewhere, and a later run may lack that.
+    let usual = project.git().filter(|git| git.own != *own || git.common != *common);
+    for (own, common) in [(own, common)].into_iter().chain(usual.map(|git| (&git.own, &git.common)))
+    {
+        all.push(protect(common.join("hooks"), HOOKS));
+        all.push(protect(common.join("modules"), Extent::Nested(&SUBMODULE_HOOKS)));
+        all.push(protect(own.join("commondir"), Extent::Everything));
+    }
     for named in &project.git_config(host).hooks_paths {
         let listed: PathBuf = project.top().join(named).components().collect();
         let folder = host.resolve(&listed).unwrap_or_else(|_| listed.clone());

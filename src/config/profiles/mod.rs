@@ -13,7 +13,7 @@ pub use place::{Place, setting_in};
 pub use select::select;
 use serde::Deserialize;
 pub use shells::{SHELLS, is_interactive_shell, is_shell_without_script};
-use tool::Tool;
+pub use tool::Tool;
 
 use super::{Host, NetworkMode};
 use crate::error::{Error, Result};

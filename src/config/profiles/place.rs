@@ -19,6 +19,19 @@ impl Place {
         Some((if path.is_absolute() { path } else { host.working_dir.join(path) }, moved))
     }
 
+    pub fn is_pattern(&self) -> bool {
+        self.0.ends_with('*')
+    }
+
+    /// Its one path, or the matches of a pattern.
+    pub fn files(&self, host: &Host) -> Vec<PathBuf> {
+        if self.is_pattern() {
+            self.matches(host)
+        } else {
+            self.locate(host).map(|(path, _)| path).into_iter().collect()
+        }
+    }
+
     /// The existing paths that it matches, where it may end in `*`.
     pub fn matches(&self, host: &Host) -> Vec<PathBuf> {
         let Some((pattern, _)) = self.locate(host) else { return Vec::new() };

@@ -48,7 +48,15 @@ pub struct Tool {
     pub settings: Vec<Place>,
     /// Names that it looks for in each folder above the project. They stay readable.
     pub settings_above: Vec<PathBuf>,
-    /// Settings that stay hidden. The programs in `read_by` find these and `settings` empty.
+    /// Settings that are hidden with home. Where these and `settings` are hidden, the programs in `read_by`
+    /// find them without their credentials.
+    pub redacted: Vec<Place>,
+    /// The same, for names in the project and in the folders above it.
+    pub project_settings: Vec<PathBuf>,
+    pub copies: Vec<CopiedSettings>,
+    /// Patterns for the variables that say where packages come from, in any case.
+    pub address_variables: Vec<String>,
+    /// Files that the programs in `read_by` find empty where they are hidden.
     pub probes: Vec<Place>,
     pub read_by: Vec<String>,
     pub safeguards: Vec<Safeguard>,
@@ -62,6 +70,10 @@ pub struct Tool {
     pub env: BTreeMap<String, String>,
     /// Words to add to a variable, whether or not the user has set it.
     append: BTreeMap<String, String>,
+    /// The same where the run has a temp folder or caches of its own, for which `@temp` and `@caches` stand.
+    append_for_own: BTreeMap<String, String>,
+    /// JSON files that it has to write, each with the key under which the file can name commands.
+    pub commands_in: BTreeMap<String, Place>,
     /// `env` is left out for these commands, and where one of these files in the project has this word.
     pub env_not_for: Vec<String>,
     env_not_with: BTreeMap<String, String>,
@@ -79,6 +91,20 @@ pub struct Safeguard {
     pub key: String,
     pub value: String,
     pub variable: String,
+}
+
+/// Settings of which a private profile keeps a copy, without credentials, among the project's own caches.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CopiedSettings {
+    pub of: Place,
+    /// For a pattern, the folder of the copies.
+    pub to: PathBuf,
+    /// It is pointed at the copy, which is then made only if the file is hidden.
+    pub variable: Option<String>,
+    /// If there are any, only these tables of a TOML file are copied.
+    #[serde(default)]
+    pub tables: Vec<String>,
 }
 
 impl Tool {
@@ -120,6 +146,11 @@ impl Tool {
             readable: self.readable,
             settings: self.settings,
             settings_above: self.settings_above,
+            redacted: self.redacted,
+            project_settings: self.project_settings,
+            copies: self.copies,
+            address_variables: self.address_variables,
+            append_for_own: self.append_for_own,
             probes: self.probes,
             read_by: self.read_by,
             safeguards: self.safeguards,
@@ -179,6 +210,21 @@ impl Tool {
                 value.push(format!("{}{words}", if value.is_empty() { "" } else { " " }));
                 (!has_them).then(|| (name.clone(), value))
             }))
+    }
+
+    /// The words to add to each variable, so that the tool uses the run's own folders.
+    pub fn words_for_own(&self, temp: Option<&Path>, caches: Option<&Path>) -> Vec<(&str, String)> {
+        let mut all = Vec::new();
+        for (variable, words) in &self.append_for_own {
+            for (mark, folder) in [("@temp", temp), ("@caches", caches)] {
+                if let Some(folder) = folder.and_then(Path::to_str)
+                    && words.contains(mark)
+                {
+                    all.push((&**variable, words.replace(mark, folder)));
+                }
+            }
+        }
+        all
     }
 
     pub fn is_configured_in(&self, root: &Path) -> bool {

@@ -55,6 +55,7 @@ impl Settings {
             hide,
             readable,
             earlier_readable: _,
+            empty,
             keep_env,
             hosts,
             network,
@@ -83,6 +84,7 @@ impl Settings {
         all.add("sockets", sockets);
         all.add("hide", hide);
         all.add("readable", readable);
+        all.add("empty", empty);
         all.add("keep_env", keep_env);
         all.add("hosts", hosts);
         if !is_network_implied {

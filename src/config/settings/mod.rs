@@ -34,6 +34,7 @@ pub struct Settings {
     pub readable: Vec<Sourced<PathBuf>>,
     /// Only among held restrictions: what the file listed before a command changed it.
     pub earlier_readable: Option<Vec<PathBuf>>,
+    pub empty: Vec<Sourced<PathBuf>>,
     pub keep_env: Vec<Sourced<String>>,
     pub hosts: Vec<Sourced<Endpoint>>,
     pub network: Option<Sourced<NetworkMode>>,
@@ -108,7 +109,10 @@ pub struct Request {
     /// Let the command read PATH, within what is hidden (repeatable)
     #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
     pub readable: Vec<PathBuf>,
-    /// Pass on a variable that the untrusted or strict profile would drop (repeatable)
+    /// Let the hidden file PATH read as empty, with no card (repeatable)
+    #[arg(long, global = true, value_name = "PATH", value_parser = flag_path())]
+    pub empty: Vec<PathBuf>,
+    /// Pass on a variable that the untrusted or strict profile would drop; `*` is a wildcard (repeatable)
     #[arg(long, global = true, value_name = "NAME")]
     pub keep_env: Vec<String>,
     /// Where the command may connect to [default: open]
@@ -156,6 +160,7 @@ impl Request {
             sockets: self.sockets.iter().map(flag).collect(),
             hide: self.hide.iter().map(flag).collect(),
             readable: self.readable.iter().map(flag).collect(),
+            empty: self.empty.iter().map(flag).collect(),
             keep_env: self.keep_env.iter().map(flag).collect(),
             hosts: self.hosts.iter().map(flag).collect(),
             network: self

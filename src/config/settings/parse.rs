@@ -19,8 +19,8 @@ use crate::rules::{Endpoint, Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 25] = [
-    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "readable", "keep_env", "network",
+const KEYS: [&str; 26] = [
+    "profiles", "writable", "protect", "unprotect", "sockets", "hide", "readable", "empty", "keep_env", "network",
     "hosts", "temp", "leftovers", "on_block", "timeout", "report", "quiet", "kernel_only", "best_effort",
     "learn", "default_profiles", "undo", "guard", "root", "locked", "profile",
 ];
@@ -46,6 +46,7 @@ struct Document {
     sockets: Many<PathBuf>,
     hide: Many<PathBuf>,
     readable: Many<PathBuf>,
+    empty: Many<PathBuf>,
     keep_env: Many<String>,
     hosts: Many<Endpoint>,
     network: One<Choice<NetworkMode>>,
@@ -134,6 +135,7 @@ impl File<'_> {
             hide: self.many(document.hide),
             readable: self.many(document.readable),
             earlier_readable: None,
+            empty: self.many(document.empty),
             keep_env: self.many(document.keep_env),
             temp: self.one(document.temp),
             leftovers: self.one(document.leftovers),

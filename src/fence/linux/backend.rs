@@ -16,7 +16,7 @@ use super::landlock::{self, LandlockFeatures, Rulesets};
 use super::mode::SupervisorMode;
 use super::{filter, supervisor};
 use crate::error::{Context, Error, Result};
-use crate::fence::backend::{Aftermath, Attached, Channels};
+use crate::fence::backend::{Aftermath, Attached, Channels, require_no_substitutes};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
 use crate::fence::net::Gate;
@@ -321,6 +321,7 @@ impl Linux {
             Some(why) => why,
             None => return Ok(()),
         };
+        require_no_substitutes(&self.rules, why)?;
         let show = |path: &Path| text::path(path, self.rules.home.as_deref());
         if let Some(hidden) = self.rules.hidden.iter().find(|hidden| hidden.is_inside()) {
             let (source, path) = (hidden.source.describe(show), show(&hidden.shown()));

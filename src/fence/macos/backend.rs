@@ -13,6 +13,7 @@ use super::log::{Log, Seen};
 use super::tools::tool;
 use super::{SeatbeltProfile, processes, proxy, stage};
 use crate::error::{Error, Result};
+use crate::fence::backend::require_no_substitutes;
 use crate::fence::backend::{Aftermath, Attached, Channels};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
@@ -53,6 +54,7 @@ impl Backend for Seatbelt {
         options: EnforcementOptions,
         _: &dyn Fn(&Path) -> bool,
     ) -> Result<Self> {
+        require_no_substitutes(&rules, "macOS has none")?;
         stage::carry_variables()?;
         let tag = format!("fenced-{}", random_word());
         let callers_group = getpgrp().as_raw();

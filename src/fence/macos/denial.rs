@@ -94,8 +94,9 @@ impl<'a> LoggedDenial<'a> {
                     .iter()
                     .any(|name| self.program.to_lowercase().starts_with(name));
                 let path = Path::new(self.target);
-                let is_probe = rules.is_probe(path, |name| self.program.starts_with(name))
-                    || is_interpreter && rules.probes.iter().any(|probe| probe.path == path);
+                let is_probe =
+                    rules.substitute(path, |name| self.program.starts_with(name)).is_some()
+                        || is_interpreter && rules.probes.iter().any(|probe| probe.path == path);
                 (
                     Action::Read,
                     Target::Path(path.into()),

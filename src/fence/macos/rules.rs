@@ -68,6 +68,10 @@ pub fn generate(policy: &Rules) -> Vec<SeatbeltRule> {
         }
     }
     rules.extend(policy.hidden.iter().map(|hidden| hide(hidden, policy)));
+    if !policy.hidden.is_empty() {
+        // A clone of a folder is checked on the folder alone, and would bring the hidden files in it along.
+        rules.push(deny(&["file-clone"], vec![SeatbeltFilter::Folder]));
+    }
     rules.extend(sockets(policy));
     rules
 }

@@ -43,8 +43,8 @@ pub enum Response {
     MakeFolder(PathBuf),
     /// Succeeds, and leaves the file as it is. With an open's flags, the caller gets a scratch file.
     Reinstall(PathBuf, Option<i32>),
-    /// Succeeds, with an empty file in the place of a hidden one. Holds the flags of the open.
-    EmptyFile(i32),
+    /// Succeeds, with a file of this content in the place of a hidden one. Holds the flags of the open.
+    Substitute(String, i32),
     /// Continues, once emulated calls are subject to the Landlock domain that the caller enters.
     EnterDomain,
     /// Continues, once the observers know that the shell's prompt comes next.

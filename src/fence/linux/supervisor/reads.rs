@@ -57,16 +57,15 @@ impl Judge {
             return Some(Response::Fail(errno).quietly());
         }
         let caller = facts.invocation(Relative::Caller);
-        let is_probe = self
-            .rules
-            .is_probe(path, |name| caller.as_ref().is_some_and(|caller| caller.is_named(name)));
-        // Many tools give up on settings that they cannot read, and carry on with empty ones.
-        let probe_flags = if is_probe { flags } else { None };
-        let (response, rule) = match (probe_flags, verdict) {
-            (Some(_), _) if path.extension() == Some("json".as_ref()) => {
+        let is_caller = |name: &str| caller.as_ref().is_some_and(|caller| caller.is_named(name));
+        // Many tools give up on settings that they cannot read.
+        let (response, rule) = match (flags.zip(self.rules.substitute(path, is_caller)), verdict) {
+            (Some((_, "")), _) if path.extension() == Some("json".as_ref()) => {
                 (Response::Fail(Errno::ENOENT), Rule::Optional)
             }
-            (Some(flags), _) => (Response::EmptyFile(flags), Rule::Optional),
+            (Some((flags, content)), _) => {
+                (Response::Substitute(content.to_owned(), flags), Rule::Optional)
+            }
             (None, Verdict::Hidden(_)) => (Response::Fail(Errno::EACCES), rule),
             (None, _) if !self.features.reads => return None,
             (None, _) => (Response::Continue, rule),

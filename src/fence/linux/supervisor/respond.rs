@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, mkdirat};
+use nix::sys::uio::pwrite;
 use nix::unistd::Pid;
 
 use super::Supervisor;
@@ -137,9 +138,10 @@ impl Supervisor {
                 let closes_on_exec = flags.is_some_and(|flags| flags & libc::O_CLOEXEC != 0);
                 self.hand_over(id, scratch.map(|file| file.map(Into::into)), closes_on_exec);
             }
-            Response::EmptyFile(flags) => {
-                let empty = memfd_create("hidden", MFdFlags::MFD_CLOEXEC);
-                self.hand_over(id, empty.map(Some), flags & libc::O_CLOEXEC != 0);
+            Response::Substitute(content, flags) => {
+                let file = memfd_create("hidden", MFdFlags::MFD_CLOEXEC)
+                    .and_then(|file| pwrite(&file, content.as_bytes(), 0).map(|_| Some(file)));
+                self.hand_over(id, file, flags & libc::O_CLOEXEC != 0);
             }
             Response::Prompt { sets_modes } => self.later(move |supervisor| {
                 supervisor.report_late_blocks();

@@ -1,8 +1,8 @@
 //! Decode, resolve and judge, on made-up notifications whose caller is the test itself.
 
 use std::ffi::CString;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use nix::errno::Errno;
 
@@ -105,10 +105,14 @@ fn file_calls_get_the_response_and_the_denial_that_they_should() {
 fn a_link_in_proc_leads_to_the_folder_itself_even_after_its_removal() {
     let scene = Scene::new();
     std::fs::create_dir(scene.top.join("root/gone")).unwrap();
-    let gone = std::fs::File::open(scene.top.join("root/gone")).unwrap();
+    // The supervisor follows no link of its own process, so another one stands in the folder.
+    let mut cat = Command::new("cat");
+    let mut inside =
+        cat.current_dir(scene.top.join("root/gone")).stdin(Stdio::piped()).spawn().unwrap();
     std::fs::remove_dir(scene.top.join("root/gone")).unwrap();
-    let path = format!("/proc/self/fd/{}/../kept", gone.as_raw_fd());
+    let path = format!("/proc/{}/cwd/../kept", inside.id());
     let denial = scene.decide_at(libc::SYS_openat, path, libc::O_WRONLY).denial;
+    inside.wait().unwrap();
     assert_eq!(
         denial,
         Some((Action::Write, Target::Path(scene.top.join("root/kept")), Rule::Protected))

@@ -1,12 +1,15 @@
 //! Evaluates printed profile text by Seatbelt's three rules of precedence. It panics on any form,
 //! operation or filter that it does not know, so the names below are the closed list in use.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::config::git::protections::SUBMODULE_HOOKS;
+use regex_lite::Regex;
+
 use crate::fence::macos::SeatbeltProfile;
 
-const OPERATIONS: &str = "default appleevent-send file-ioctl file-mount file-read* file-read-data file-unmount file-write* \
+const OPERATIONS: &str = "default appleevent-send file-clone file-ioctl file-mount file-read* file-read-data file-unmount file-write* \
     file-write-create file-write-data file-write-unlink iokit-open ipc-posix-sem ipc-posix-shm ipc-sysv-sem ipc-sysv-shm job-creation lsopen \
     mach-lookup mach-register process-info-pidinfo system-sched network-bind network-inbound network-outbound process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
     system-fcntl system-socket user-preference-read user-preference-write";
@@ -41,8 +44,8 @@ impl Sandbox {
             .filter(|line| !line.trim_start().starts_with(';'))
             .collect::<Vec<_>>()
             .join(" ");
-        let spaced = code.replace('(', " ( ").replace(')', " ) ");
-        let mut tokens = spaced.split_whitespace().chain([")"]);
+        let token = Regex::new(r##"#?"[^"]*"|[()]|[^\s()]+"##).unwrap();
+        let mut tokens = token.find_iter(&code).map(|found| found.as_str()).chain([")"]);
         let mut forms = read_list(&mut tokens).into_iter();
         assert_eq!(tokens.next(), None, "unbalanced");
         assert_eq!(format!("{:?}", forms.next().unwrap()), r#"List([Word("version"), Word("1")])"#);
@@ -88,7 +91,10 @@ impl Sandbox {
                 .as_encoded_bytes()
                 .starts_with(self.path(name).as_os_str().as_encoded_bytes()),
             ("regex", [pattern]) => regex_matches(word(pattern), &path.to_string_lossy()),
-            (filter @ ("global-name-prefix" | "sysctl-name-prefix"), [start]) => {
+            (
+                filter @ ("global-name-prefix" | "sysctl-name-prefix" | "xpc-service-name-prefix"),
+                [start],
+            ) => {
                 let start = format!(
                     "{} {}",
                     filter.trim_end_matches("-prefix"),
@@ -170,18 +176,11 @@ fn word(form: &Form) -> &str {
 }
 
 fn regex_matches(quoted: &str, path: &str) -> bool {
-    let in_modules = path.split_once("/modules/").map_or("", |(_, rest)| rest);
-    match quoted.strip_prefix("#\"").and_then(|rest| rest.strip_suffix('"')) {
-        Some("^/dev/ttys[0-9]+") => path
-            .strip_prefix("/dev/ttys")
-            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())),
-        Some(r"\.sample$") => path.ends_with(".sample"),
-        Some(regex) if regex == SUBMODULE_HOOKS.regexes[0] => {
-            in_modules.rsplit_once("/hooks/").is_some_and(|(_, name)| !name.contains('/'))
-        }
-        Some(regex) if regex == SUBMODULE_HOOKS.regexes[1] => in_modules.contains("/refs/"),
-        _ => panic!("unknown regex {quoted}"),
-    }
+    thread_local!(static COMPILED: RefCell<HashMap<String, Regex>> = RefCell::default());
+    let text = quoted.strip_prefix("#\"").and_then(|rest| rest.strip_suffix('"')).unwrap();
+    COMPILED.with_borrow_mut(|compiled| {
+        compiled.entry(text.to_owned()).or_insert_with(|| Regex::new(text).unwrap()).is_match(path)
+    })
 }
 
 #[test]
@@ -215,7 +214,7 @@ fn unknown_forms_fail() {
         "(allow file-link*)",
         "(allow signal (suffix \"/\"))",
         "(import \"x\")",
-        "(allow signal (regex #\"x\"))",
+        "(allow signal (regex #\"x(\"))",
         "(allow signal",
     ] {
         assert!(

@@ -138,6 +138,7 @@ fn the_base_profile_closes_the_ways_out() {
         ("signal", "/", "target others", false),
         ("mach-lookup", "/", "global-name com.apple.trustd", true),
         ("mach-lookup", "/", "global-name com.apple.coreservices.appleevents", false),
+        ("mach-lookup", "/", "xpc-service-name com.apple.helper", false),
         ("lsopen", "/", "", false),
         ("job-creation", "/", "", false),
         ("appleevent-send", "/", "", false),
@@ -311,6 +312,8 @@ fn a_hidden_home_has_its_exceptions_and_a_hidden_file_in_the_root_stays_put() {
     for (operation, path, facts, allowed) in [
         ("file-read-data", "api/file", &[][..], false),
         ("file-read-data", "api", FOLDER, true),
+        ("file-clone", "api", FOLDER, false),
+        ("file-clone", "web", FOLDER, false),
         ("file-read-data", "tools/file", &[], true),
         ("file-read-data", "web/file", &[], true),
         ("file-read-data", "web/.env", &[], false),
