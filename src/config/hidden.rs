@@ -47,7 +47,7 @@ impl Listed<'_> {
 
 /// Any file may hide, since that only tightens.
 pub(super) fn collect<'a>(
-    layers: &'a Layers,
+    (layers, empty): (&'a Layers, &[Sourced<Pattern>]),
     profiles: &[Profile],
     (project, host): (&Project, &Host),
     admission: &mut Admission,
@@ -61,7 +61,9 @@ pub(super) fn collect<'a>(
     };
     let mut listed = Vec::new();
     for layer in &layers.0 {
-        for asked in &layer.settings.hide {
+        // What is to read as empty is hidden too.
+        let is_admitted = |asked: &&Sourced<PathBuf>| empty.iter().any(|at| at.source == asked.source);
+        for asked in layer.settings.hide.iter().chain(layer.settings.empty.iter().filter(is_admitted)) {
             let Some(path) = layer.locate_in_project(asked, &project.root, host)? else {
                 admission.admits(layer.rank, "hide", asked, Consequence::Empty);
                 continue;
@@ -383,7 +385,7 @@ pub(super) fn read_as_empty(
     root: &Path,
     host: &Host,
     admission: &mut Admission,
-) -> Result<Vec<Pattern>> {
+) -> Result<Vec<Sourced<Pattern>>> {
     let mut patterns = Vec::new();
     for (layer, entry) in layers.granting("empty", |at| &at.empty, admission) {
         let Some(path) = layer.locate_in_project(entry, root, host)? else {
@@ -397,7 +399,8 @@ pub(super) fn read_as_empty(
         };
         let pattern = layer.pattern(entry, &path, host)?.map(|(pattern, _)| pattern);
         if admission.admits(layer.rank, "empty", entry, consequence) {
-            patterns.extend(pattern.or_else(|| Pattern::for_path(&host.resolve(&path).ok()?)));
+            let pattern = pattern.or_else(|| Pattern::for_path(&host.resolve(&path).ok()?));
+            patterns.extend(pattern.map(|value| Sourced { value, source: entry.source.clone() }));
         }
     }
     Ok(patterns)

@@ -92,8 +92,9 @@ impl Policy {
 
         let place = (&project, &host);
         let mut found_secrets = Vec::new();
+        let empty = hidden::read_as_empty(&layers, &project.root, &host, &mut admission)?;
         let listed = hidden::collect(
-            &layers,
+            (&layers, &empty),
             &profiles,
             place,
             &mut admission,
@@ -154,11 +155,11 @@ impl Policy {
         let own_caches = own_caches.and_then(|folder| host.resolve(&folder).ok());
         let tool_settings =
             ToolSettings::settle(&hiding, &profiles, own_caches.as_deref(), &project, &host)?;
+        tool_settings.require_addresses(&withheld, &host)?;
         let is_in_hidden_home = |file: &Sourced<PathBuf>| {
             hiding.hiding(&file.value).is_some_and(|at| at.kind == HiddenKind::Around)
         };
         readable.extend(tool_settings.certificates.into_iter().filter(is_in_hidden_home));
-        let empty = hidden::read_as_empty(&layers, &project.root, &host, &mut admission)?;
         notes.extend(hidden::warning_of_programs(&hidden, &host));
         let mut variables = writable.variables;
         variables.extend(tool_settings.variables);
@@ -212,7 +213,7 @@ impl Policy {
             protections,
             sockets,
             probes,
-            empty,
+            empty: empty.into_iter().map(|entry| entry.value).collect(),
             hidden,
             readable,
             readable_patterns,

@@ -6,8 +6,9 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::text;
 use super::profiles::Tool;
-use super::secrets::{Redacted, holds_secret, redact};
+use super::secrets::{Redacted, Withheld, holds_secret, redact};
 use super::settings::expand::expand;
 use super::settings::saved;
 use super::{Host, Profile, Project};
@@ -22,6 +23,8 @@ pub struct ToolSettings {
     pub certificates: Vec<Sourced<PathBuf>>,
     pub variables: Vec<Sourced<(String, OsString)>>,
     pub copies: Vec<SettingsCopy>,
+    /// Each variable that stands in an address, with the file that has that address.
+    address_variables: Vec<(String, PathBuf)>,
 }
 
 pub struct SettingsCopy {
@@ -77,6 +80,18 @@ impl ToolSettings {
         Ok(all)
     }
 
+    /// Fails if a dropped variable would take an address with it.
+    pub fn require_addresses(&self, withheld: &Withheld, host: &Host) -> Result<()> {
+        for (name, file) in &self.address_variables {
+            if withheld.get(&OsString::from(name)) == Some(&None) {
+                let (file, name) = (host.show(file), text::quote(name));
+                let why = format!("{name} looks secret, and {file} takes an address from it");
+                return Err(Error::new(why).hint(format!("to pass it on, add --keep-env {name}")));
+            }
+        }
+        Ok(())
+    }
+
     fn add_probes(
         &mut self,
         tool: &Tool,
@@ -106,6 +121,8 @@ impl ToolSettings {
             let is_hidden = hiding.hiding(&path).is_some();
             let redacted =
                 if is_hidden { usable(&file, host)? } else { redact(&file) }.unwrap_or_default();
+            let named = redacted.address_variables.iter();
+            self.address_variables.extend(named.map(|name| (name.clone(), file.clone())));
             // A fenced command can write the project's settings, and must not choose what is readable.
             if users.contains(&file) && !path.starts_with(project.top()) {
                 let files =

@@ -92,7 +92,7 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         Rule::Outside if run.policy.profiles.iter().any(|profile| profile.is_private) => {
             let name = &run.policy.profiles.iter().find(|profile| profile.is_private)?.name;
             return Some(format!(
-                "The {name} profile closes the shared temp and caches on purpose."
+                "The {name} profile closes the shared temp and caches on purpose, and no grant is advised under it."
             ));
         }
         Rule::Outside

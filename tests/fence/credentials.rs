@@ -258,3 +258,37 @@ fn an_agents_read_tools_refuse_what_is_hidden() {
     ask("Read", serde_json::json!({"file_path": ".env"})).exits(2);
     ask("Read", serde_json::json!({"file_path": "fenced.toml"})).exits(0);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_is_to_read_as_empty_is_hidden_by_that_alone() {
+    let world = World::new();
+    world.write(".env", "made-up\n");
+    world.ask("--empty .env cat .env").succeeds_silently().prints("");
+}
+
+#[test]
+fn a_variable_that_holds_a_registry_or_a_proxy_is_never_dropped_in_silence() {
+    let world = World::new();
+    let mut untrusted = world.fenced();
+    untrusted.env("MAVEN_OPTS", " -Dhttps.proxyHost=p.test\n -Dhttps.proxyPassword=made-up");
+    let ran = untrusted.args(["--profile", "untrusted", "printenv", "MAVEN_OPTS"]).run();
+    assert!(!ran.lists("-Dhttps.proxyHost=p.test").stdout.contains("made-up"));
+    world.write(".npmrc", "registry=${CORP_URL}\n");
+    let mut untrusted = world.fenced();
+    untrusted.env("CORP_URL", "http://m.test/aB3dE6gH9jK2mN5pQ8sT1vW4/");
+    untrusted.args(["--profile", "untrusted", "true"]).run().exits(125).says("--keep-env CORP_URL");
+}
+
+#[test]
+fn strict_finds_copies_and_links_and_leaves_a_committed_file_with_other_line_endings() {
+    let world = World::new();
+    world.prepare(r"echo '* text eol=crlf' > .gitattributes; printf 'A=1\r\n' > .env.test");
+    let world = world.with_git();
+    world.prepare(
+        "for name in .envrc.local prod.env.bak '.env copy' ../../../outside; do echo made-up > \"$name\"; done
+        echo _authToken=made-up > .npmrc.bak; ln -s ../../../outside .env.local",
+    );
+    let line = "cat .env.test .envrc.local prod.env.bak '.env copy' .npmrc.bak .env.local";
+    world.fenced().args(["--profile", "strict"]).line(line).prints("A=1\r\n");
+}

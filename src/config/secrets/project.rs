@@ -1,5 +1,7 @@
 //! Finds a project's own secret files, for `strict`.
 
+use std::os::unix::fs::MetadataExt;
+use std::fs::Metadata;
 use std::cell::LazyCell;
 use std::collections::{HashSet, VecDeque};
 use std::io::ErrorKind;
@@ -16,6 +18,7 @@ const VARIABLE_FILES: [&str; 5] = [".env", ".envrc", ".dev.vars", ".tfvars", ".t
 const KEY_FILES: &str = ".jks .key .keystore .p12 .p8 .pem .pfx .tfstate .tfstate.backup .netrc .pypirc id_ecdsa id_ed25519 id_rsa";
 const SECRET_STARTS: [&str; 5] =
     ["credential", "secret", ".secret", "service-account", "service_account"];
+const COPY_ENDINGS: [&str; 7] = [" copy", ".backup", ".bak", ".local", ".old", ".orig", ".save"];
 const TEMPLATES: [&str; 5] = ["defaults", "dist", "example", "sample", "template"];
 /// Other people's code, whose certificates and fixtures have to stay readable.
 const DEPENDENCIES: [&str; 7] =
@@ -30,11 +33,23 @@ pub fn is_secret_file(name: &str) -> bool {
 }
 
 fn is_variable_file(name: &str) -> bool {
-    // Editors mark their copies like this.
-    let name = name.trim_matches(['#', '~']);
+    let name = original_of(name);
     (name.strip_prefix(".env").is_some_and(|rest| rest.starts_with(['.', '-', '_']))
         || VARIABLE_FILES.iter().any(|end| name.ends_with(end)))
         && !name.split(['.', '-', '_']).any(|word| TEMPLATES.contains(&word))
+}
+
+/// The name without the marks that editors and people give a copy.
+fn original_of(name: &str) -> &str {
+    let name = name.trim_matches(['#', '~']);
+    COPY_ENDINGS.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
+}
+
+/// A command can plant a link, and must not have a later run hide the system's files or a program.
+fn is_users_data(file: &Path) -> bool {
+    let is_own = |found: &Metadata| found.uid() == nix::unistd::geteuid().as_raw();
+    let is_systems = ["/etc", "/usr", "/lib", "/proc"].iter().any(|top| file.starts_with(top));
+    !is_systems && file.metadata().is_ok_and(|found| found.is_file() && is_own(&found))
 }
 
 fn is_key_file(name: &str) -> bool {
@@ -60,8 +75,11 @@ pub fn in_project(
     let tracked = |path: &Path| index.get(path.strip_prefix(project.top()).ok()?);
     let is_committed = |path: &Path| {
         tracked(path).is_some_and(|entry| {
-            saved::read_bytes(path)
-                .is_ok_and(|bytes| objects::blob_id(&bytes, entry.id.kind()) == Some(entry.id))
+            let Ok(bytes) = saved::read_bytes(path) else { return false };
+            // git may store a file with other line endings than it checks out.
+            let with_lf = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+            let is_stored = |bytes| objects::blob_id(bytes, entry.id.kind()) == Some(entry.id);
+            is_stored(&bytes) || is_stored(with_lf.as_bytes())
         })
     };
     let lists = project.git_config(host).ignore_lists(project.top(), project.git(), host);
@@ -99,14 +117,10 @@ pub fn in_project(
             let is_secret = match kind {
                 _ if kind.is_symlink() => {
                     is_variable_file(&name)
-                        && path.canonicalize().is_ok_and(|file| {
-                            file.is_file()
-                                && file.starts_with(project.top())
-                                && !is_committed(&file)
-                        })
+                        && path.canonicalize().is_ok_and(|file| is_users_data(&file) && !is_committed(&file))
                 }
                 _ if kind.is_file() && is_variable_file(&name) => !is_committed(&path),
-                _ if settings.iter().any(|name| path.ends_with(name)) => {
+                _ if settings.iter().any(|name| folder.join(original_of(&spelled)).ends_with(name)) => {
                     !is_committed(&path) && holds_secret(&path)
                 }
                 _ if kind.is_file() && is_key_file(&name) => {

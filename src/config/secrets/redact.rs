@@ -5,7 +5,7 @@ use std::path::Path;
 use quick_xml::events::Event;
 use toml::{Table, Value};
 
-use super::tokens::{Secrecy, secrecy};
+use super::tokens::{Secrecy, is_secret_name, secrecy};
 use crate::config::git::syntax;
 use crate::config::settings::saved;
 
@@ -35,6 +35,23 @@ pub struct Redacted {
     pub certificates: Vec<String>,
     /// Why a tool would get its packages from elsewhere with `text`.
     pub flaw: Option<String>,
+    /// The variables that stand in its addresses.
+    pub address_variables: Vec<String>,
+    syntax: Syntax,
+}
+
+/// What differs between the formats.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Syntax {
+    /// YAML and Python's INI files, where a value can go on in lines that are indented further.
+    #[default]
+    Indented,
+    /// npm's, Yarn 1's and Go's files, where indenting means nothing.
+    Flat,
+    /// Java's properties and Maven's XML, where any part of a dotted name can say that it is a secret.
+    Dotted,
+    /// TOML and Gradle's scripts, where `$NAME` is a variable.
+    Code,
 }
 
 /// Whether a file of settings may hold a token. One that cannot be read may.
@@ -54,6 +71,12 @@ pub fn redact(file: &Path) -> Option<Redacted> {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_cargos = name == "config"
         && file.parent().is_some_and(|at| at.ends_with(".cargo") || at.ends_with("cargo"));
+    redacted.syntax = match name.rsplit('.').next() {
+        Some("xml" | "properties") => Syntax::Dotted,
+        Some("gradle" | "kts" | "toml") => Syntax::Code,
+        Some("npmrc" | "yarnrc" | "rc" | "env") => Syntax::Flat,
+        _ => Syntax::Indented,
+    };
     let is_understood = text.and_then(|text| match name.rsplit('.').next() {
         Some("xml") => redacted.add_xml(&text),
         Some("gradle" | "kts") => redacted.add_script(&text),
@@ -93,10 +116,18 @@ impl Redacted {
         let is_address = (bare.contains("://") || last.to_lowercase().ends_with("proxy"))
             && ADDRESS_WORDS.iter().any(|word| lower.contains(word));
         // A variable's name is no secret, and neither is the name of a program that has one.
-        let is_reference =
-            bare.starts_with('$') && !bare.contains("://") || lower.contains("provider");
+        let is_variable = bare.starts_with("${") || bare.starts_with('$') && self.syntax == Syntax::Code;
+        let is_reference = is_variable && !bare.contains("://") || last.contains("provider");
+        if ADDRESS_WORDS.iter().any(|word| last.to_lowercase().contains(word)) {
+            // A login's variables stand before the `@`, and the address does without them.
+            let address = bare.rsplit('@').next().unwrap_or(bare);
+            let named = address.split("${").skip(1).filter_map(|rest| rest.split(['}', ':', '?']).next());
+            self.address_variables.extend(named.map(str::to_owned));
+        }
+        let secret_part = name.split('.').find(|part| is_secret_name(part));
+        let judged = if self.syntax == Syntax::Dotted { secret_part.unwrap_or(name) } else { last };
         let has_variable = bare.contains("${") && is_address && !bare.contains('@');
-        let kept = match secrecy(last, value, is_address) {
+        let kept = match secrecy(judged, value, is_address) {
             _ if is_reference || has_variable => value.to_owned(),
             Secrecy::Plain => value.to_owned(),
             Secrecy::WithoutLogin(address) => {
@@ -129,6 +160,10 @@ impl Redacted {
                 alone.keep(name, value);
             }
         }
+        let words = comment.split_whitespace().filter_map(|word| word.split_once('='));
+        for (name, value) in words {
+            alone.keep(name, value);
+        }
         self.had_secret |= alone.had_secret;
     }
 
@@ -140,7 +175,8 @@ impl Redacted {
             let setting = line.trim_start();
             let depth = line.len() - setting.len();
             let was_continued = std::mem::replace(&mut goes_on, line.ends_with('\\'));
-            if dropped_at.is_some_and(|outer_depth| depth > outer_depth || was_continued) {
+            let is_below = |outer_depth| self.syntax == Syntax::Indented && depth > outer_depth;
+            if dropped_at.is_some_and(|outer_depth| is_below(outer_depth) || was_continued) {
                 continue;
             }
             dropped_at = None;
@@ -149,13 +185,15 @@ impl Redacted {
                 continue;
             }
             let (name, separator, value) = split_setting(setting);
-            let value = value.split(" #").next().unwrap_or(value);
+            let comment_at = [" #", " ;"].iter().filter_map(|mark| value.find(mark)).min();
+            let (value, comment) = value.split_at(comment_at.unwrap_or(value.len()));
+            self.skip_comment(comment);
             if !name.is_empty() {
                 outer = name.trim_matches(['"', '\'', ' ']).to_owned();
             }
             // YAML writes a long value below a mark such as `>-`.
             let is_secret_block =
-                value.starts_with(['|', '>']) && super::tokens::is_secret_name(&outer);
+                value.starts_with(['|', '>']) && is_secret_name(&outer);
             let kept = self.keep(&outer, if is_secret_block { "a value below" } else { value });
             // A token can stand where a name belongs, as when it is pasted on a line of its own.
             let is_name_plain = secrecy("", name, false) == Secrecy::Plain;
@@ -349,6 +387,14 @@ mod tests {
                 ".npmrc",
                 "npm_a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8\nproxy=http://p.test\n",
                 "proxy=http://p.test\n",
+            ),
+            (".npmrc", "_authToken=made-up\n  registry=http://m.test/\n", "  registry=http://m.test/\n"),
+            (".npmrc", "//a.provider.test/:_authToken=made-up\nproxy=http://p.test\n", "proxy=http://p.test\n"),
+            (".npmrc", "registry=http://m.test/ ; old _authToken=made-up\n", "registry=http://m.test/\n"),
+            (
+                "gradle.properties",
+                "signingKey=a\nnexusPass=a\nrepoPwd=a\ngpr.token.ci=a\nmavenPassword=$A1\ndb.pwd=a\nrepo.url=https://m.test\nssl.keyStore=/k",
+                "repo.url=https://m.test\nssl.keyStore=/k\n",
             ),
             (
                 "gradle.properties",

@@ -1,9 +1,9 @@
 //! Judges one setting, whether it stands in a variable or in a file.
 
 /// A name looks secret if one of its words is one of these, or ends in one of the next.
-const SECRET_WORDS: &str = "AUTH AUTHORIZATION COOKIE DSN JWT KEY KEYS PASS PAT WEBHOOK";
+const SECRET_WORDS: &str = "AUTH AUTHORIZATION COOKIE DSN JWT KEY KEYS LOGIN PASS PAT WEBHOOK";
 const SECRET_ENDINGS: &str = "ACCESSKEY APIKEY AUTHIDENT CREDENTIAL CREDENTIALS PASSPHRASE PASSWD PASSWORD \
-    PRIVATEKEY SECRET SECRETS TOKEN";
+    PRIVATEKEY SECRET SECRETS SMTPPASS TOKEN";
 /// A long random value under such a name is an identifier.
 const ID_ENDINGS: &str =
     "CHECKSUM COMMIT DIGEST FINGERPRINT HASH ID PIN REF REV REVISION SHA SUM TAG VERSION";
@@ -51,7 +51,8 @@ pub fn is_secret_name(name: &str) -> bool {
     let mut words = upper.split(|at: char| !at.is_alphabetic());
     words.any(|word| SECRET_WORDS.split(' ').any(|secret| secret == word))
         || has_word_ending(name, SECRET_ENDINGS)
-        || upper.ends_with("_PWD")
+        || ["_PWD", ".PWD"].iter().any(|end| upper.ends_with(end))
+        || ["Key", "Pass", "Pwd"].iter().any(|end| name.ends_with(end))
 }
 
 fn has_word_ending(name: &str, endings: &str) -> bool {

@@ -119,8 +119,8 @@ fn judge(name: &str, value: &str, is_address: bool, host: &Host) -> Secrecy {
         changed_to(pair(number).1)
     } else if name == "GIT_CONFIG_PARAMETERS" {
         git_parameters(value)
-    } else if value.starts_with('-') && value.contains("-D") {
-        java_options(value)
+    } else if value.trim_start().starts_with('-') && value.contains("-D") {
+        java_options(&value.split_whitespace().collect::<Vec<_>>().join(" "))
     } else {
         secrecy(name, value, is_address)
     }
