@@ -18,7 +18,7 @@ const USAGE: &str = "fenced [OPTIONS] [--] COMMAND [ARG...]
 
 const EXIT_STATUS: &str = "Exit status:
   the command's own, or death by its signal
-  123  a block, with --on-block fail or stop
+  123  a limit or a runaway delete ended it; or a block, with --on-block fail or stop
   124  timeout
   125  fenced itself failed: the command did not run, or its supervisor was killed
   126, 127  the command cannot be run, or was not found";

@@ -6,10 +6,11 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::print;
+use crate::config::settings::Spell;
 use crate::config::{Fate, Policy, PolicyEntry, name_of};
 use crate::error::Result;
 use crate::fence::events::ChangeEvents;
-use crate::rules::{Extent, GrantKind, HiddenKind, Source, Sourced};
+use crate::rules::{Cap, Extent, GrantKind, HiddenKind, Source, Sourced};
 use crate::text;
 use crate::undo::Method;
 
@@ -168,6 +169,13 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Pol
     let variables = policy.run.variables.iter().map(|Sourced { value: (name, value), source }| {
         word(format!("{name}={}", value.to_string_lossy()), source)
     });
+    let limits_rows = policy.run.limits.iter().map(|(key, cap)| {
+        let amount = match cap.value {
+            Cap::At(bytes) if *key != "processes" => text::size(bytes),
+            other => other.spell(),
+        };
+        word(format!("{key} {amount}"), &cap.source)
+    });
     let (limits, method) = (&policy.undo.limits, crate::undo::method(policy, events));
     let how = match method {
         Ok(Method::Scan) => ", by scanning",
@@ -241,6 +249,7 @@ fn sections(policy: &Policy, events: ChangeEvents) -> Vec<(&'static str, Vec<Pol
             vec![word(name_of(&policy.run.leftovers.value), &policy.run.leftovers.source)],
         ),
         ("on_block", vec![word(name_of(&policy.run.on_block.value), &policy.run.on_block.source)]),
+        ("limits", limits_rows.collect()),
         ("undo", vec![PolicyRow { note, ..state }]),
     ]
 }

@@ -154,6 +154,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     observers.extend(fault);
     Ok(Launch {
         backend,
+        rules: policy.rules.clone(),
         command,
         options,
         observers,

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Settings, Spell, saved, values};
+use super::settings::{LimitKeys, Settings, Spell, saved, values};
 use super::{Host, NetworkMode, key_of, name_of, profiles};
 use crate::error::{Error, Result};
-use crate::rules::{Endpoint, Source, Sourced};
+use crate::rules::{Cap, Endpoint, Source, Sourced};
 use crate::sys::state;
 use crate::text;
 
@@ -67,6 +67,18 @@ impl Restrictions {
             key.iter().filter(|key| !key.value).map(|_| "false".to_owned()).collect()
         };
         add("timeout", settings.timeout.iter().map(|limit| limit.value.spell()).collect());
+        let LimitKeys { memory, processes, disk, .. } = &settings.limits;
+        for (key, cap) in
+            [("limits.memory", memory), ("limits.processes", processes), ("limits.disk", disk)]
+        {
+            add(
+                key,
+                cap.iter()
+                    .filter(|cap| cap.value < Cap::Auto)
+                    .map(|cap| cap.value.spell())
+                    .collect(),
+            );
+        }
         add("best_effort", if_false(&settings.best_effort));
         add("learn", if_false(&settings.learn));
         add("default_profiles", if_false(&settings.default_profiles));
@@ -139,7 +151,17 @@ impl Restrictions {
             }
         }
         let timeouts = self.list("timeout", &source, |text| values::duration(text).ok());
+        let lowest = |key| {
+            let caps = self.list(key, &source, |text| text.parse().ok().map(Cap::At));
+            caps.into_iter().min_by_key(|cap| cap.value)
+        };
         Settings {
+            limits: LimitKeys {
+                memory: lowest("limits.memory"),
+                processes: lowest("limits.processes"),
+                disk: lowest("limits.disk"),
+                runaway_delete: None,
+            },
             tables: tables
                 .iter()
                 .map(|(name, own)| ((*name).to_owned(), own.settings(file)))

@@ -62,8 +62,11 @@ pub(super) fn collect<'a>(
     let mut listed = Vec::new();
     for layer in &layers.0 {
         // What is to read as empty is hidden too.
-        let is_admitted = |asked: &&Sourced<PathBuf>| empty.iter().any(|at| at.source == asked.source);
-        for asked in layer.settings.hide.iter().chain(layer.settings.empty.iter().filter(is_admitted)) {
+        let is_admitted =
+            |asked: &&Sourced<PathBuf>| empty.iter().any(|at| at.source == asked.source);
+        for asked in
+            layer.settings.hide.iter().chain(layer.settings.empty.iter().filter(is_admitted))
+        {
             let Some(path) = layer.locate_in_project(asked, &project.root, host)? else {
                 admission.admits(layer.rank, "hide", asked, Consequence::Empty);
                 continue;

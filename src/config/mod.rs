@@ -14,6 +14,7 @@ mod hidden;
 mod host;
 mod keys;
 mod layers;
+mod limits;
 mod network;
 mod path_set;
 mod patterns;

@@ -10,7 +10,7 @@ use super::{
     TempMode, UndoSettings, held, lies_in_temp, network,
 };
 use crate::rules::paths::is_within;
-use crate::rules::{Action, Endpoint, EntryKind, Operation, Rules, Source, Sourced, Verdict};
+use crate::rules::{Action, Cap, Endpoint, EntryKind, Operation, Rules, Source, Sourced, Verdict};
 
 /// All that was resolved for one run. The fence itself gets only `rules`.
 pub struct Policy {
@@ -41,6 +41,8 @@ pub struct RunSettings {
     pub leftovers: Sourced<Leftovers>,
     pub on_block: Sourced<OnBlock>,
     pub network: Sourced<NetworkMode>,
+    /// By the key under `[limits]`.
+    pub limits: Vec<(&'static str, Sourced<Cap>)>,
     pub keys: RunKeys,
     /// The command is a shell that a person types into.
     pub is_interactive: bool,

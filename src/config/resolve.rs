@@ -18,8 +18,8 @@ use super::variables;
 use super::writable::Writable;
 use super::{
     Approvals, GuardSettings, Host, Leftovers, OnBlock, Policy, Profile, Project, ProjectFiles,
-    Request, RunKeys, RunSettings, TempMode, UndoSettings, devices, git, hidden, key_of, network,
-    profiles, protected, secrets, sockets, temp, toolchain_paths,
+    Request, RunKeys, RunSettings, TempMode, UndoSettings, devices, git, hidden, key_of, limits,
+    network, profiles, protected, secrets, sockets, temp, toolchain_paths,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::HiddenKind;
@@ -88,6 +88,7 @@ impl Policy {
         }
         let on_block = Key::new("on_block", |settings| &settings.on_block);
         let on_block = on_block.settle(&layers, default(OnBlock::default()), &mut admission);
+        let (limits, caps) = limits::settle(&layers, &mut admission);
         let profiles = profiles::select(&layers, command, &host, &mut admission, &mut notes)?;
 
         let place = (&project, &host);
@@ -202,6 +203,7 @@ impl Policy {
         let rules = Rules {
             learning,
             network,
+            caps,
             makeable: if cfg!(target_os = "linux") {
                 super::host::makeable(&host)
             } else {
@@ -238,6 +240,7 @@ impl Policy {
                 leftovers,
                 on_block,
                 network: network_mode,
+                limits,
                 keys,
                 is_interactive: profiles::is_interactive_shell(command),
                 made: Vec::new(),

@@ -6,7 +6,6 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::text;
 use super::profiles::Tool;
 use super::secrets::{Redacted, Withheld, holds_secret, redact};
 use super::settings::expand::expand;
@@ -15,6 +14,7 @@ use super::{Host, Profile, Project};
 use crate::error::{Context, Error, Result};
 use crate::rules::{Probe, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
+use crate::text;
 
 #[derive(Default)]
 pub struct ToolSettings {

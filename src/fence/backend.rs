@@ -11,7 +11,7 @@ use super::events::{ChangeEvents, Exit, Gap};
 use super::net::Gate;
 use crate::error::{Error, Result};
 use crate::rules::Rules;
-use crate::sys::process::Process;
+use crate::sys::process::{Process, ProcessRow};
 
 pub trait Backend: Sized {
     // What can be asked without starting a run.
@@ -87,6 +87,9 @@ pub trait Backend: Sized {
 
     /// The live processes below the calling one that are certainly inside this fence.
     fn processes() -> Vec<Process>;
+
+    /// The same with those that have yet to be reaped, parents first. It costs less.
+    fn process_tree() -> Vec<ProcessRow>;
 
     /// In a run that has a relay, once it is attached.
     fn gate(&self) -> Option<&Gate>;

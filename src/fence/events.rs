@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 pub use super::gap::Gap;
 pub use super::job::Job;
-use crate::rules::{Action, Endpoint, Rule};
+use crate::rules::{Action, Endpoint, Resource, Rule};
 pub use crate::sys::process::Exit;
 
 /// Watches a run. Undo, the report and agent notices are observers.
@@ -30,6 +30,9 @@ pub trait Observer: Send + Sync {
     fn before_change(&self, _call: &PendingCall) -> Progress {
         Progress::Done
     }
+
+    /// A job is being ended. Its first process is killed only afterwards, so this has to be quick.
+    fn limit_reached(&self, _limit: &Limit, _first_process: Option<i32>) {}
 
     /// The relay could not deliver to a host that is allowed.
     fn relay_failed(&self, _to: &str, _why: &str) {}
@@ -75,6 +78,8 @@ pub enum Reply {
     Bytes(Vec<u8>),
 }
 
+pub const EVERY_PROCESS: &str = "every process (pid -1)";
+
 /// In bytes, for the text of a question.
 pub const LONGEST_QUESTION: usize = 1 << 20;
 
@@ -102,6 +107,50 @@ pub struct Denial {
     pub pid: Option<i32>,
     pub job: Arc<Job>,
     pub is_noise: bool,
+}
+
+/// Why a job has been ended.
+#[derive(Clone)]
+pub struct Limit {
+    pub job: Arc<Job>,
+    pub cause: LimitCause,
+}
+
+#[derive(Clone)]
+pub enum LimitCause {
+    Excess(Excess),
+    /// A runaway delete, in the tree at `top`.
+    Delete {
+        top: PathBuf,
+        program: OsString,
+        pid: Option<i32>,
+    },
+}
+
+#[derive(Clone)]
+pub struct Excess {
+    pub resource: Resource,
+    /// By the job, or with a cap by the whole tree.
+    pub used: u64,
+    /// Whether the disk was short of inodes, so that the amounts are files.
+    pub counts_files: bool,
+    /// The cap that was passed, or else what the machine had left.
+    pub cap: Option<u64>,
+    pub free: Option<u64>,
+    /// A path on the disk that was running out.
+    pub disk: Option<PathBuf>,
+    pub taker: Option<Taker>,
+    /// How much was added to it, and its path.
+    pub largest_file: Option<(u64, PathBuf)>,
+}
+
+/// The program that has taken the most, with the first of its processes.
+#[derive(Clone)]
+pub struct Taker {
+    pub program: OsString,
+    pub pid: i32,
+    pub processes: u64,
+    pub amount: u64,
 }
 
 /// A call that is about to change files.
@@ -176,6 +225,12 @@ pub enum ChangeEvents {
     NeverOnThisSystem,
 }
 
+impl ChangeEvents {
+    pub fn are_sent(self) -> bool {
+        matches!(self, Self::Sent)
+    }
+}
+
 pub struct Outcome {
     /// How the command itself ended.
     pub exit: Exit,
@@ -195,6 +250,8 @@ pub enum Ending {
     TimedOut,
     /// By `on_block`.
     Stopped,
+    /// By a limit, or for a runaway delete.
+    Limited,
     /// The launcher was killed.
     Abandoned,
     /// The supervisor could no longer receive calls.
@@ -208,6 +265,11 @@ impl Target {
 
     pub fn terminal_input() -> Self {
         Self::Other("input into the terminal".to_owned())
+    }
+
+    /// Whether it is that of `kill(-1)`.
+    pub fn is_every_process(&self) -> bool {
+        matches!(self, Self::Other(words) if words.ends_with(EVERY_PROCESS))
     }
 
     pub fn path(&self) -> Option<&Path> {

@@ -22,6 +22,8 @@ pub struct Job {
     leader: Option<i32>,
     commands: Mutex<Vec<Vec<OsString>>>,
     has_ended: AtomicBool,
+    /// While its processes are being killed, none of its calls goes through.
+    pub(super) is_being_ended: AtomicBool,
 }
 
 impl Job {
@@ -36,7 +38,14 @@ impl Job {
         command: Vec<OsString>,
     ) -> Self {
         let commands = Mutex::new(if command.is_empty() { Vec::new() } else { vec![command] });
-        Self { number, started, leader, commands, has_ended: AtomicBool::new(false) }
+        Self {
+            number,
+            started,
+            leader,
+            commands,
+            has_ended: AtomicBool::new(false),
+            is_being_ended: AtomicBool::new(false),
+        }
     }
 
     pub fn is_whole_run(&self) -> bool {

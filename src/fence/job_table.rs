@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::job::Job;
 use crate::sys::os;
-use crate::sys::process::Start;
+use crate::sys::process::{ProcessRow, Start};
 
 /// The kernel does not give a thread's id to another so soon.
 const THREAD_MEMORY: Duration = Duration::from_secs(1);
@@ -67,6 +67,38 @@ impl JobTable {
 
     pub fn set_command(&self, pid: i32) {
         self.command_pid.store(pid, Ordering::Relaxed);
+    }
+
+    pub fn is_command(&self, pid: i32) -> bool {
+        self.command_pid.load(Ordering::Relaxed) == pid
+    }
+
+    /// Gives each process its job, without a walk up the tree for each. Parents come first.
+    pub fn divide(&self, processes: Vec<ProcessRow>) -> Vec<(ProcessRow, Arc<Job>)> {
+        let mut jobs: HashMap<i32, Arc<Job>> = HashMap::new();
+        // Forks that outlive their parents are one job as long as they share a process group.
+        let mut of_orphans: HashMap<i32, Arc<Job>> = HashMap::new();
+        let with_job = |process: ProcessRow| {
+            let job = match (&self.division, jobs.get(&process.parent)) {
+                (Division::WholeRun, _) => self.whole_run(),
+                _ if self.is_command(process.pid) => self.whole_run(),
+                (_, Some(job)) if !job.is_whole_run() => job.clone(),
+                (Division::Lines, Some(_)) => {
+                    let mut known = self.known();
+                    known
+                        .job_led_by(process.pid)
+                        .unwrap_or_else(|| known.add_to_line(process.parent, process.pid))
+                }
+                (_, Some(_)) => self.of(process.pid, || process.pid),
+                (_, None) => {
+                    let find = || self.of(process.pid, || process.pid);
+                    of_orphans.entry(process.group).or_insert_with(find).clone()
+                }
+            };
+            jobs.insert(process.pid, job.clone());
+            (process, job)
+        };
+        processes.into_iter().map(with_job).collect()
     }
 
     pub fn whole_run(&self) -> Arc<Job> {
@@ -153,13 +185,20 @@ impl KnownJobs {
 
     /// A process whose parent has exited is often still in the process group of its job.
     fn adopt(&mut self, orphan: i32) -> Arc<Job> {
-        let leader = os::start_of(orphan).and_then(|start| self.by_process.get(&start.group));
-        match leader.map(|(job, _)| job.clone()) {
+        let Some(start) = os::start_of(orphan) else { return self.start(orphan, words_of(orphan)) };
+        match self.by_process.get(&start.group).map(|(job, _)| job.clone()) {
             Some(job) => {
                 self.remember(orphan, &job);
                 job
             }
-            None => self.start(orphan, words_of(orphan)),
+            None => {
+                let job = self.start(orphan, words_of(orphan));
+                // The other orphans of a group whose leader has gone find the job under that leader.
+                if os::start_of(start.group).is_none() && start.group > 0 {
+                    self.by_process.insert(start.group, (job.clone(), start));
+                }
+                job
+            }
         }
     }
 

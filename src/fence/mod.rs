@@ -10,12 +10,14 @@ mod gap;
 mod job;
 mod job_table;
 pub mod launch;
+mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod macos;
 pub mod net;
 
 pub use backend::{Backend, EnforcementOptions};
+pub use limits::guarded_here;
 #[cfg(target_os = "linux")]
 pub use linux::Linux as Native;
 #[cfg(target_os = "macos")]

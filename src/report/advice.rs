@@ -52,10 +52,8 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
         && entries
             .iter()
             .all(|(block, _)| block.rule == Rule::Outside || block.action != Action::Delete);
-    if !is_checkout
-        && !cleans_one_cache
-        && (ledger.deletions() >= RUNAWAY || outside.iter().any(wipes))
-    {
+    let is_many = ledger.deletions() >= RUNAWAY || outside.iter().any(wipes);
+    if ledger.has_runaway_delete() || is_many && !is_checkout && !cleans_one_cache {
         return Advice::Runaway;
     }
     // A grant would open to untrusted code what the profile has closed.

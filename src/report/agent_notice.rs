@@ -5,13 +5,13 @@ use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
 use nix::sys::stat::Mode;
 
 use super::card;
-use crate::config::Policy;
-use crate::fence::events::{Denial, Observer};
+use crate::config::{Leftovers, Policy};
+use crate::fence::events::{Denial, Limit, Observer, Outcome};
 use crate::rules::Action;
 use crate::sys::descriptors::has_room;
 use crate::sys::fs::SEARCH;
@@ -24,12 +24,25 @@ pub struct AgentNotice {
     policy: Arc<Policy>,
     /// Each tool is told of its first block only.
     last_tool: AtomicI32,
+    /// After this, only kept background jobs are left, and fenced has no stderr.
+    is_finished: AtomicBool,
 }
 
 impl AgentNotice {
-    /// `None` unless the command is an agent.
+    /// `None` unless the command is an agent, or can leave jobs in the background.
     pub fn new(policy: &Arc<Policy>) -> Option<Self> {
-        policy.agent().map(|_| Self { policy: policy.clone(), last_tool: AtomicI32::new(0) })
+        let is_needed = policy.agent().is_some() || policy.run.leftovers.value == Leftovers::Keep;
+        let (last_tool, is_finished) = Default::default();
+        is_needed.then(|| Self { policy: policy.clone(), last_tool, is_finished })
+    }
+
+    fn tell(&self, tool: i32, card: Option<String>) {
+        let card = card.filter(|card| card.len() <= LONGEST);
+        let stderr =
+            os::copy_stderr_of(tool).ok().map(File::from).or_else(|| self.reopen_stderr(tool));
+        if let Some((card, mut stderr)) = card.zip(stderr).filter(|(_, to)| has_room(to.as_fd())) {
+            let _ = stderr.write(card.as_bytes());
+        }
     }
 
     /// Opening it anew would give write access that the tool may not have. So it has to be open for
@@ -54,7 +67,9 @@ impl AgentNotice {
 
 impl Observer for AgentNotice {
     fn denied(&self, denial: &Denial) {
-        let (Some(pid), false) = (denial.pid, denial.is_noise) else { return };
+        let (Some(pid), false, Some(_)) = (denial.pid, denial.is_noise, self.policy.agent()) else {
+            return;
+        };
         let identity = |path: &str| std::fs::metadata(path).ok().map(|at| (at.dev(), at.ino()));
         let unread = [identity("/proc/self/fd/2"), identity("/dev/null"), None];
         // The agent shares our stderr. The first process below it that has another is the tool.
@@ -64,11 +79,19 @@ impl Observer for AgentNotice {
         else {
             return;
         };
-        let card = card::for_first_block(denial, &self.policy).filter(|card| card.len() <= LONGEST);
-        let stderr =
-            os::copy_stderr_of(tool).ok().map(File::from).or_else(|| self.reopen_stderr(tool));
-        if let Some((card, mut stderr)) = card.zip(stderr).filter(|(_, to)| has_room(to.as_fd())) {
-            let _ = stderr.write(card.as_bytes());
+        self.tell(tool, card::for_first_block(denial, &self.policy));
+    }
+
+    fn limit_reached(&self, limit: &Limit, first_process: Option<i32>) {
+        let is_tool = self.policy.agent().is_some() && !limit.job.is_whole_run();
+        if let Some(process) = first_process
+            && (is_tool || self.is_finished.load(Ordering::Relaxed))
+        {
+            self.tell(process, card::for_limit(limit, &self.policy));
         }
+    }
+
+    fn finished(&self, _: &Outcome) {
+        self.is_finished.store(true, Ordering::Relaxed);
     }
 }

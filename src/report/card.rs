@@ -1,16 +1,17 @@
 //! The card: what was blocked, and what to do about it, in 80 columns.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::Path;
 
 use super::advice::{Advice, advise, allow_line, hosts_to_allow, spelled};
 use super::approval::{Mended, would_mend};
 use super::ledger::Group;
-use super::{Ledger, Reader, Run, remedies};
+use super::{Ledger, Reader, Run, limit, remedies};
 use crate::config::Policy;
 use crate::config::advised::{self, Advised};
 use crate::config::settings::PROJECT_FILE;
-use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Outcome, Target};
+use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Limit, Outcome, Target};
 use crate::rules::{Action, GrantKind, Rule, Source};
 
 use crate::text;
@@ -24,7 +25,7 @@ const LONGEST_PATH: usize = 240;
 
 /// The card of a run, unless nothing was blocked.
 pub fn render(run: &Run) -> Option<String> {
-    if run.ledger.total == 0 {
+    if run.ledger.total == 0 && run.ledger.limits.is_empty() {
         return None;
     }
     let mut card = format!("╭─ {}\n", headline(run));
@@ -44,6 +45,13 @@ pub fn for_first_block(denial: &Denial, policy: &Policy) -> Option<String> {
     Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
 }
 
+/// The card for a job that is being ended.
+pub fn for_limit(limit: &Limit, policy: &Policy) -> Option<String> {
+    let mut ledger = Ledger::default();
+    ledger.record_limit(limit);
+    so_far(&ledger, policy, Reader::Unknown, &|_| Vec::new())
+}
+
 /// The card for some blocks of a run that goes on.
 pub fn so_far(
     ledger: &Ledger,
@@ -51,7 +59,7 @@ pub fn so_far(
     reader: Reader,
     records: &dyn Fn(Option<u64>) -> Vec<String>,
 ) -> Option<String> {
-    let command = std::slice::from_ref(&ledger.groups.first()?.first.program);
+    let command = &Vec::from_iter(ledger.groups.first().map(|group| group.first.program.clone()));
     let outcome = &Outcome {
         exit: Exit::Code(0),
         ending: Ending::Exited,
@@ -105,16 +113,48 @@ pub fn early_notice(first: &Block, policy: &Policy) -> String {
 }
 
 fn headline(run: &Run) -> String {
+    if let (0, Some(limit)) = (run.ledger.total, run.ledger.limits.last()) {
+        return naming(
+            "fenced: ended ",
+            &limit.job.command(),
+            &format!(" {}", limit::reason(limit)),
+        );
+    }
     let actions = text::count(run.ledger.total, "action", "actions");
     let suffix = if run.outcome.is_inferred { " (inferred)" } else { "" };
-    let lead = format!("fenced: blocked {actions} by ");
+    naming(&format!("fenced: blocked {actions} by "), run.title, suffix)
+}
+
+/// One line, in which the command is shortened to fit.
+fn naming(lead: &str, command: &[OsString], suffix: &str) -> String {
     let words: Vec<_> =
-        run.title.iter().take(16).map(|word| text::quote(text::on_one_line(word))).collect();
+        command.iter().take(16).map(|word| text::quote(text::on_one_line(word))).collect();
     let room = ROOM.saturating_sub(lead.len() + suffix.len() + 2);
     format!("{lead}`{}`{suffix}", text::shorten(&words.join(" "), room))
 }
 
+fn ended_jobs(run: &Run) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (index, limit) in run.ledger.limits.iter().enumerate().rev() {
+        let is_in_headline = run.ledger.total == 0 && index + 1 == run.ledger.limits.len();
+        if !is_in_headline {
+            lines.push(String::new());
+            lines.push(naming(
+                "fenced ended ",
+                &limit.job.command(),
+                &format!(" {}.", limit::reason(limit)),
+            ));
+        }
+        lines.extend(wrap(&limit::facts(limit, run.policy)));
+        lines.extend(wrap(&limit::next_step(limit, run.policy)));
+    }
+    lines
+}
+
 fn body(run: &Run) -> Vec<String> {
+    if run.ledger.total == 0 {
+        return ended_jobs(run);
+    }
     let mut lines = rows(run.ledger, run.policy);
     lines.push(String::new());
     let has_hosts = run.ledger.groups.iter().any(|group| group.first.rule == Rule::Network);
@@ -130,6 +170,7 @@ fn body(run: &Run) -> Vec<String> {
         lines.extend(wrap("The run was ended at the first block, as on_block = \"stop\" asks."));
     }
     lines.extend(guidance(run));
+    lines.extend(ended_jobs(run));
     lines
 }
 
@@ -269,7 +310,17 @@ fn guidance(run: &Run) -> Vec<String> {
             "If this folder's {PROJECT_FILE} should only restrict, add `root = false` to it."
         ));
     }
+    let signals_everyone = run.ledger.real.kept.keys().any(|block| block.target.is_every_process());
+    if signals_everyone {
+        remedies.push(
+            "kill(-1) would have ended everything that the user runs. That is a bug to find, and never \
+             something to allow: look for a pid that came out as -1, or as 1 and was negated."
+                .to_owned(),
+        );
+    }
     let (words, commands) = match advice {
+        Advice::Runaway if run.ledger.has_runaway_delete() => ("", Vec::new()),
+        Advice::None if signals_everyone => ("", Vec::new()),
         Advice::Runaway => (
             "That looks like a runaway delete. Do not allow it or run it unfenced: \
              find the cause, and check the project's own files.",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::fence::events::{Block, Denial, Job, Target};
+use crate::fence::events::{Block, Denial, Job, Limit, LimitCause, Target};
 use crate::rules::{Action, Rule};
 
 const MOST_ENTRIES: usize = 1000;
@@ -21,6 +21,8 @@ pub struct Ledger {
     pub(super) groups: Vec<Group>,
     /// Blocks that are not noise.
     pub total: u64,
+    /// The latest jobs that a limit has ended.
+    pub(super) limits: Vec<Limit>,
     /// The arguments of the first git that was refused, where they are known.
     pub(super) git: Vec<String>,
     /// The job that it was part of.
@@ -62,6 +64,17 @@ impl Ledger {
             self.git_job = Some(job.clone());
         }
         self.add(block, *pid);
+    }
+
+    pub fn record_limit(&mut self, limit: &Limit) {
+        if self.limits.len() == SAMPLES {
+            self.limits.remove(0);
+        }
+        self.limits.push(limit.clone());
+    }
+
+    pub(super) fn has_runaway_delete(&self) -> bool {
+        self.limits.iter().any(|limit| matches!(limit.cause, LimitCause::Delete { .. }))
     }
 
     fn add(&mut self, block: &Block, pid: Option<i32>) {

@@ -13,6 +13,7 @@ mod inferred;
 mod json;
 mod learning;
 mod ledger;
+mod limit;
 mod noise;
 mod remedies;
 mod removed_restrictions;

@@ -14,7 +14,7 @@ use super::{Ledger, Reader, Run, card, git, github, json};
 use crate::config::{AGENTS_MARKS, Policy};
 use crate::error::Result;
 use crate::fence::events::{
-    ChangeEvents, Denial, Exit, FsOp, Observer, Outcome, PendingCall, Progress,
+    ChangeEvents, Denial, Exit, FsOp, Limit, Observer, Outcome, PendingCall, Progress,
 };
 use crate::sys::descriptors::can_print_now;
 use crate::sys::thread;
@@ -143,6 +143,13 @@ impl Observer for Reporter {
         Progress::Done
     }
 
+    fn limit_reached(&self, limit: &Limit, _: Option<i32>) {
+        self.ledger().record_limit(limit);
+        if self.shows_at_prompt() {
+            self.unshown.lock().unwrap_or_else(PoisonError::into_inner).record_limit(limit);
+        }
+    }
+
     fn relay_failed(&self, to: &str, why: &str) {
         let mut failures = self.relay_failures.lock().unwrap_or_else(PoisonError::into_inner);
         if failures.len() < MOST_FAILURES {
@@ -156,7 +163,7 @@ impl Observer for Reporter {
             std::mem::take(&mut *self.unshown.lock().unwrap_or_else(PoisonError::into_inner));
         let card =
             card::so_far(&unshown, &self.policy, Reader::PersonInside, &*self.options.records);
-        if !self.options.quiet
+        if (!self.options.quiet || !unshown.limits.is_empty())
             && let Some(card) = card
         {
             text::to_stderr(&card);
@@ -212,7 +219,9 @@ impl Observer for Reporter {
         }
         let unshown = &self.unshown.lock().unwrap_or_else(PoisonError::into_inner);
         let run = if self.shows_at_prompt() { Run { ledger: unshown, ..run } } else { run };
-        if let Some(card) = (!options.quiet).then(|| card::render(&run)).flatten() {
+        // Not even `--quiet` leaves out why a job was killed.
+        let is_shown = !options.quiet || !run.ledger.limits.is_empty();
+        if is_shown && let Some(card) = card::render(&run) {
             github::publish(&card, self.step_summary.as_deref(), policy);
             text::to_stderr(&card);
         }

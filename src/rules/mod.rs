@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod action;
+mod caps;
 mod facts;
 mod grant;
 mod hidden;
@@ -23,6 +24,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 pub use action::{Action, Rule};
+pub use caps::{Cap, Caps, Resource};
 pub use facts::{EntryKind, Facts, Invocation, Relative};
 pub use grant::{Grant, GrantKind, process_of};
 pub use hidden::{Hidden, HiddenKind, Probe};
@@ -69,6 +71,7 @@ pub struct Rules {
     pub learning: Option<PathBuf>,
     /// `None` where the network is open.
     pub network: Option<Network>,
+    pub caps: Caps,
 }
 
 /// A socket or a folder of them. An abstract one is `@NAME`, which may end in `*`.

@@ -3,6 +3,7 @@
 //! Nothing here knows about rules or policy. `os` has the same functions on each system.
 #![allow(unsafe_code)]
 
+pub mod capacity;
 pub mod descriptors;
 pub mod fs;
 #[cfg(target_os = "linux")]

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{ForkResult, Pid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,15 +33,20 @@ pub struct Start {
     pub group: i32,
 }
 
-/// A line of macOS's process table.
-#[cfg(any(target_os = "macos", test))]
+/// A line of the process table.
+#[derive(Clone)]
 pub struct ProcessRow {
     pub pid: i32,
     pub parent: i32,
     pub group: i32,
     pub name: OsString,
     /// With the pid, this names one process for good.
+    #[cfg_attr(target_os = "linux", allow(dead_code))]
     pub started: u64,
+    /// As many as count towards the system's limit on processes.
+    pub threads: u64,
+    /// Exited, and not yet reaped.
+    pub is_dead: bool,
 }
 
 #[cfg(any(target_os = "macos", test))]
@@ -137,6 +142,13 @@ pub fn set_variable(name: &OsStr, value: Option<&OsStr>) -> nix::Result<()> {
         None => unsafe { std::env::remove_var(name) },
     }
     Ok(())
+}
+
+/// Lowers the soft limit on the user's processes, for this process and its children.
+pub fn lower_process_limit(most: u64) {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NPROC) {
+        let _ = setrlimit(Resource::RLIMIT_NPROC, soft.min(most), hard);
+    }
 }
 
 /// Spares each new thread the mapping of a heap of its own.

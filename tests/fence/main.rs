@@ -21,6 +21,7 @@ mod hidden_around;
 mod hidden_inside;
 #[cfg(target_os = "linux")]
 mod hostile;
+mod limits;
 mod network;
 mod patterns;
 mod protect;

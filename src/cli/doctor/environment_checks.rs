@@ -1,5 +1,6 @@
 //! The part of `doctor` that is about this user and this project.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -8,6 +9,9 @@ use serde::Serialize;
 use crate::agent::Agent;
 use crate::agent::checks::{self, DanglingHook, SelfTest, Unbacked};
 use crate::config::Policy;
+use crate::fence::events::ChangeEvents;
+use crate::fence::guarded_here;
+use crate::rules::{Cap, Resource, Sourced};
 use crate::text;
 use crate::undo::{History, Record, Store};
 
@@ -16,6 +20,8 @@ const MOST_NAMED: usize = 8;
 #[derive(Default, Serialize)]
 pub struct EnvironmentChecks {
     policy_error: Option<String>,
+    /// By the key under `[limits]`, what guards against it here.
+    limits: BTreeMap<&'static str, String>,
     wiring: Vec<SelfTest>,
     #[serde(rename = "doomed")]
     dangling: Vec<DanglingHook>,
@@ -32,10 +38,16 @@ struct StandingLoss {
 
 impl EnvironmentChecks {
     /// `scratch` is an empty project.
-    pub fn examine(policy: &Policy, scratch: &Path) -> Self {
+    pub fn examine(policy: &Policy, scratch: &Path, events: ChangeEvents) -> Self {
         let agents = [Agent::Claude, Agent::Codex].into_iter();
         Self {
             policy_error: None,
+            limits: policy
+                .run
+                .limits
+                .iter()
+                .map(|(key, cap)| (*key, standing_of(key, cap, policy, events)))
+                .collect(),
             wiring: agents.flat_map(|agent| checks::self_test(agent, policy, scratch)).collect(),
             dangling: checks::dangling_hooks(policy),
             only_here: checks::unbacked(policy),
@@ -56,6 +68,10 @@ impl EnvironmentChecks {
             return format!("\nNo command can run fenced here: {}\n", text::inert(why));
         }
         let mut lines = String::from("\n");
+        for (key, standing) in &self.limits {
+            let _ = writeln!(lines, "  {:35} {standing}", format!("limit: {key}"));
+        }
+        lines.push('\n');
         if self.wiring.is_empty() {
             lines += "No agent is wired. `fenced setup claude` or `codex` does that.\n";
         }
@@ -100,6 +116,26 @@ impl EnvironmentChecks {
         }
         lines
     }
+}
+
+/// No runaway is fired, since that would be the accident. This only reads what the watch would.
+fn standing_of(key: &str, cap: &Sourced<Cap>, policy: &Policy, events: ChangeEvents) -> String {
+    let resource = Resource::ALL.into_iter().find(|resource| resource.name() == key);
+    match resource {
+        _ if cap.value == Cap::Off => {
+            return format!("off ({})", policy.host.describe(&cap.source));
+        }
+        Some(resource) if !guarded_here(resource, policy.root()) => {
+            "NOT WATCHED: this system does not say what is free"
+        }
+        Some(Resource::Disk) if !events.are_sent() => {
+            "watched, for open files and new ones in the root"
+        }
+        Some(_) if cfg!(target_os = "macos") => "watched, until a process's parent exits",
+        None if !events.are_sent() => "only a sweep, and only after its blocks",
+        _ => "watched",
+    }
+    .to_owned()
 }
 
 fn standing_losses(policy: &Policy) -> Vec<StandingLoss> {

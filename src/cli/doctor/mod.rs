@@ -46,7 +46,9 @@ pub fn run<B: Backend>(
     // The user's own wiring can be tried from anywhere, home included.
     let root = Project::find(request.root.as_deref(), &host()?).map_or(empty.clone(), |at| at.root);
     let around = match Policy::resolve(&Request { root: Some(root), ..request }, &[], host()?) {
-        Ok(policy) => EnvironmentChecks::examine(&policy, &empty),
+        Ok(policy) => {
+            EnvironmentChecks::examine(&policy, &empty, B::planned_change_events(enforcement))
+        }
         Err(error) => EnvironmentChecks::broken(error.message),
     };
     let all_ok = ok && around.is_sound();

@@ -1,10 +1,10 @@
 //! Finds a project's own secret files, for `strict`.
 
-use std::os::unix::fs::MetadataExt;
-use std::fs::Metadata;
 use std::cell::LazyCell;
 use std::collections::{HashSet, VecDeque};
+use std::fs::Metadata;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::redact::holds_secret;
@@ -117,10 +117,15 @@ pub fn in_project(
             let is_secret = match kind {
                 _ if kind.is_symlink() => {
                     is_variable_file(&name)
-                        && path.canonicalize().is_ok_and(|file| is_users_data(&file) && !is_committed(&file))
+                        && path
+                            .canonicalize()
+                            .is_ok_and(|file| is_users_data(&file) && !is_committed(&file))
                 }
                 _ if kind.is_file() && is_variable_file(&name) => !is_committed(&path),
-                _ if settings.iter().any(|name| folder.join(original_of(&spelled)).ends_with(name)) => {
+                _ if settings
+                    .iter()
+                    .any(|name| folder.join(original_of(&spelled)).ends_with(name)) =>
+                {
                     !is_committed(&path) && holds_secret(&path)
                 }
                 _ if kind.is_file() && is_key_file(&name) => {

@@ -116,12 +116,14 @@ impl Redacted {
         let is_address = (bare.contains("://") || last.to_lowercase().ends_with("proxy"))
             && ADDRESS_WORDS.iter().any(|word| lower.contains(word));
         // A variable's name is no secret, and neither is the name of a program that has one.
-        let is_variable = bare.starts_with("${") || bare.starts_with('$') && self.syntax == Syntax::Code;
+        let is_variable =
+            bare.starts_with("${") || bare.starts_with('$') && self.syntax == Syntax::Code;
         let is_reference = is_variable && !bare.contains("://") || last.contains("provider");
         if ADDRESS_WORDS.iter().any(|word| last.to_lowercase().contains(word)) {
             // A login's variables stand before the `@`, and the address does without them.
             let address = bare.rsplit('@').next().unwrap_or(bare);
-            let named = address.split("${").skip(1).filter_map(|rest| rest.split(['}', ':', '?']).next());
+            let named =
+                address.split("${").skip(1).filter_map(|rest| rest.split(['}', ':', '?']).next());
             self.address_variables.extend(named.map(str::to_owned));
         }
         let secret_part = name.split('.').find(|part| is_secret_name(part));
@@ -192,8 +194,7 @@ impl Redacted {
                 outer = name.trim_matches(['"', '\'', ' ']).to_owned();
             }
             // YAML writes a long value below a mark such as `>-`.
-            let is_secret_block =
-                value.starts_with(['|', '>']) && is_secret_name(&outer);
+            let is_secret_block = value.starts_with(['|', '>']) && is_secret_name(&outer);
             let kept = self.keep(&outer, if is_secret_block { "a value below" } else { value });
             // A token can stand where a name belongs, as when it is pasted on a line of its own.
             let is_name_plain = secrecy("", name, false) == Secrecy::Plain;
@@ -388,9 +389,21 @@ mod tests {
                 "npm_a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8\nproxy=http://p.test\n",
                 "proxy=http://p.test\n",
             ),
-            (".npmrc", "_authToken=made-up\n  registry=http://m.test/\n", "  registry=http://m.test/\n"),
-            (".npmrc", "//a.provider.test/:_authToken=made-up\nproxy=http://p.test\n", "proxy=http://p.test\n"),
-            (".npmrc", "registry=http://m.test/ ; old _authToken=made-up\n", "registry=http://m.test/\n"),
+            (
+                ".npmrc",
+                "_authToken=made-up\n  registry=http://m.test/\n",
+                "  registry=http://m.test/\n",
+            ),
+            (
+                ".npmrc",
+                "//a.provider.test/:_authToken=made-up\nproxy=http://p.test\n",
+                "proxy=http://p.test\n",
+            ),
+            (
+                ".npmrc",
+                "registry=http://m.test/ ; old _authToken=made-up\n",
+                "registry=http://m.test/\n",
+            ),
             (
                 "gradle.properties",
                 "signingKey=a\nnexusPass=a\nrepoPwd=a\ngpr.token.ci=a\nmavenPassword=$A1\ndb.pwd=a\nrepo.url=https://m.test\nssl.keyStore=/k",

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Settings;
 use crate::config::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod, name_of};
-use crate::rules::{Endpoint, Source, Sourced};
+use crate::rules::{Cap, Endpoint, Source, Sourced};
 
 /// How a value is shown. Approvals of settings are stored in this spelling.
 pub trait Spell {
@@ -26,6 +26,11 @@ spell!(String, bool, u64, Endpoint => ToString::to_string);
 spell!(GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod => name_of);
 spell!(PathBuf => |path: &PathBuf| path.to_string_lossy().into_owned());
 spell!(Duration => |duration| format!("{duration:?}"));
+spell!(Cap => |cap: &Cap| match cap {
+    Cap::At(amount) => amount.to_string(),
+    Cap::Auto => "auto".to_owned(),
+    Cap::Off => "off".to_owned(),
+});
 
 #[derive(Default)]
 struct FlatEntries(Vec<(&'static str, String, Source)>);
@@ -72,6 +77,7 @@ impl Settings {
             default_profiles,
             root,
             locked,
+            limits,
             undo,
             guard,
             tables: _,
@@ -102,6 +108,10 @@ impl Settings {
         all.add("default_profiles", default_profiles);
         all.add("root", root);
         all.add("locked", locked);
+        all.add("limits.memory", &limits.memory);
+        all.add("limits.processes", &limits.processes);
+        all.add("limits.disk", &limits.disk);
+        all.add("limits.runaway_delete", &limits.runaway_delete);
         all.add("undo.enabled", &undo.enabled);
         all.add("undo.method", &undo.method);
         all.add("undo.skip", &undo.skip);

@@ -18,7 +18,7 @@ use expand::flag_path;
 pub use parse::parse;
 pub use spelling::{closest, nearest};
 
-use crate::rules::{Endpoint, Source, Sourced};
+use crate::rules::{Cap, Endpoint, Source, Sourced};
 
 pub const PROJECT_FILE: &str = "fenced.toml";
 
@@ -53,10 +53,19 @@ pub struct Settings {
     /// `false` says that the file's folder is not the root.
     pub root: Option<Sourced<bool>>,
     pub locked: Vec<Sourced<String>>,
+    pub limits: LimitKeys,
     pub undo: UndoKeys,
     pub guard: GuardKeys,
     /// The `[profile.NAME]` tables.
     pub tables: BTreeMap<String, Settings>,
+}
+
+#[derive(Default)]
+pub struct LimitKeys {
+    pub memory: Option<Sourced<Cap>>,
+    pub processes: Option<Sourced<Cap>>,
+    pub disk: Option<Sourced<Cap>>,
+    pub runaway_delete: Option<Sourced<Cap>>,
 }
 
 #[derive(Default)]
@@ -130,6 +139,15 @@ pub struct Request {
     /// What a block does to the run [default: warn]
     #[arg(long, global = true, value_name = "MODE")]
     pub on_block: Option<OnBlock>,
+    /// End a job that takes the command past this much memory; also `auto` or `off`
+    #[arg(long, global = true, value_name = "SIZE", value_parser = values::size_cap)]
+    pub max_memory: Option<Cap>,
+    /// The same for the number of processes
+    #[arg(long, global = true, value_name = "N", value_parser = values::count_cap)]
+    pub max_processes: Option<Cap>,
+    /// The same for what the command adds to the disks
+    #[arg(long, global = true, value_name = "SIZE", value_parser = values::size_cap)]
+    pub max_disk: Option<Cap>,
     /// Let through what the card would advise, and list it at the end
     #[arg(long)]
     pub learn: bool,
@@ -177,6 +195,12 @@ impl Request {
             quiet: self.run_keys.quiet.then(|| flag(&true)),
             kernel_only: self.run_keys.kernel_only.then(|| flag(&true)),
             best_effort: self.run_keys.best_effort.then(|| flag(&true)),
+            limits: LimitKeys {
+                memory: self.max_memory.as_ref().map(flag),
+                processes: self.max_processes.as_ref().map(flag),
+                disk: self.max_disk.as_ref().map(flag),
+                runaway_delete: None,
+            },
             undo: UndoKeys {
                 enabled: self.no_undo.then(|| flag(&false)),
                 method: self.undo_method.as_ref().map(flag),

@@ -11,24 +11,27 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::nearest;
 use super::saved;
-use super::values::{CheckedValue, Choice, List, OnePath, RootSwitch, ValueKind};
-use super::{GuardKeys, Settings, UndoKeys};
+use super::values::{
+    CheckedValue, Choice, CountCap, GuardSwitch, List, OnePath, RootSwitch, SizeCap, ValueKind,
+};
+use super::{GuardKeys, LimitKeys, Settings, UndoKeys};
 use crate::config::{GuardRule, Leftovers, NetworkMode, OnBlock, TempMode, UndoMethod};
 use crate::error::{Error, Result};
 use crate::rules::{Endpoint, Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 26] = [
+const KEYS: [&str; 27] = [
     "profiles", "writable", "protect", "unprotect", "sockets", "hide", "readable", "empty", "keep_env", "network",
     "hosts", "temp", "leftovers", "on_block", "timeout", "report", "quiet", "kernel_only", "best_effort",
-    "learn", "default_profiles", "undo", "guard", "root", "locked", "profile",
+    "learn", "default_profiles", "limits", "undo", "guard", "root", "locked", "profile",
 ];
 /// The last three keys are about a file as a whole.
 const KEYS_IN_PROFILE: &[&str] = KEYS.split_at(KEYS.len() - 3).0;
 /// These never allow more, so there is nothing to lock.
 const UNLOCKABLE: [&str; 5] = ["protect", "hide", "learn", "default_profiles", "guard"];
-const TABLES: [(&str, &[&str]); 2] = [
+const TABLES: [(&str, &[&str]); 3] = [
+    ("limits", &["memory", "processes", "disk", "runaway_delete"]),
     ("undo", &["enabled", "method", "skip", "max_file_size", "max_size", "max_age"]),
     ("guard", &["off", "messages"]),
 ];
@@ -65,9 +68,19 @@ struct Document {
     learn: One<bool>,
     default_profiles: One<bool>,
     #[serde(default)]
+    limits: LimitTable,
+    #[serde(default)]
     undo: UndoTable,
     #[serde(default)]
     guard: GuardTable,
+}
+
+#[derive(Default, Deserialize)]
+struct LimitTable {
+    memory: One<SizeCap>,
+    processes: One<CountCap>,
+    disk: One<SizeCap>,
+    runaway_delete: One<GuardSwitch>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,7 +131,7 @@ struct File<'a> {
 
 impl File<'_> {
     fn settings(&self, document: Document) -> Settings {
-        let Document { undo, guard, .. } = document;
+        let Document { limits, undo, guard, .. } = document;
         let implied = document
             .hosts
             .as_ref()
@@ -154,6 +167,12 @@ impl File<'_> {
             best_effort: self.one(document.best_effort),
             learn: self.one(document.learn),
             default_profiles: self.one(document.default_profiles),
+            limits: LimitKeys {
+                memory: self.one(limits.memory),
+                processes: self.one(limits.processes),
+                disk: self.one(limits.disk),
+                runaway_delete: self.one(limits.runaway_delete),
+            },
             undo: UndoKeys {
                 enabled: self.one(undo.enabled),
                 method: self.one(undo.method),

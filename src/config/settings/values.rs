@@ -11,7 +11,7 @@ use toml::{Spanned, Value};
 
 use super::nearest;
 use crate::config::name_of;
-use crate::rules::Endpoint;
+use crate::rules::{Cap, Endpoint};
 use crate::text;
 
 /// A kind of value. An error is the words that follow the key's name, a line break, and a hint.
@@ -143,6 +143,64 @@ impl ValueKind for Duration {
         let text = value.as_str().ok_or_else(wrong)?;
         duration(text).map_err(|hint| invalid(text, &hint))
     }
+}
+
+pub struct SizeCap;
+pub struct CountCap;
+pub struct GuardSwitch;
+
+impl ValueKind for SizeCap {
+    type Output = Cap;
+    fn read(value: &Value) -> Result<Cap, String> {
+        read_cap(value, "a string, such as \"4GiB\", \"auto\" or \"off\"", size_cap)
+    }
+}
+
+impl ValueKind for CountCap {
+    type Output = Cap;
+    fn read(value: &Value) -> Result<Cap, String> {
+        read_cap(value, "a number, \"auto\" or \"off\"", count_cap)
+    }
+}
+
+impl ValueKind for GuardSwitch {
+    type Output = Cap;
+    fn read(value: &Value) -> Result<Cap, String> {
+        const WORDS: &str = "\"auto\" or \"off\"";
+        read_cap(value, WORDS, |text| cap_word(text).ok_or_else(|| format!("it takes {WORDS}")))
+    }
+}
+
+fn read_cap(
+    value: &Value,
+    expected: &str,
+    parse: fn(&str) -> Result<Cap, String>,
+) -> Result<Cap, String> {
+    let text = value.as_str().map(str::to_owned).or(value.as_integer().map(|at| at.to_string()));
+    let text = text.ok_or_else(|| wrong_type(value, expected))?;
+    parse(&text).map_err(|hint| invalid(&text, &hint))
+}
+
+fn cap_word(text: &str) -> Option<Cap> {
+    [("auto", Cap::Auto), ("off", Cap::Off)]
+        .into_iter()
+        .find(|(word, _)| *word == text)
+        .map(|(_, cap)| cap)
+}
+
+/// No command runs in less than a megabyte, so such a number has lost its unit.
+pub fn size_cap(text: &str) -> Result<Cap, String> {
+    let has_unit = text.ends_with(char::is_alphabetic);
+    let bytes = size(text).ok().filter(|&bytes| has_unit || bytes >= 1_000_000);
+    let hint = "expected a size with its unit, such as 500MB or 4GiB, or `auto` or `off`";
+    cap_word(text).or(bytes.map(Cap::At)).ok_or_else(|| hint.to_owned())
+}
+
+pub fn count_cap(text: &str) -> Result<Cap, String> {
+    let count = text.parse().ok().filter(|&count| count > 0);
+    cap_word(text)
+        .or(count.map(Cap::At))
+        .ok_or_else(|| "expected a whole number above zero, or `auto` or `off`".to_owned())
 }
 
 fn wrong_type(value: &Value, expected: &str) -> String {

@@ -18,8 +18,9 @@ use crate::fence::Backend;
 use crate::fence::backend::{Attached, Channels};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::ChangeEvents;
-use crate::sys::process;
+use crate::rules::Cap;
 use crate::sys::signals::{self, CallerSignals};
+use crate::sys::{os, process};
 
 pub struct Started {
     pub pid: Pid,
@@ -31,7 +32,9 @@ pub fn start<B: Backend>(
     caller: &CallerSignals,
     dispatch: &Arc<Dispatch>,
 ) -> Result<Started> {
-    let Launch { backend, options, command, .. } = launch;
+    let Launch { backend, rules, options, command, .. } = launch;
+    // Forks can outrun the watch, and must not take the last processes from the user's other programs.
+    let backstop = if rules.caps.processes == Cap::Off { None } else { os::capacity::process_backstop() };
     loop {
         backend.warnings().iter().for_each(|warning| options.say(warning));
         let sees_all = backend.observes();
@@ -42,6 +45,7 @@ pub fn start<B: Backend>(
         let channels = Channels { link: childs_link.as_fd(), failures: failure_out.as_fd() };
         let enter = || {
             pipe.iter().try_for_each(Pipe::become_stderr)?;
+            backstop.into_iter().for_each(process::lower_process_limit);
             backend.enter(&channels, command).inspect(|_| caller.restore())
         };
         let child = || become_command(enter(), &failure_out);

@@ -62,12 +62,13 @@ impl<'a> JobControl<'a> {
         }
     }
 
-    pub fn wait(&mut self, timeout: Option<Duration>, dispatch: &Dispatch) -> Ending {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    pub fn wait(&mut self, deadline: Option<Instant>, dispatch: &Dispatch) -> Ending {
         loop {
             self.reap();
             let now = Instant::now();
-            if dispatch.demands_stop() {
+            if dispatch.was_limited() {
+                return Ending::Limited;
+            } else if dispatch.demands_stop() {
                 return Ending::Stopped;
             } else if dispatch.flags.has_supervisor_failed.load(SeqCst) {
                 return Ending::SupervisorFailed;
@@ -192,7 +193,9 @@ impl<'a> JobControl<'a> {
         let (settle, grace) = match ending {
             Ending::Exited => (leftovers::SETTLE, leftovers::GRACE),
             Ending::TimedOut | Ending::Abandoned => (Duration::ZERO, leftovers::GRACE),
-            Ending::Stopped | Ending::SupervisorFailed => (Duration::ZERO, Duration::ZERO),
+            Ending::Stopped | Ending::Limited | Ending::SupervisorFailed => {
+                (Duration::ZERO, Duration::ZERO)
+            }
         };
         for _ in 0..leftovers::MOST_SETTLES {
             if self.all_gone(settle) {

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::setsid;
@@ -19,12 +19,17 @@ use crate::fence::backend::Aftermath;
 use crate::fence::dispatch::{Dispatch, Flags};
 use crate::fence::events::{Ending, Outcome};
 use crate::fence::job_table::JobTable;
+use crate::fence::limits::{DeleteGuard, WrittenFiles};
+use crate::rules::{Cap, Source};
 use crate::sys::descriptors::{self, Inherited, wait_readable};
 use crate::sys::process::{self, Exit};
 use crate::sys::signals::{self, CallerSignals};
+use crate::sys::thread;
 
 const BLOCKED: i32 = 123;
 pub const TIMED_OUT: i32 = 124;
+/// No runaway can exhaust even a small container in this time.
+const UNWATCHED: Duration = Duration::from_millis(15);
 const ORPHAN_SECONDS: u32 = 5;
 
 pub fn run<B: Backend>(
@@ -68,6 +73,8 @@ fn supervise<B: Backend>(
     let (wake_up, waker) = UnixStream::pair().context("cannot make a socket pair")?;
     fcntl(&waker, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).context("cannot set up a socket")?;
     signals::wake_on_child(waker.as_fd());
+    let rules = launch.rules.clone();
+    let redirections = rules.grants.iter().filter(|grant| grant.source == Source::Inherited);
     let dispatch = Arc::new(Dispatch {
         observers: launch.observers.clone(),
         classifier: launch.classifier.clone(),
@@ -75,6 +82,11 @@ fn supervise<B: Backend>(
         learner: launch.learner.clone(),
         allowed_hosts: launch.allowed_hosts.clone(),
         jobs: JobTable::new(launch.division.clone(), launch.whole_run.clone()),
+        process_tree: B::process_tree,
+        deletes: (rules.caps.runaway_delete != Cap::Off).then(|| DeleteGuard::new(rules.clone())),
+        written: (rules.caps.disk != Cap::Off)
+            .then(|| WrittenFiles::new(redirections.map(|grant| &*grant.path))),
+        killing: Default::default(),
         waker,
         flags: Flags { stops_at_block: options.stops_at_block.into(), ..Flags::default() },
     });
@@ -92,7 +104,7 @@ fn supervise<B: Backend>(
     inherited.close();
     descriptors::raise_limit();
     for work in launch.observers.iter().filter_map(|observer| observer.background_work()) {
-        let _ = crate::sys::thread::spawn(work);
+        let _ = thread::spawn(work);
     }
     signals::unblock_child_signal();
     // These signals came before the command existed, so even those from the terminal are passed on.
@@ -100,12 +112,26 @@ fn supervise<B: Backend>(
         .into_iter()
         .for_each(|signal| control.handle(ToMonitor::Signal { signal, from_terminal: false }));
 
-    let ending = control.wait(timeout, &dispatch);
+    let (watcher, is_supervised) = (dispatch.clone(), launch.backend.change_events().are_sent());
+    let start_watch = move || _ = thread::spawn(move || watcher.watch(&rules, is_supervised));
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    // A command that is over at once pays nothing for the watch.
+    let mut ending =
+        control.wait(Some(Instant::now() + UNWATCHED).into_iter().chain(deadline).min(), &dispatch);
+    if ending == Ending::TimedOut {
+        start_watch();
+        ending = control.wait(deadline, &dispatch);
+    } else if !control.reap() {
+        start_watch();
+    }
     let (mut lines, keeps) = match ending {
         Ending::Exited if options.keeps_leftovers => (Vec::new(), true),
         Ending::Exited => control.end_tree::<B>(ending, options.housekeepers),
         _ => control.end_tree::<B>(ending, |_| Vec::new()),
     };
+    if dispatch.was_limited() {
+        ending = Ending::Limited;
+    }
     control.await_launcher();
     let exit = control.exit.unwrap_or(Exit::Signal(libc::SIGKILL));
     let own_exit = || own_exit(exit, ending, options.fails_on_block, &dispatch);
@@ -193,7 +219,7 @@ fn own_exit(exit: Exit, ending: Ending, fails_on_block: bool, dispatch: &Dispatc
     let fails = fails_on_block && dispatch.flags.has_block.load(SeqCst);
     match ending {
         Ending::TimedOut => Exit::Code(TIMED_OUT),
-        Ending::Stopped => Exit::Code(BLOCKED),
+        Ending::Stopped | Ending::Limited => Exit::Code(BLOCKED),
         Ending::SupervisorFailed => Exit::Code(FAILED),
         _ if fails && exit == Exit::Code(0) => Exit::Code(BLOCKED),
         _ => exit,

@@ -10,12 +10,13 @@ use nix::unistd::Pid;
 use super::run_folders::RunFolders;
 use crate::fence::events::{AllowedHosts, Classifier, Control, Job, Learner, Observer};
 use crate::fence::job_table::Division;
+use crate::rules::Rules;
 use crate::sys::process::Process;
 
 /// Everything that the monitor needs for one run.
 pub struct Launch<B> {
     pub backend: B,
-
+    pub rules: Arc<Rules>,
     pub command: Vec<OsString>,
     pub options: RunOptions,
     pub observers: Vec<Arc<dyn Observer>>,

@@ -23,7 +23,7 @@ use crate::fence::net::Gate;
 use crate::fence::{Backend, EnforcementOptions};
 use crate::rules::{Extent, Protection, Rules};
 use crate::sys::linux::{self, proc, seccomp};
-use crate::sys::process::Process;
+use crate::sys::process::{Process, ProcessRow};
 use crate::sys::thread;
 use crate::text;
 
@@ -233,6 +233,11 @@ impl Backend for Linux {
     fn finish(&mut self, _: Exit, _: bool, _: &Dispatch) -> Aftermath {
         self.supervisor.iter().for_each(|supervisor| supervisor.report_late_blocks());
         Aftermath::default()
+    }
+
+    fn process_tree() -> Vec<ProcessRow> {
+        let found = if proc::is_ours() { proc::descendants() } else { Vec::new() };
+        found.into_iter().map(proc::Stat::into_row).collect()
     }
 
     fn processes() -> Vec<Process> {

@@ -22,6 +22,7 @@ use crate::fence::{Backend, EnforcementOptions};
 use crate::rules::{Protection, Rules};
 use crate::sys::fs::random_word;
 use crate::sys::process::Process;
+use crate::sys::process::ProcessRow;
 
 /// `sandbox-exec`'s own exit statuses.
 const BAD_PROFILE: i32 = 65;
@@ -218,6 +219,10 @@ impl Backend for Seatbelt {
     }
 
     fn processes() -> Vec<Process> {
+        Self::process_tree().iter().map(ProcessRow::process).collect()
+    }
+
+    fn process_tree() -> Vec<ProcessRow> {
         processes::below(Pid::this().as_raw(), &processes::list())
     }
 }

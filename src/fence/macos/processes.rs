@@ -25,7 +25,7 @@ pub fn exempt(pid: Pid) {
 
 /// Those with an unbroken line of parents up to `ancestor`, now or at an earlier call. Only they
 /// are ever signalled.
-pub fn below(ancestor: i32, all: &[ProcessRow]) -> Vec<Process> {
+pub fn below(ancestor: i32, all: &[ProcessRow]) -> Vec<ProcessRow> {
     let exempt = EXEMPT.load(Ordering::Relaxed);
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     let mut ours: Vec<_> =
@@ -41,7 +41,8 @@ pub fn below(ancestor: i32, all: &[ProcessRow]) -> Vec<Process> {
             }
         }
     }
-    ours.into_iter().map(ProcessRow::process).collect()
+    ours.sort_by_key(|row| row.started);
+    ours.into_iter().cloned().collect()
 }
 
 /// Orphans in the caller's process group. They are probably the command's, if they are new.

@@ -1,5 +1,6 @@
 //! Linux's own calls.
 
+pub mod capacity;
 mod credentials;
 pub mod proc;
 pub mod proc_cache;
@@ -19,7 +20,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
     aliases_of, ancestors, arguments, files_being_written, files_written_by_others, is_runnable,
-    lineage, overlay_devices, reads_by, start_of, working_dir_of,
+    lineage, open_paths_of, overlay_devices, reads_by, start_of, working_dir_of,
 };
 
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;

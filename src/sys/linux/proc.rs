@@ -11,7 +11,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, getppid};
 
 use crate::sys::descriptors::OpenFile;
-use crate::sys::process::{Process, Start};
+use crate::sys::process::{Process, ProcessRow, Start};
 
 /// The kernel cuts a process's name at this length.
 const LONGEST_NAME: usize = 15;
@@ -27,6 +27,7 @@ pub struct Stat {
     pub parent: i32,
     pub group: i32,
     pub terminal: u64,
+    pub threads: u64,
     /// In clock ticks since boot.
     pub started: u64,
 }
@@ -54,9 +55,15 @@ impl Stat {
             is_busy: matches!(*fields.first()?, "R" | "D"),
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
+            threads: fields.get(17)?.parse().ok()?,
             started: fields.get(19)?.parse().ok()?,
             terminal: fields.get(4)?.parse().unwrap_or(0),
         })
+    }
+
+    pub fn into_row(self) -> ProcessRow {
+        let Self { pid, parent, group, name, started, threads, is_dead, .. } = self;
+        ProcessRow { pid, parent, group, name, started, threads, is_dead }
     }
 
     pub fn all() -> Vec<Self> {
@@ -187,8 +194,13 @@ pub fn bound_sockets(viewer: impl std::fmt::Display) -> Vec<(PathBuf, PathBuf)> 
 }
 
 pub fn holds_any(pid: i32, targets: &[PathBuf]) -> bool {
-    let mut links = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    links.any(|link| link.path().read_link().is_ok_and(|target| targets.contains(&target)))
+    open_paths_of(pid).iter().any(|target| targets.contains(target))
+}
+
+/// Where each descriptor of a process leads.
+pub fn open_paths_of(pid: i32) -> Vec<PathBuf> {
+    let links = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    links.filter_map(|link| link.path().read_link().ok()).collect()
 }
 
 /// The files that processes below this one have open for writing.
@@ -204,7 +216,7 @@ pub fn files_written_by_others() -> Vec<OpenFile> {
         .collect()
 }
 
-fn written_by(process: i32) -> impl Iterator<Item = OpenFile> {
+pub(super) fn written_by(process: i32) -> impl Iterator<Item = OpenFile> {
     // A descriptor's link has the permissions that it was opened with.
     let writes =
         |link: &std::fs::DirEntry| link.metadata().is_ok_and(|found| found.mode() & 0o200 != 0);

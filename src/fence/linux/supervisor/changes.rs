@@ -139,6 +139,9 @@ impl Judge {
         let can_predict = !folder.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         let user = facts.caller.user();
         if can_predict && let Err(errno) = user.run(|| self.unfenced_outcome(all, user.id)) {
+            if op.action == Action::Delete && errno == Errno::ENOTEMPTY {
+                return Response::FailToDelete(path.to_owned(), errno).quietly();
+            }
             return Response::Fail(errno).quietly();
         }
         // Landlock's rule for /proc is wider than ours.

@@ -27,6 +27,8 @@ pub enum Response {
         is_absent: bool,
     },
     Fail(Errno),
+    /// The same for the delete of a folder outside, which fails without the fence too.
+    FailToDelete(PathBuf, Errno),
     /// Succeeds without the kernel doing anything.
     Return(i64),
     /// Succeeds, by sending this signal to these processes only.

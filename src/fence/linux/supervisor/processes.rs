@@ -4,7 +4,7 @@ use super::caller::Caller;
 use super::decision::{Decision, Response};
 use super::facts::LiveFacts;
 use super::judge::Judge;
-use crate::fence::events::Target;
+use crate::fence::events::{EVERY_PROCESS, Target};
 use crate::rules::{Action, Aim, Operation, ProcessOp, Rule, Verdict};
 use crate::sys::linux::proc;
 use crate::sys::signals;
@@ -37,7 +37,7 @@ impl Judge {
             Aim::Process(pid) => format!("{} (pid {pid})", text::inert(proc::program(pid))),
             Aim::Group(group) => format!("process group {group}"),
             _ if op == ProcessOp::Priority => "every process of a user".to_owned(),
-            _ => "every process (pid -1)".to_owned(),
+            _ => EVERY_PROCESS.to_owned(),
         };
         let (action, words) = match op {
             ProcessOp::Signal(signal) => {

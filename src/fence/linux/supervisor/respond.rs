@@ -56,6 +56,7 @@ impl Supervisor {
             Response::Deliver(..)
                 | Response::KillChild { .. }
                 | Response::EnterDomain
+                | Response::FailToDelete(..)
                 | Response::Broker(..)
                 | Response::Socket(_)
                 | Response::MakeFolder(_)
@@ -91,6 +92,11 @@ impl Supervisor {
                 Err(errno) => listener.respond(id, Err(errno)),
             },
             Response::Fail(errno) => listener.respond(id, Err(errno)),
+            Response::FailToDelete(folder, errno) => {
+                self.dispatch
+                    .delete_failed(&folder, caller.process(), || proc::program(caller.process()));
+                listener.respond(id, Err(errno));
+            }
             Response::Return(value) => listener.respond(id, Ok(value)),
             Response::Change { op, is_absent } => {
                 self.let_through(op, is_absent, caller, pace, emulation)
@@ -251,7 +257,9 @@ impl Supervisor {
                 may_be_slow: pace == Pace::Slow,
                 program: &|| proc_cache::program(caller.thread, || self.name_of(&caller)),
             };
-            if self.dispatch.before_change(&call) == Progress::Done {
+            if self.dispatch.ends_before(&call, caller.thread) {
+                return self.listener.respond(caller.id, Err(Errno::EACCES));
+            } else if self.dispatch.before_change(&call) == Progress::Done {
                 if emulation.is_some() {
                     return self.proceed(emulation, caller, pace);
                 }

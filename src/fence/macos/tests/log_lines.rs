@@ -6,7 +6,7 @@ use crate::fence::events::Target;
 use crate::fence::macos::denial::{LoggedDenial, tagged_message};
 use crate::fence::macos::processes;
 use crate::rules::Rule;
-use crate::sys::process::{Process, ProcessRow};
+use crate::sys::process::ProcessRow;
 
 #[test]
 fn published_lines_are_parsed() {
@@ -82,14 +82,21 @@ fn denials_become_blocks_only_where_the_fence_caused_them() {
 
 #[test]
 fn only_an_unbroken_line_of_parents_makes_a_process_ours() {
-    let row =
-        |(pid, parent, group)| ProcessRow { pid, parent, group, name: "x".into(), started: 1 };
+    let row = |(pid, parent, group)| ProcessRow {
+        threads: 1,
+        is_dead: false,
+        pid,
+        parent,
+        group,
+        name: "x".into(),
+        started: 1,
+    };
     let all =
         [(10, 9, 10), (11, 10, 9), (12, 11, 12), (13, 1, 9), (14, 1, 14), (15, 8, 9)].map(row);
-    let pids =
-        |found: Vec<Process>| found.iter().map(|process| process.pid.as_raw()).collect::<Vec<_>>();
+    let pids = |found: Vec<ProcessRow>| found.iter().map(|row| row.pid).collect::<Vec<_>>();
     assert_eq!(pids(processes::below(10, &all)), [11, 12]);
-    assert_eq!(pids(processes::orphans_in(9, &all)), [13]);
+    let orphans = processes::orphans_in(9, &all);
+    assert_eq!(orphans.iter().map(|process| process.pid.as_raw()).collect::<Vec<_>>(), [13]);
     let orphaned_and_reused = [row((12, 1, 12)), ProcessRow { started: 2, ..row((11, 1, 9)) }];
     assert_eq!(pids(processes::below(10, &orphaned_and_reused)), [12]);
 }

@@ -16,14 +16,7 @@ pub const STAND_INS: &str = "FENCED_TEST_STAND_INS";
 #[cfg(target_os = "linux")]
 pub fn list_processes() -> Vec<crate::sys::process::ProcessRow> {
     let live = crate::sys::linux::proc::Stat::all().into_iter().filter(|found| !found.is_dead);
-    live.map(|found| crate::sys::process::ProcessRow {
-        pid: found.pid,
-        parent: found.parent,
-        group: found.group,
-        started: found.started,
-        name: found.name,
-    })
-    .collect()
+    live.map(crate::sys::linux::proc::Stat::into_row).collect()
 }
 
 #[cfg(target_os = "linux")]

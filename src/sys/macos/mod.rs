@@ -1,5 +1,7 @@
 //! macOS's own calls.
 
+pub mod capacity;
+
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -87,6 +89,8 @@ fn row(pid: i32) -> Option<ProcessRow> {
         group: info.pbi_pgid as i32,
         started: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
         name: OsStr::from_bytes(&name).to_owned(),
+        threads: 1,
+        is_dead: false,
     })
 }
 
@@ -123,6 +127,11 @@ pub fn is_open_for_writing(_file: &File) -> bool {
 
 /// Blocks come from the log, by when their process may be gone.
 pub fn arguments(_process: i32) -> Vec<String> {
+    Vec::new()
+}
+
+/// The log's blocks come too late for that to say anything.
+pub fn open_paths_of(_process: i32) -> Vec<PathBuf> {
     Vec::new()
 }
 
