@@ -4,9 +4,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::args::AllowArgs;
-use super::print;
+use super::{policy_file, print};
 use crate::config::advised::{self, Advised};
-use crate::config::settings::{PROJECT_FILE, Settings, expand, saved};
+use crate::config::settings::{Settings, expand, saved};
 use crate::config::{
     Adviser, Approvals, Host, NetworkMode, Policy, Project, Request, Widening, is_pattern, too_wide,
 };
@@ -27,6 +27,16 @@ pub fn add(
     let last = if args.last { last_advised(&policy)? } else { Advised::default() };
     let paths = [&args.paths[..], &last.paths].concat();
     hosts.extend(last.hosts.iter().filter_map(|text| Endpoint::parse(text).ok()));
+    grant(args, &paths, &hosts, resolve_policy).map(|()| 0)
+}
+
+pub fn grant(
+    args: &AllowArgs,
+    paths: &[PathBuf],
+    hosts: &[Endpoint],
+    resolve_policy: &dyn Fn() -> Result<Policy>,
+) -> Result<()> {
+    let policy = resolve_policy()?;
     for (key, is_asked) in [("writable", !paths.is_empty()), ("hosts", !hosts.is_empty())] {
         if is_asked && let Some(lock) = policy.admitted.lock_on(key) {
             let error = Error::new(format!("{} locks `{key}`", policy.host.describe(lock)));
@@ -36,7 +46,7 @@ pub fn add(
     // One that is refused must not leave the others half granted.
     paths.iter().try_for_each(|path| allow_one(path, &policy, args, false))?;
     paths.iter().try_for_each(|path| allow_one(path, &resolve_policy()?, args, true))?;
-    hosts.iter().try_for_each(|to| allow_host(to, &resolve_policy()?, args)).map(|()| 0)
+    hosts.iter().try_for_each(|to| allow_host(to, &resolve_policy()?, args))
 }
 
 /// It works with a broken policy, since the grant may be what breaks it.
@@ -96,15 +106,14 @@ fn allow_host(to: &Endpoint, policy: &Policy, args: &AllowArgs) -> Result<()> {
         ));
     }
     if args.project {
-        let file = project_file(policy)?;
+        let file = policy_file::of(policy)?;
         let settings = Settings::read(&file)?.unwrap_or_default();
         let is_listed = settings.hosts.iter().any(|entry| entry.value == *to);
         let text = with_entry(policy, &file, "hosts", (!is_listed).then_some(&*to.short()))?;
         Approvals::update(Some(project), host, |stored| {
             stored.approved.insert(Widening::Host(to.clone()).key())
         })?;
-        fs::replace(&file, text.as_bytes(), 0o666)
-            .context(format_args!("cannot write {}", policy.show(&file)))?;
+        policy_file::write(&file, &text, policy)?;
         print(&format!("Added {to} to {}, and approved it for you.\n", policy.show(&file)))?;
         return if settings.network.is_none() {
             print("That file now keeps commands from every host that it does not list.\n")
@@ -191,7 +200,7 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
         with_entry(policy, &file, "writable", (!is_listed).then_some(&*spelled))
             .map(|text| (file, text))
     };
-    let edit = args.project.then(|| project_file(policy).and_then(edited)).transpose()?;
+    let edit = args.project.then(|| policy_file::of(policy).and_then(edited)).transpose()?;
     if !applies {
         return Ok(());
     }
@@ -210,8 +219,7 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     }
     match edit {
         Some((file, text)) => {
-            fs::replace(&file, text.as_bytes(), 0o666)
-                .context(format_args!("cannot write {}", policy.show(&file)))?;
+            policy_file::write(&file, &text, policy)?;
             print(&format!("Added {shown} to {}, and approved it for you.\n", policy.show(&file)))?;
         }
         None if args.global => {
@@ -225,64 +233,11 @@ fn allow_one(named: &Path, policy: &Policy, args: &AllowArgs, applies: bool) -> 
     Ok(())
 }
 
-fn project_file(policy: &Policy) -> Result<PathBuf> {
-    let file = policy.files.file.clone().unwrap_or_else(|| policy.root().join(PROJECT_FILE));
-    if file.is_symlink() {
-        return Err(Error::new(format!("{} is a link", policy.show(&file)))
-            .hint("edit the file that it leads to by hand"));
-    }
-    Ok(file)
-}
-
-/// The file's text with an entry added to a list, and all comments kept.
+/// The file's text, with the entry if there is one.
 fn with_entry(policy: &Policy, file: &Path, key: &str, entry: Option<&str>) -> Result<String> {
     let before = saved::read(file)?.unwrap_or_default();
-    let Some(spelled) = entry else { return Ok(before) };
-    let unusable = |why: &dyn std::fmt::Display| {
-        Error::new(format!("cannot edit {}: {why}", policy.show(file)))
-    };
-    let mut document: toml_edit::DocumentMut = before.parse().map_err(|error| unusable(&error))?;
-    let has_tables = document.iter().any(|(_, item)| item.is_table());
-    let after = match document.get_mut(key).and_then(toml_edit::Item::as_value_mut) {
-        Some(value) => {
-            append(value, spelled);
-            document.to_string()
-        }
-        None if has_tables => {
-            document[key] = toml_edit::value(toml_edit::Array::from_iter([spelled]));
-            document.to_string()
-        }
-        // Appended as text, so that it does not jump above the closing comments.
-        None => {
-            let gap = if before.is_empty() || before.ends_with('\n') { "" } else { "\n" };
-            format!("{before}{gap}{key} = {}\n", toml_edit::Array::from_iter([spelled]))
-        }
-    };
-    let after = after.replace("\r\n", "\n");
-    Ok(if before.contains("\r\n") { after.replace('\n', "\r\n") } else { after })
-}
-
-fn append(value: &mut toml_edit::Value, entry: &str) {
-    let Some(list) = value.as_array_mut() else {
-        let decor = value.decor().clone();
-        *value = toml_edit::Array::from_iter([value.as_str().unwrap_or_default(), entry]).into();
-        *value.decor_mut() = decor;
-        return;
-    };
-    // In a list of several lines, the comment after the last entry has to stay on that line.
-    let mut tail = list.trailing().as_str().unwrap_or_default().to_owned();
-    let has_comma = list.trailing_comma();
-    if !has_comma && let Some(last) = list.iter_mut().last() {
-        tail.insert_str(0, last.decor().suffix().and_then(|raw| raw.as_str()).unwrap_or_default());
-        last.decor_mut().set_suffix("");
-    }
-    if tail.contains('\n') {
-        list.push_formatted(
-            toml_edit::Value::from(entry).decorated(format!("{}\n    ", tail.trim_end()), ""),
-        );
-        list.set_trailing("\n");
-        list.set_trailing_comma(true);
-    } else {
-        list.push(entry);
+    match entry {
+        Some(entry) => policy_file::with_entry(&before, key, entry, file, policy),
+        None => Ok(before),
     }
 }

@@ -47,7 +47,7 @@ pub struct RunArgs {
     /// End the command after this long, such as 90s, 5m or 1h30m
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub timeout: Option<Duration>,
-    /// Write what was blocked to FILE, as JSON
+    /// Write what happened to FILE, as JSON; with DIR/, to a new file in that folder
     #[arg(long, value_name = "FILE", value_parser = flag_path())]
     pub report: Option<PathBuf>,
     /// Print no card and no notes; errors are still printed
@@ -245,6 +245,9 @@ pub struct AllowArgs {
     /// What the last card or --learn run in this project advised
     #[arg(long, conflicts_with_all = ["paths", "remove"])]
     pub last: bool,
+    /// What these reports advise; a folder means all in it
+    #[arg(long, value_name = "REPORT", num_args = 1.., value_parser = flag_path(), conflicts_with_all = ["paths", "remove", "last"])]
+    pub from: Vec<PathBuf>,
     /// In every project
     #[arg(long, conflicts_with = "project")]
     pub global: bool,

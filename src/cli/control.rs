@@ -13,11 +13,12 @@ use crate::agent::passes::{Passes, RefusedLine};
 use crate::config::{Explanation, HostExplanation, Policy};
 use crate::fence::Backend;
 use crate::fence::events::{Control, Effect, FsOp, Reply};
-use crate::rules::{Endpoint, Network, Source};
+use crate::rules::Endpoint;
 use crate::undo::restore::Keeper;
 use crate::undo::{LostContents, Session, View};
 
-// Two versions of fenced can meet here, so a number keeps its meaning. 2 is no longer answered.
+// Two versions of fenced can meet here, so a number keeps its meaning. 2 and 8 are no longer answered,
+// and the supervisor answers 12 itself.
 const EXPLAIN: u32 = 0;
 const NEW_RECORD: u32 = 1;
 const PRESENT_PASS: u32 = 3;
@@ -25,7 +26,6 @@ const FLUSH: u32 = 4;
 const BEGIN_UNDO: u32 = 5;
 const KEEP: u32 = 6;
 const END_UNDO: u32 = 7;
-const NETWORK: u32 = 8;
 const EXPLAIN_HOST: u32 = 9;
 const IS_RECORDING: u32 = 10;
 const SYNC: u32 = 11;
@@ -45,14 +45,6 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
             let (folder, line): (String, String) = serde_json::from_slice(text).ok()?;
             let had_pass = Passes::of(&policy.host)?.present(&RefusedLine::new(&folder, &line));
             Some(Reply::Number(had_pass.into()))
-        }
-        NETWORK => {
-            let network = policy.rules.network.as_ref().filter(|network| !network.is_learning)?;
-            // An agent's own API is no reason to refuse a fence for each of its commands.
-            let listed =
-                network.hosts.iter().filter(|entry| !matches!(entry.source, Source::Profile(_)));
-            let hosts: Vec<_> = listed.map(|entry| entry.value.to_string()).collect();
-            serde_json::to_vec(&(!network.is_off).then_some(hosts)).ok().map(Reply::Bytes)
         }
         EXPLAIN_HOST => {
             let to = Endpoint::parse(str::from_utf8(text).ok()?).ok()?;
@@ -107,15 +99,6 @@ pub fn explain<B: Backend>(path: &Path) -> Option<Explanation> {
 
 pub fn explain_host<B: Backend>(to: &Endpoint) -> Option<HostExplanation> {
     ask::<B, _>(EXPLAIN_HOST, to.to_string().as_bytes())
-}
-
-/// Whether the fence around this process already allows no more than `own` does.
-pub fn outer_network_is_within<B: Backend>(own: &Network) -> bool {
-    let is_listed = |text: &String| {
-        Endpoint::parse(text).is_ok_and(|to| own.hosts.iter().any(|entry| entry.value.covers(&to)))
-    };
-    let outer = ask::<B, Option<Vec<String>>>(NETWORK, b"");
-    outer.is_some_and(|hosts| hosts.is_none_or(|hosts| !own.is_off && hosts.iter().all(is_listed)))
 }
 
 fn ask<B: Backend, T: DeserializeOwned>(question: u32, text: &[u8]) -> Option<T> {

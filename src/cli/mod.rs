@@ -1,6 +1,7 @@
 //! Arguments, and one small function per subcommand.
 
 mod allow;
+mod allow_from;
 mod args;
 mod changes;
 mod control;
@@ -10,6 +11,7 @@ mod guard;
 mod history;
 mod init;
 mod inspect;
+mod policy_file;
 mod prune;
 mod reading;
 mod records;
@@ -24,6 +26,7 @@ mod when;
 mod why;
 
 use std::ffi::OsString;
+use std::time::SystemTime;
 
 use args::{Cli, CliTask};
 use records::Records;
@@ -32,14 +35,19 @@ use stdout::print;
 use crate::config::{Host, Policy};
 use crate::error::{Error, FAILED, Result};
 use crate::fence::Backend;
+use crate::report::report_failure;
 use crate::sys::descriptors::Inherited;
 use crate::text;
 
 pub fn main<B: Backend>() -> i32 {
-    start::<B>(|words, inherited| match reading::read(words) {
+    start::<B>(|words, inherited| match reading::read(&words) {
         Ok(cli) => dispatch::<B>(cli, inherited),
         Err(usage) if usage.use_stderr() => {
             text::to_stderr(&text::inert_lines(&usage.to_string()));
+            if let Some(path) = reading::report_named_in(&words) {
+                let error = Error::new(usage.to_string().lines().next().unwrap_or_default());
+                report_failure(&path, &error, &[], SystemTime::now(), &Host::current_or_gone());
+            }
             Ok(FAILED)
         }
         Err(help) => print(&help.to_string()).map(|()| 0),
@@ -72,8 +80,10 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
     let records = || Records::find(&cli.run.request, events());
     match cli.task {
         Some(CliTask::Init) => init::run(cli.run.request, host()?),
+        Some(CliTask::Allow(args)) if !args.from.is_empty() => allow_from::run(&args, &policy),
         Some(CliTask::Allow(args)) if args.paths.is_empty() && hosts.is_empty() && !args.last => {
-            Err(Error::new("nothing to allow").hint("give a PATH, --host NAME, or --last"))
+            Err(Error::new("nothing to allow")
+                .hint("give a PATH, --host NAME, --last, or --from REPORT"))
         }
         Some(CliTask::Allow(args)) if args.remove => {
             allow::remove(&args, &hosts, &cli.run.request, &host()?)

@@ -1,6 +1,7 @@
 //! Reads the command line, and says what was probably meant.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -27,10 +28,11 @@ const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
     ("guard", None),
     ("pass", Some(&[])),
 ];
-const FOR_RECORDS: &[&str] = &["root", "policy", "trust", "kernel_only", "undo_method"];
+const FOR_RECORDS: &[&str] =
+    &["root", "policy", "trust", "trust_ref", "kernel_only", "undo_method"];
 const FOR_RUNS: [&str; 4] = ["learn", "line", "timeout", "report"];
 
-pub fn read(words: Vec<OsString>) -> Result<Cli, clap::Error> {
+pub fn read(words: &[OsString]) -> Result<Cli, clap::Error> {
     // `fenced COMMAND...` is most runs, and needs no parser to be built.
     let is_command = |word: &OsString| {
         !word.as_encoded_bytes().starts_with(b"-")
@@ -44,7 +46,7 @@ pub fn read(words: Vec<OsString>) -> Result<Cli, clap::Error> {
     // Building the subcommands takes as long as the rest of the parsing.
     let for_runs = RunArgs::augment_args(Command::new("fenced").args_override_self(true));
     let run = for_runs
-        .try_get_matches_from(&words)
+        .try_get_matches_from(words)
         .and_then(|mut found| RunArgs::from_arg_matches_mut(&mut found));
     if let Some(run) =
         run.ok().filter(|run| run.command.first().map_or(run.line.is_some(), is_command))
@@ -66,6 +68,27 @@ pub fn read(words: Vec<OsString>) -> Result<Cli, clap::Error> {
         return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
     }
     Cli::from_arg_matches(&matches)
+}
+
+/// For a command line that cannot be read. A `--report` further on may be the command's own.
+pub fn report_named_in(words: &[OsString]) -> Option<PathBuf> {
+    let (grammar, mut rest) = (RunArgs::augment_args(Command::new("fenced")), words.iter().skip(1));
+    loop {
+        let word = rest.next()?.to_str().filter(|word| word.starts_with('-') && *word != "--")?;
+        let takes_value = |flag: &Arg| {
+            flag.get_long() == word.strip_prefix("--") && flag.get_action().takes_values()
+        };
+        match word.split_once('=') {
+            Some(("--report", path)) => return Some(path.into()),
+            None if word == "--report" => return rest.next().map(Into::into),
+            None if word == "-w"
+                || word.starts_with("--") && grammar.get_arguments().any(takes_value) =>
+            {
+                _ = rest.next()
+            }
+            _ => {}
+        }
+    }
 }
 
 /// The definition, with each subcommand's help listing only the flags that matter to it.
@@ -100,7 +123,7 @@ mod tests {
     use super::*;
 
     fn parsed(line: &str) -> Cli {
-        read(line.split(' ').map(OsString::from).collect()).unwrap()
+        read(&line.split(' ').map(OsString::from).collect::<Vec<_>>()).unwrap()
     }
 
     #[test]

@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::args::RunArgs;
 use super::{control, reading};
 use crate::agent::shell;
 use crate::config::{
     Host, Leftovers, OnBlock, OuterFence, Policy, Request, RunKeys, TempMode,
-    is_shell_without_script,
+    is_shell_without_script, own_report,
 };
 use crate::error::{Context, Error, Result, print_hint};
 use crate::fence::events::{Job, Observer};
@@ -17,7 +18,7 @@ use crate::fence::launch::{self, Division, Launch, RunFolders, RunOptions};
 use crate::fence::{Backend, EnforcementOptions};
 use crate::report::{
     AgentNotice, BlockClassifier, Destination, Learning, RemovedRestrictions, ReportOptions,
-    Reporter,
+    Reporter, report_failure,
 };
 use crate::sys::descriptors::Inherited;
 use crate::sys::paths::is_full_folder;
@@ -61,11 +62,24 @@ fn start<B: Backend>(
     } else if args.command.is_empty() {
         return Err(Error::new("no command to run").hint("for example: fenced npm test"));
     }
-    launch::run(inherited, args.timeout, |inherited| {
-        let mut host = host()?;
-        host.inherited = inherited.writable_paths();
-        prepare::<B>(args, host)
-    })
+    let (command, report, started) = (args.command.clone(), args.report.clone(), SystemTime::now());
+    // Either process can fail where no reporter is left to say so.
+    let report_it = |error: &Error| {
+        let host = Host::current_or_gone();
+        let of_config = || if host.is_fenced() { None } else { own_report(&host) };
+        report
+            .clone()
+            .or_else(of_config)
+            .inspect(|path| report_failure(path, error, &command, started, &host));
+    };
+    let status = launch::run(inherited, args.timeout, |inherited| {
+        let prepared = host().and_then(|mut host| {
+            host.inherited = inherited.writable_paths();
+            prepare::<B>(args, host)
+        });
+        prepared.inspect_err(report_it)
+    });
+    status.inspect_err(report_it)
 }
 
 /// Runs in the monitor, before it confines itself.
@@ -74,7 +88,6 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let title =
         request.is_shell.then(|| shell::title(&command)).flatten().unwrap_or(command.clone());
     let outer = OuterFence {
-        restricts: control::outer_network_is_within::<B>,
         hides: |path| control::explain::<B>(path).is_some_and(|at| at.hidden_by.is_some()),
     };
     let mut policy = Policy::resolve_inside(&outer, &request, &title, host)?;
@@ -103,6 +116,13 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         shell::note_on_peers(&title, &policy).inspect(|note| crate::text::say(note));
     }
 
+    if policy.rules.is_audit && backend.observes() {
+        crate::text::say("audit: this run is not fenced; it only reports what would be blocked");
+    } else if policy.rules.is_audit {
+        crate::text::say(
+            "audit: inside another fenced run this one can report nothing, and adds no fence; the outer one's rules apply",
+        );
+    }
     if policy.rules.network.as_ref().is_some_and(|network| network.is_learning) {
         crate::text::say("learning: for this run the command can reach any host");
     }
@@ -120,7 +140,8 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         keeps_leftovers: policy.run.leftovers.value == Leftovers::Keep,
         fails_on_block: on_block != OnBlock::Warn,
         stops_at_block: on_block == OnBlock::Stop,
-        infers_blocks: !quiet || destination.is_some() || on_block != OnBlock::Warn,
+        infers_blocks: !policy.rules.is_audit
+            && (!quiet || destination.is_some() || on_block != OnBlock::Warn),
     };
     let policy = Arc::new(policy);
     let (whole_run, division) =
@@ -191,7 +212,9 @@ fn division_of(policy: &Policy, command: &[OsString]) -> Division {
 /// The command inherits the monitor's environment.
 fn export_variables(policy: &Policy) -> Result<()> {
     // A name that cannot be removed, such as one with `=` in it, cannot be looked up either.
-    policy.run.dropped.iter().for_each(|name| _ = process::set_variable(&name.value, None));
+    if !policy.rules.is_audit {
+        policy.run.dropped.iter().for_each(|name| _ = process::set_variable(&name.value, None));
+    }
     let listed = policy.run.variables.iter().map(|at| (&*at.value.0, &*at.value.1));
     [("FENCED", OsStr::new("1"))].into_iter().chain(listed).try_for_each(|(name, value)| {
         process::set_variable(name.as_ref(), Some(value)).context(format_args!("cannot set {name}"))

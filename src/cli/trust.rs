@@ -75,7 +75,11 @@ fn release_held(request: &Request, host: &Host) -> Result<bool> {
     }
     let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
     let innermost = if host.working_dir.starts_with(&root) { &host.working_dir } else { &root };
-    let files = innermost.ancestors().map(|folder| folder.join(PROJECT_FILE)).chain(named);
+    let files = innermost
+        .ancestors()
+        .map(|folder| folder.join(PROJECT_FILE))
+        .chain(named)
+        .chain([crate::config::held_refs_at(&root)]);
     let mut lines = String::new();
     for file in files.filter(|file| held::exists(file, host)) {
         host.require_unfenced("widen it")?;

@@ -78,6 +78,8 @@ pub struct Authority {
     pub approved: BTreeSet<String>,
     /// `--trust`.
     pub approves_all: bool,
+    /// The file that `--trust-ref` has read.
+    pub trusted_file: Option<PathBuf>,
     pub locks: Vec<Lock>,
 }
 
@@ -100,6 +102,8 @@ pub struct Admitted {
 }
 
 const ONLY_RESTRICTS: &str = "only the file at the root can allow more";
+const NOT_IN_TRUSTED_REF: &str =
+    "it allows more than the trusted ref, so it applies once it is merged there";
 
 /// The one place where trust and locks are checked.
 pub fn admit(entry: &PolicyEntry, consequence: &Consequence, authority: &Authority) -> Fate {
@@ -115,6 +119,9 @@ pub fn admit(entry: &PolicyEntry, consequence: &Consequence, authority: &Authori
         return Fate::LockedOut(lock.clone());
     }
     match (entry.rank, approval) {
+        _ if matches!(&entry.source, Source::File(file, _) if authority.trusted_file.as_ref() == Some(file)) => {
+            Fate::Applied
+        }
         (Rank::Restricting, Some(_)) => Fate::Skipped(ONLY_RESTRICTS.to_owned()),
         (Rank::Project, Some(widening)) if !authority.approves(widening) => Fate::AwaitingApproval,
         _ => Fate::Applied,
@@ -205,7 +212,23 @@ impl Admission {
                 asked.push(widening);
             }
         }
-        let entries = self.decisions.into_iter().map(decided).collect();
+        let mut entries: Vec<_> = self.decisions.into_iter().map(decided).collect();
+        if self.authority.trusted_file.is_some() {
+            let applied = entries.iter().filter(|(_, fate)| *fate == Fate::Applied);
+            let applied: BTreeSet<_> =
+                applied.map(|(entry, _)| (entry.key, entry.value.clone())).collect();
+            for (entry, fate) in entries
+                .iter_mut()
+                .filter(|(_, fate)| *fate == Fate::Skipped(ONLY_RESTRICTS.to_owned()))
+            {
+                let is_trusted_too = applied.contains(&(entry.key, entry.value.clone()));
+                *fate = if is_trusted_too {
+                    Fate::Applied
+                } else {
+                    Fate::Skipped(NOT_IN_TRUSTED_REF.to_owned())
+                };
+            }
+        }
         Admitted { entries, asked, pending, locks: self.authority.locks }
     }
 

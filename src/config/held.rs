@@ -97,6 +97,18 @@ impl Restrictions {
         )
     }
 
+    /// Keeps a trusted ref at a commit.
+    pub(super) fn of_ref(name: &str, commit: &str) -> Self {
+        Self([(format!("{name} at"), commit.to_owned())].into())
+    }
+
+    pub(super) fn commit_of(&self, name: &str) -> Option<String> {
+        self.0
+            .iter()
+            .find(|(key, _)| key.strip_suffix(" at") == Some(name))
+            .map(|(_, commit)| commit.clone())
+    }
+
     /// Those of a file as it is now. One that is missing or broken has none.
     pub fn in_file(file: &Path) -> Self {
         Settings::read(file).ok().flatten().as_ref().map(Self::of).unwrap_or_default()

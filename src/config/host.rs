@@ -121,6 +121,13 @@ impl Host {
         Ok(())
     }
 
+    /// Whether the machine is likely to be thrown away, with whatever `fenced allow` would store.
+    pub fn is_ci(&self) -> bool {
+        let is_on =
+            |name: &&str| self.variable(name).is_some_and(|value| value != "false" && value != "0");
+        ["CI", "GITHUB_ACTIONS", "GITLAB_CI", "JENKINS_URL", "TF_BUILD"].iter().any(is_on)
+    }
+
     pub fn xdg(&self, variable: &str, in_home: &str) -> Option<Cow<'_, Path>> {
         let named = self.variable(variable).map(Path::new).filter(|folder| folder.is_absolute());
         named.map(Cow::from).or_else(|| Some(self.home.as_ref()?.join(in_home).into()))

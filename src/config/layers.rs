@@ -8,6 +8,7 @@ use super::host::Host;
 use super::root::Project;
 use super::settings::expand::{Unexpandable, expand};
 use super::settings::{PROJECT_FILE, Request, Settings, Spell, nearest};
+use super::trusted_ref::TrustedRef;
 use super::{NetworkMode, profiles};
 use crate::error::{Context, Error, Result};
 use crate::rules::paths::is_below;
@@ -37,7 +38,7 @@ impl Layers {
         host: &Host,
         is_exposed: impl Fn(&Path) -> bool,
         notes: &mut Vec<String>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Option<TrustedRef>)> {
         let named = request.policy.as_ref().map(|file| host.working_dir.join(file));
         let named_real = named.as_ref().map(|file| {
             file.canonicalize().context(format_args!("cannot read --policy {}", file.display()))
@@ -50,10 +51,27 @@ impl Layers {
         }
 
         let mut layers = own_layers(host)?;
+        // The system's ref comes first, since nothing later may loosen it.
+        let of_files = |rank| {
+            layers
+                .iter()
+                .filter(move |at| at.rank == rank)
+                .find_map(|at| Some(&at.settings.trust_ref.as_ref()?.value))
+        };
+        let trust_ref =
+            of_files(Rank::System).or(request.trust_ref.as_ref()).or(of_files(Rank::User)).cloned();
+        let mut trusted = None;
         let beyond = from_beyond(project, host);
         layers.extend(beyond.into_iter().filter(|layer| layer.file != named_real));
-        for (rank, file) in files {
+        for (mut rank, file) in files {
             let settings = Settings::read(&file)?;
+            if rank == Rank::Project
+                && let Some(name) = &trust_ref
+            {
+                let (found, settings) = TrustedRef::read(name, &file, project, host, notes)?;
+                layers.push(Layer::new(Rank::Project, found.file.clone(), settings));
+                (trusted, rank) = (Some(found), Rank::Restricting);
+            }
             if rank != Rank::Explicit {
                 layers.extend(held_layer(&file, settings.as_ref(), host, notes)?);
             }
@@ -80,7 +98,7 @@ impl Layers {
                 is_off = mode.value == NetworkMode::Off;
             }
         }
-        Ok(Self(layers))
+        Ok((Self(layers), trusted))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = PolicyEntry> {
@@ -120,6 +138,25 @@ impl Layers {
         entries
     }
 
+    /// Only one `trust_ref` counts.
+    pub fn admit_trust_ref(&self, trusted: Option<&TrustedRef>, admission: &mut Admission) {
+        let entries = || {
+            self.0.iter().filter_map(|layer| Some((layer.rank, layer.settings.trust_ref.as_ref()?)))
+        };
+        let winner =
+            entries().find(|(_, entry)| trusted.is_some_and(|trusted| trusted.name == entry.value));
+        for (rank, entry) in entries() {
+            let consequence = match winner {
+                Some((_, winner)) if winner.value == entry.value => Consequence::Harmless,
+                Some((_, winner)) => Consequence::Contradicts(winner.source.clone()),
+                None => {
+                    Consequence::Unusable("--policy names a file that needs no approval".to_owned())
+                }
+            };
+            admission.admits(rank, "trust_ref", entry, consequence);
+        }
+    }
+
     /// Admits the keys that any layer may set, since they never allow more.
     pub fn admit_restrictions(&self, admission: &mut Admission) {
         const HARMLESS: [&str; 8] = [
@@ -148,6 +185,14 @@ impl Layers {
         names.dedup();
         names
     }
+}
+
+/// Where the system's or the user's config wants reports, for a run whose policy cannot be resolved.
+pub fn own_report(host: &Host) -> Option<PathBuf> {
+    let layers = own_layers(host).ok()?;
+    let (layer, entry) =
+        layers.iter().rev().find_map(|layer| Some((layer, layer.settings.report.as_ref()?)))?;
+    layer.locate_in_project(entry, &host.working_dir, host).ok()?
 }
 
 /// The system's files and the user's.
@@ -310,6 +355,18 @@ impl Layer {
             && is_own
         {
             return Err(key.error("`root` belongs in a project's fenced.toml", host));
+        } else if let Some(key) = &settings.audit
+            && !is_own
+        {
+            let error = key.error("a project's file cannot set `audit`", host);
+            return Err(error.hint("pass --audit, or set it in your own config or the system's"));
+        } else if let Some(key) = &settings.trust_ref
+            && !is_own
+        {
+            let error = key.error("a project's file cannot set `trust_ref`", host);
+            return Err(
+                error.hint("pass --trust-ref, or set it in your own config or the system's")
+            );
         } else if let Some(rule) = settings.guard.off.first()
             && !is_own
         {

@@ -4,10 +4,12 @@
 mod admission;
 pub mod advised;
 mod approvals;
+mod audit;
 mod devices;
 mod disposable;
 mod explain;
 pub mod git;
+mod github;
 mod guard;
 pub mod held;
 mod hidden;
@@ -16,6 +18,7 @@ mod keys;
 mod layers;
 mod limits;
 mod network;
+mod noise;
 mod path_set;
 mod patterns;
 mod policy;
@@ -30,10 +33,12 @@ mod secrets;
 pub mod settings;
 mod sockets;
 mod temp;
+mod temp_folders;
 #[cfg(test)]
 mod tests;
 mod tool_settings;
 mod toolchain_paths;
+mod trusted_ref;
 mod undo;
 mod variables;
 mod widening;
@@ -46,21 +51,24 @@ pub use explain::{Explanation, HostExplanation, Standing};
 pub use guard::{CommandRule, GuardSettings};
 pub use host::Host;
 pub use keys::{fnv, key_of};
+pub use layers::own_report;
 pub use patterns::is_pattern;
 pub use policy::{Policy, ProjectFiles, RunSettings, on_disk};
 pub use profiles::{
-    AGENTS_MARKS, Needs, Profile, SHELLS, is_shell_without_script, that_would_allow, warning_of,
-    with_service,
+    AGENTS_MARKS, Needs, Profile, SHELLS, is_advisable_profile, is_shell_without_script,
+    that_would_allow, warning_of, with_service,
 };
 pub use resolve::OuterFence;
 pub use root::Project;
 pub use safe_grants::Adviser;
-pub use secrets::is_secret_file;
 pub use secrets::remembered::forget as forget_found_secrets;
+pub use secrets::{Masker, is_secret_file};
 pub use settings::{
     GuardRule, Leftovers, NetworkMode, OnBlock, Request, RunKeys, TempMode, UndoMethod, name_of,
 };
-pub use temp::{durable_temps, lies_in_temp};
+pub use temp::durable_temps;
+pub use temp_folders::lies_in_temp;
+pub use trusted_ref::held_at as held_refs_at;
 pub use undo::{LARGEST_COPY, LeftOut, Limits, UndoSettings, is_skipped};
 pub use widening::Widening;
 pub use writable::too_wide;

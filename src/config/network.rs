@@ -37,7 +37,13 @@ pub(super) fn settle(
         hosts: Vec::new(),
         is_learning: false,
         proxies: Proxies::default(),
+        resolver_sockets: Vec::new(),
     };
+    if mode.value != NetworkMode::Open {
+        let resolvers =
+            profiles.iter().flat_map(|profile| &profile.tools).filter(|tool| tool.resolves_names);
+        network.resolver_sockets = resolvers.flat_map(|tool| tool.sockets(host)).collect();
+    }
     if mode.value == NetworkMode::Hosts {
         network.hosts = listed(layers, profiles, project, host, admission)?;
         network.proxies = proxies(host)?;

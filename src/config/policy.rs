@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::noise::Noise;
 use super::tool_settings::SettingsCopy;
+use super::trusted_ref::TrustedRef;
 use super::{
     Admitted, GuardSettings, Host, Leftovers, NetworkMode, OnBlock, Profile, Project, RunKeys,
     TempMode, UndoSettings, held, lies_in_temp, network,
@@ -43,6 +45,7 @@ pub struct RunSettings {
     pub network: Sourced<NetworkMode>,
     /// By the key under `[limits]`.
     pub limits: Vec<(&'static str, Sourced<Cap>)>,
+    pub noise: Noise,
     pub keys: RunKeys,
     /// The command is a shell that a person types into.
     pub is_interactive: bool,
@@ -56,6 +59,9 @@ pub struct ProjectFiles {
     pub file: Option<PathBuf>,
     /// The `fenced trust` that approves it.
     pub trust_command: String,
+    /// Whether `--trust` is given.
+    pub is_trusted: bool,
+    pub trusted_ref: Option<TrustedRef>,
     /// The names of the `[profile.NAME]` tables in any file.
     pub tables: Vec<String>,
     /// What each of the files restricts.
@@ -103,6 +109,15 @@ impl Policy {
     /// Whether a resolved path goes when temp is emptied, apart from the project itself.
     pub fn is_in_temp(&self, path: &Path) -> bool {
         !is_within(path, self.project.top()) && lies_in_temp(path, &self.host)
+    }
+
+    /// An approval that is stored would go with a CI machine.
+    pub fn how_to_approve(&self) -> String {
+        if self.host.is_ci() {
+            "pass `--trust`, or for a pull request `--trust-ref REF`".to_owned()
+        } else {
+            format!("run `{}`", self.files.trust_command)
+        }
     }
 
     pub fn show(&self, path: &Path) -> String {

@@ -10,36 +10,36 @@ use nix::sys::stat::Mode;
 use super::admission::{Admission, Authority, Rank};
 use super::held::Restrictions;
 use super::hidden::Hiding;
-use super::layers::Layers;
+use super::layers::{Layer, Layers};
+use super::noise::Noise;
 use super::precedence::{Key, default};
 use super::profiles::Needs;
 use super::tool_settings::ToolSettings;
+use super::trusted_ref::TrustedRef;
 use super::variables;
 use super::writable::Writable;
 use super::{
     Approvals, GuardSettings, Host, Leftovers, OnBlock, Policy, Profile, Project, ProjectFiles,
-    Request, RunKeys, RunSettings, TempMode, UndoSettings, devices, git, hidden, key_of, limits,
-    network, profiles, protected, secrets, sockets, temp, toolchain_paths,
+    Request, RunKeys, RunSettings, TempMode, UndoSettings, audit, devices, git, github, hidden,
+    key_of, limits, network, profiles, protected, secrets, sockets, temp, toolchain_paths,
 };
 use crate::error::{Context, Error, Result};
 use crate::rules::HiddenKind;
 use crate::rules::paths::is_within;
-use crate::rules::{Action, Grant, GrantKind, Hidden, Network, Rule, Rules, Source, Sourced};
+use crate::rules::{Action, Cap, Grant, GrantKind, Hidden, Rule, Rules, Source, Sourced};
 use crate::sys::fs::{self, Dir};
 use crate::text;
 
 /// What the fence around this process enforces. One process has one supervisor, so a run inside another
 /// fence can only rely on that one's.
 pub struct OuterFence {
-    /// Whether it allows no more than this network policy.
-    pub restricts: fn(&Network) -> bool,
     pub hides: fn(&Path) -> bool,
 }
 
 impl Policy {
     /// Changes nothing on disk.
     pub fn resolve(request: &Request, command: &[OsString], host: Host) -> Result<Self> {
-        let nothing = OuterFence { restricts: |_| false, hides: |_| false };
+        let nothing = OuterFence { hides: |_| false };
         Self::resolve_inside(&nothing, request, command, host)
     }
 
@@ -64,7 +64,7 @@ impl Policy {
             host.trace(file)
                 .map_or(true, |to| to.links.iter().chain([&to.path]).any(|p| is_open(p)))
         };
-        let layers = Layers::read(request, &project, &host, is_exposed, &mut notes)?;
+        let (layers, trusted_ref) = Layers::read(request, &project, &host, is_exposed, &mut notes)?;
         let [approvals, global] = [Some(&project), None].map(|whose| {
             Approvals::read(whose, &host).unwrap_or_else(|error| {
                 notes.push(format!("warning: {}", error.message));
@@ -72,10 +72,18 @@ impl Policy {
             })
         });
         let Approvals { approved, allowed, .. } = approvals;
-        let authority = Authority { approved, approves_all: request.trust, locks: layers.locks() };
+        let trusted_file = trusted_ref.as_ref().map(|trusted| trusted.file.clone());
+        let authority = Authority {
+            approved,
+            approves_all: request.trust,
+            trusted_file,
+            locks: layers.locks(),
+        };
         refuse_ways_around_locks(request, &project, &authority, &host)?;
         let mut admission = Admission::new(layers.entries(), authority);
         layers.admit_restrictions(&mut admission);
+        layers.admit_trust_ref(trusted_ref.as_ref(), &mut admission);
+        let is_audit = audit::settle(&layers, request, &host, &mut admission)?;
 
         let keys = RunKeys::settle(&layers, &project.root, &host, &mut admission)?;
         let temp = Key::new("temp", |settings| &settings.temp);
@@ -89,7 +97,9 @@ impl Policy {
         let on_block = Key::new("on_block", |settings| &settings.on_block);
         let on_block = on_block.settle(&layers, default(OnBlock::default()), &mut admission);
         let (limits, caps) = limits::settle(&layers, &mut admission);
-        let profiles = profiles::select(&layers, command, &host, &mut admission, &mut notes)?;
+        let noise = Noise::settle(&layers, &project.root, &host, &mut admission)?;
+        let profiles =
+            profiles::select(&layers, (command, is_audit), &host, &mut admission, &mut notes)?;
 
         let place = (&project, &host);
         let mut found_secrets = Vec::new();
@@ -103,7 +113,10 @@ impl Policy {
             &mut found_secrets,
         )?;
         let private = profiles.iter().find(|profile| profile.is_private);
-        let temp = temp::forced(temp, private, &listed, &project.root, &host, &mut admission);
+        let mut temp = temp::forced(temp, private, &listed, &project.root, &host, &mut admission);
+        if is_audit {
+            temp = default(TempMode::Shared);
+        }
 
         let mut writable = Writable::new(&project, &host);
         for (layer, entry) in layers.granting("writable", |at| &at.writable, &mut admission) {
@@ -113,12 +126,22 @@ impl Policy {
             writable.add_allowed(path, &mut admission);
         }
         let own_temp = temp::add(temp.value, shared_temp, &project, &host, &mut writable)?;
+        let keeps_leftovers = leftovers.value == Leftovers::Keep;
+        // With no supervisor, nothing would keep a background job from the runner's files.
+        let runner_temp = if keys.kernel_only && keeps_leftovers {
+            None
+        } else {
+            github::temp_folder(&project, &host)
+        };
+        runner_temp.iter().for_each(|folder| {
+            writable.add(Grant::new(folder.clone(), GrantKind::Tree, Source::Temp), Vec::new())
+        });
         let here = Some(&*host.working_dir).filter(|folder| is_within(folder, &project.root));
         let needs =
             Needs::of(command, [&*project.root, project.top()].into_iter().chain(here).collect());
         profiles.iter().for_each(|profile| writable.add_profile(profile, &needs));
-        let own_caches = private
-            .map(|_| temp::private_caches(&project, own_temp.as_deref(), &host))
+        let own_caches = (private.is_some() && !is_audit)
+            .then(|| temp::private_caches(&project, own_temp.as_deref(), &host))
             .transpose()?;
         if let Some((profile, folder)) = private.zip(own_caches.clone()) {
             writable.add_private_caches(profile, folder, &needs);
@@ -145,7 +168,8 @@ impl Policy {
             &mut admission,
             &mut notes,
         )?;
-        let withheld = secrets::withheld_variables(&layers, &profiles, &host, &mut admission)?;
+        let withheld = secrets::withheld_variables(&layers, &profiles, &host, &mut admission);
+        let withheld = audit::tolerate(withheld, is_audit, &mut notes)?;
         let withholder = private.map_or(Source::Default, |at| Source::Profile(at.name.clone()));
         let hiding = Rules {
             hidden: hidden.clone(),
@@ -155,8 +179,9 @@ impl Policy {
         };
         let own_caches = own_caches.and_then(|folder| host.resolve(&folder).ok());
         let tool_settings =
-            ToolSettings::settle(&hiding, &profiles, own_caches.as_deref(), &project, &host)?;
-        tool_settings.require_addresses(&withheld, &host)?;
+            ToolSettings::settle(&hiding, &profiles, own_caches.as_deref(), &project, &host);
+        let tool_settings = audit::tolerate(tool_settings, is_audit, &mut notes)?;
+        audit::tolerate(tool_settings.require_addresses(&withheld, &host), is_audit, &mut notes)?;
         let is_in_hidden_home = |file: &Sourced<PathBuf>| {
             hiding.hiding(&file.value).is_some_and(|at| at.kind == HiddenKind::Around)
         };
@@ -172,7 +197,18 @@ impl Policy {
             own_temp.iter().flat_map(in_temp).map(|(name, path)| (name.to_owned(), path.into()));
         variables.extend(tmpdir.map(|value| Sourced { value, source: temp.source.clone() }));
         let own_folders = (own_temp.as_deref(), own_caches.as_deref());
-        variables::finish(&mut variables, (&withheld, &withholder), &profiles, own_folders, &host);
+        if !is_audit {
+            variables::finish(
+                &mut variables,
+                (&withheld, &withholder),
+                &profiles,
+                own_folders,
+                &host,
+            );
+        }
+        if network.is_some() {
+            variables.extend(variables::for_restricted_network(&profiles, &host));
+        }
         let dropped =
             withheld.into_keys().map(|value| Sourced { value, source: withholder.clone() });
         notes.extend(writable.notes);
@@ -180,6 +216,11 @@ impl Policy {
         let mut protections =
             protected::collect(&layers, &profiles, &grants, &project, &host, &mut admission)?;
         protections.extend(of_hidden);
+        protections.extend(
+            runner_temp
+                .iter()
+                .flat_map(|temp| github::protections(temp, command, &grants, &project, &host)),
+        );
         notes.extend(project.git_config(&host).unusable.as_ref().map(|file| {
             format!(
                 "warning: cannot read {}, so hooks that it names are not protected",
@@ -196,7 +237,6 @@ impl Policy {
         network.iter_mut().for_each(|network| network.is_learning = request.learn && learns_hosts);
         let mut probes = tool_settings.probes;
         probes.retain(|probe| !(outer.hides)(&probe.path) || !probe.is_needed);
-        network.take_if(|network| (outer.restricts)(network));
         hidden.retain(|hidden| !(hidden.is_inside() && (outer.hides)(&hidden.shown())));
         // The command cannot change these, so a scan must not take the user's edits for the run's.
         undo.left_out.skips.extend(hidden.iter().filter(|at| at.is_inside()).map(Hidden::shown));
@@ -204,6 +244,9 @@ impl Policy {
             learning,
             network,
             caps,
+            is_audit,
+            // What a race has changed is put back at the end of the run, which a background job outlives.
+            withstands_races: runner_temp.is_some() && keeps_leftovers,
             makeable: if cfg!(target_os = "linux") {
                 super::host::makeable(&host)
             } else {
@@ -241,12 +284,13 @@ impl Policy {
                 on_block,
                 network: network_mode,
                 limits,
+                noise,
                 keys,
                 is_interactive: profiles::is_interactive_shell(command),
                 made: Vec::new(),
             },
             guard: GuardSettings::settle(&layers),
-            files: project_files(&layers, project.top(), request),
+            files: project_files(&layers, trusted_ref, project.top(), request),
             admitted,
             host,
             project,
@@ -254,6 +298,9 @@ impl Policy {
             undo,
             notes,
         };
+        if is_audit {
+            policy.leave_the_outcome_alone();
+        }
         policy.notes.extend(policy.approval_note());
         if request.run_keys.report.is_none() {
             policy.check_report()?;
@@ -308,14 +355,22 @@ impl Policy {
         Err(error.hint("name a file that the command could write too"))
     }
 
+    /// An audit ends no job, other than a runaway delete, and fails no run.
+    fn leave_the_outcome_alone(&mut self) {
+        let caps = &mut Arc::make_mut(&mut self.rules).caps;
+        (caps.memory, caps.processes, caps.disk) = (Cap::Off, Cap::Off, Cap::Off);
+        self.run.on_block = default(OnBlock::Warn);
+        self.run.leftovers = default(Leftovers::Keep);
+    }
+
     fn approval_note(&self) -> Option<String> {
         let (first, others) = self.admitted.pending.split_first()?;
         let more =
             if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         Some(format!(
-            "running without what the project's policy asks for ({}{more}); to approve it, run `{}`",
+            "running without what the project's policy asks for ({}{more}); to approve it, {}",
             first.show(&self.host),
-            self.files.trust_command
+            self.how_to_approve()
         ))
     }
 }
@@ -372,9 +427,17 @@ fn learning_place(
     if learns_hosts { Ok(None) } else { Err(refusal(why)) }
 }
 
-fn project_files(layers: &Layers, top: &Path, request: &Request) -> ProjectFiles {
-    let of_rank =
-        |ranks: [Rank; 2]| layers.0.iter().filter(move |layer| ranks.contains(&layer.rank));
+fn project_files(
+    layers: &Layers,
+    trusted_ref: Option<TrustedRef>,
+    top: &Path,
+    request: &Request,
+) -> ProjectFiles {
+    let of_commit = trusted_ref.as_ref().map(|trusted| trusted.file.clone());
+    let is_on_disk = |layer: &&Layer| of_commit.is_none() || layer.file != of_commit;
+    let of_rank = |ranks: [Rank; 2]| {
+        layers.0.iter().filter(is_on_disk).filter(move |layer| ranks.contains(&layer.rank))
+    };
     // A file above the checkout is read only in part, and no command here can write it.
     let restrictions = of_rank([Rank::Restricting, Rank::Project])
         .filter_map(|layer| {
@@ -400,6 +463,8 @@ fn project_files(layers: &Layers, top: &Path, request: &Request) -> ProjectFiles
     ProjectFiles {
         file: of_rank([Rank::Project, Rank::Explicit]).find_map(|layer| layer.file.clone()),
         trust_command: format!("fenced trust{flags}"),
+        is_trusted: request.trust,
+        trusted_ref,
         tables: layers.table_names(),
         restrictions: restrictions.collect(),
     }

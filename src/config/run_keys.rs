@@ -33,30 +33,47 @@ impl RunKeys {
             timeout: (timeout.source != Source::Default).then_some(timeout.value),
             quiet: switch(Key::new("quiet", |settings| &settings.quiet)),
             kernel_only: switch(Key::new("kernel_only", |settings| &settings.kernel_only)),
-            best_effort: best_effort(layers, host, admission)?,
+            best_effort: forbiddable(
+                Key::new("best_effort", |settings| &settings.best_effort),
+                layers,
+                host,
+                admission,
+            )?
+            .is_some(),
             report: report(layers, root, host, admission)?,
         })
     }
 }
 
-/// `false` in any file forbids it, whatever that file's rank.
-fn best_effort(layers: &Layers, host: &Host, admission: &mut Admission) -> Result<bool> {
+/// Returns who has switched the key on. `false` in any file forbids that, whatever that file's rank.
+pub(super) fn forbiddable(
+    key: Key<bool>,
+    layers: &Layers,
+    host: &Host,
+    admission: &mut Admission,
+) -> Result<Option<Source>> {
     let entries =
-        || layers.0.iter().filter_map(|at| Some((at.rank, at.settings.best_effort.as_ref()?)));
+        || layers.0.iter().filter_map(|at| Some((at.rank, (key.get)(&at.settings).as_ref()?)));
     let ban = entries().find(|(_, entry)| !entry.value).map(|(_, entry)| &entry.source);
-    let mut is_on = false;
+    let mut switched_by = None;
     for (rank, entry) in entries() {
         let consequence = match ban {
             _ if !entry.value => Consequence::Harmless,
             Some(ban) if entry.source == Source::Flag => {
-                return Err(Error::new(format!("{} forbids --best-effort", host.describe(ban))));
+                return Err(Error::new(format!(
+                    "{} forbids --{}",
+                    host.describe(ban),
+                    key.name.replace('_', "-")
+                )));
             }
             Some(ban) => Consequence::Contradicts(ban.clone()),
-            None => Consequence::Widens(Widening::Setting("best_effort".into(), "true".into())),
+            None => Consequence::Widens(Widening::Setting(key.name.into(), "true".into())),
         };
-        is_on |= admission.admits(rank, "best_effort", entry, consequence) && entry.value;
+        if admission.admits(rank, key.name, entry, consequence) && entry.value {
+            switched_by.get_or_insert(entry.source.clone());
+        }
     }
-    Ok(is_on)
+    Ok(switched_by)
 }
 
 /// A report is written with the user's rights, so a project's file needs approval for its place.
@@ -71,6 +88,11 @@ fn report(
         let Some(entry) = &layer.settings.report else { continue };
         if layer.rank == Rank::Restricting {
             admission.ignore("report", entry);
+            continue;
+        }
+        // The fence around this one reads the same file, and writes the report.
+        if host.is_fenced() && matches!(layer.rank, Rank::System | Rank::User) {
+            admission.admits(layer.rank, "report", entry, Consequence::Harmless);
             continue;
         }
         let located = match entry.source {

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
-use super::{Host, Policy, is_secret_file, profiles};
+use super::{Host, Masker, Policy, is_secret_file, profiles};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Action, HiddenKind};
 use crate::sys::paths::is_shared_folder;
@@ -48,6 +48,7 @@ fn bases(host: &Host) -> Vec<PathBuf> {
 pub struct Adviser<'a> {
     policy: &'a Policy,
     bases: Vec<PathBuf>,
+    masker: Masker,
     /// Credential stores, and where the links among the dotfiles lead.
     credentials: LazyCell<Vec<PathBuf>, Box<dyn FnOnce() -> Vec<PathBuf> + 'a>>,
 }
@@ -57,6 +58,7 @@ impl<'a> Adviser<'a> {
         Self {
             policy,
             bases: bases(&policy.host),
+            masker: Masker::new(&policy.host),
             credentials: LazyCell::new(Box::new(|| {
                 [profiles::credentials(&policy.host), linked_dotfiles(&policy.host)].concat()
             })),
@@ -104,6 +106,14 @@ impl<'a> Adviser<'a> {
         self.credentials.iter().any(|store| is_within(path, store))
     }
 
+    /// Whether a path holds keys, or is something in home that runs later.
+    pub fn is_sensitive(&self, path: &Path) -> bool {
+        let in_home = self.policy.host.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
+        let name = in_home.unwrap_or(Path::new("")).to_string_lossy();
+        self.is_credential(path)
+            || SENSITIVE.split_whitespace().any(|start| name.starts_with(start))
+    }
+
     pub fn is_in_own_folder(&self, path: &Path) -> bool {
         self.own_folder(path).is_some_and(|own| own != path)
     }
@@ -144,7 +154,10 @@ impl<'a> Adviser<'a> {
         let is_environment = || {
             path.ancestors().any(|above| is_below(path, above) && above.join("pyvenv.cfg").exists())
         };
-        !(host.covers_home(path)
+        // A card would show such a name masked, and its command would then mean something else.
+        let holds_secret = self.masker.text(&path.to_string_lossy()) != path.to_string_lossy();
+        !(holds_secret
+            || host.covers_home(path)
             || is_within(policy.root(), path)
             || is_shared_folder(path)
             || host.path_variable("TMPDIR").is_some_and(|temp| temp == path)

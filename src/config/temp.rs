@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use super::admission::{Admission, Fate};
 use super::hidden::Listed;
 use super::host::Traced;
+use super::temp_folders::{ALWAYS, SHARED};
 use super::writable::{Writable, too_wide};
 use super::{Host, Profile, Project, TempMode};
 use crate::error::{Context, Error, Result};
@@ -14,9 +15,6 @@ use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Grant, GrantKind, Source, Sourced};
 use crate::sys::fs::random_word;
 
-const SHARED: [&str; 2] = ["/tmp", "/var/tmp"];
-/// POSIX semaphores and message queues live here whatever TMPDIR says, so every mode has them.
-const ALWAYS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
 const DURABLE: &str = "fenced/temp";
 
 /// The machine's temp folders and the user's TMPDIR, with the links that lead to each.
@@ -153,18 +151,6 @@ fn grant(folder: PathBuf, root: &Path, host: &Host) -> Grant {
         .collect();
     except.dedup();
     Grant { except, ..Grant::new(folder, GrantKind::Tree, Source::Temp) }
-}
-
-/// A home that lies in temp lasts as long as its user does.
-pub fn lies_in_temp(path: &Path, host: &Host) -> bool {
-    let usual =
-        SHARED.iter().chain(&ALWAYS).filter_map(|folder| host.resolve(folder.as_ref()).ok());
-    let mut folders = usual.chain(host.path_variable("TMPDIR")).chain(host.system_temp.clone());
-    folders.any(|temp| {
-        let is_in_home =
-            host.home.as_ref().is_some_and(|home| is_within(home, &temp) && is_within(path, home));
-        is_below(path, &temp) && !is_in_home
-    })
 }
 
 /// Every project's durable temp, with the time of the last change in it, and its size.

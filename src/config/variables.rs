@@ -41,3 +41,20 @@ pub fn finish(
         }
     }
 }
+
+/// Those that switch off update checks, unless the user has set them.
+pub fn for_restricted_network(profiles: &[Profile], host: &Host) -> Variables {
+    let mut variables = Variables::new();
+    for profile in profiles {
+        let wanted = profile.tools.iter().flat_map(|tool| &tool.env_if_restricted);
+        for (name, value) in wanted.filter(|(name, _)| {
+            host.variable(name).or(host.variable(&name.to_uppercase())).is_none()
+        }) {
+            variables.push(Sourced {
+                value: (name.clone(), value.into()),
+                source: Source::Profile(profile.name.clone()),
+            });
+        }
+    }
+    variables
+}

@@ -17,6 +17,7 @@ pub enum Widening {
     Host(Endpoint),
     Profile(String),
     Unprotect(String),
+    Noise(String),
     Setting(String, String),
 }
 
@@ -39,6 +40,7 @@ impl Widening {
             Self::Host(endpoint) => format!("host {endpoint}"),
             Self::Profile(name) => format!("profile {}", text::quote(name)),
             Self::Unprotect(name) => format!("unprotect {name}"),
+            Self::Noise(entry) => format!("noise {entry}"),
             Self::Setting(key, value) => format!("{key} {value}"),
         }
     }

@@ -149,6 +149,9 @@ impl<'a> Writable<'a> {
             for (path, _) in tool.environments.iter().filter_map(|place| place.locate(host)) {
                 self.add_environment(&path, &source);
             }
+            for (path, _) in tool.programs.iter().filter_map(|place| place.locate(host)) {
+                self.add_cache(&path, GrantKind::Tree, &source, false, host.covers_home(&path));
+            }
             for (path, moved) in tool.state.iter().filter_map(|place| place.locate(host)) {
                 let source = Source::State(profile.name.clone());
                 self.add_cache(

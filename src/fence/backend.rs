@@ -108,6 +108,12 @@ pub fn require_no_substitutes(rules: &Rules, why: &str) -> Result<()> {
     Err(error.hint(format!("to let the command read all of it, pass --readable {path}")))
 }
 
+/// `why` follows "but".
+pub fn cannot_audit(why: &str) -> Error {
+    Error::new(format!("the command was not run: an audit needs the supervisor, but {why}"))
+        .hint("audit on Linux with the supervisor, or run the command without --audit")
+}
+
 #[derive(Default)]
 pub struct Aftermath {
     /// Processes that may be leftovers, but not certainly.

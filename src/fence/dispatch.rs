@@ -15,7 +15,7 @@ use super::events::{
     LimitCause, Observer, PendingCall, Progress, Target,
 };
 use super::job_table::JobTable;
-use super::limits::{DeleteGuard, Tree, Watch, WrittenFiles};
+use super::limits::{DeleteGuard, LimitWatch, Tree, WrittenFiles};
 use crate::rules::{Action, Rule, Rules};
 use crate::sys::process::ProcessRow;
 
@@ -59,7 +59,7 @@ impl Dispatch {
         }
         if let (Action::Delete, Some(path), Some(guard)) =
             (denial.block.action, denial.block.target.path(), &self.deletes)
-            && !denial.is_noise
+            && denial.block.rule != Rule::Optional
             && let Some(top) = guard.refused(path, pid, denial.job.number)
         {
             self.end_delete(top, denial.block.program.clone(), pid, denial.job.clone());
@@ -109,7 +109,7 @@ impl Dispatch {
     /// Samples the machine for as long as the monitor lives.
     pub fn watch(&self, rules: &Rules, is_supervised: bool) {
         let (mut watch, unused) =
-            (Watch::new(rules, is_supervised), WrittenFiles::new([].into_iter()));
+            (LimitWatch::new(rules, is_supervised), WrittenFiles::new([].into_iter()));
         while let Some(next) = watch.next_check() {
             std::thread::sleep(next.saturating_duration_since(Instant::now()));
             if let Some((processes, limit)) =

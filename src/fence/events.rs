@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 pub use super::gap::Gap;
 pub use super::job::Job;
+use crate::error::Error;
 use crate::rules::{Action, Endpoint, Resource, Rule};
 pub use crate::sys::process::Exit;
 
@@ -43,6 +44,14 @@ pub trait Observer: Send + Sync {
     /// The run is over. Observers hear of it one after the other, in their order.
     fn finished(&self, _outcome: &Outcome) {}
 
+    /// The command could not be started, so nothing else will be heard.
+    fn failed(&self, _error: &Error) {}
+
+    /// Whether `finished` has found something that turns exit status 0 into 123.
+    fn fails_run(&self) -> bool {
+        false
+    }
+
     /// The last of the processes that `Outcome::has_leftovers` spoke of has gone.
     fn leftovers_finished(&self) {}
 }
@@ -78,6 +87,7 @@ pub enum Reply {
     Bytes(Vec<u8>),
 }
 
+pub const CONNECTED_UDP: &str = "a connected UDP socket";
 pub const EVERY_PROCESS: &str = "every process (pid -1)";
 
 /// In bytes, for the text of a question.
@@ -100,6 +110,11 @@ pub enum Target {
     Host(Endpoint),
     /// A process, a signal or a system call, in words.
     Other(String),
+}
+
+/// `kill(-1)`, the machine's own calls and typing into the terminal are what no build needs.
+pub fn is_refused_in_audit(action: Action, target: &Target) -> bool {
+    matches!(action, Action::System | Action::Type) || target.is_every_process()
 }
 
 pub struct Denial {
@@ -234,7 +249,10 @@ impl ChangeEvents {
 pub struct Outcome {
     /// How the command itself ended.
     pub exit: Exit,
+    /// How fenced is to exit, unless an observer fails the run.
+    pub status: Exit,
     pub ending: Ending,
+    pub leftovers: Vec<Leftover>,
     pub gaps: Vec<Gap>,
     /// Whether blocks or changes may have gone unseen.
     pub is_blind: bool,
@@ -243,6 +261,17 @@ pub struct Outcome {
     /// Whether processes that are kept are still running.
     pub has_leftovers: bool,
 }
+
+/// A process that has outlived the command.
+#[derive(serde::Serialize)]
+pub struct Leftover {
+    pub pid: i32,
+    pub program: String,
+    pub ended: bool,
+}
+
+/// The exit status for a block, a limit or a runaway delete.
+pub const BLOCKED: i32 = 123;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {

@@ -23,7 +23,7 @@ pub struct Job {
     commands: Mutex<Vec<Vec<OsString>>>,
     has_ended: AtomicBool,
     /// While its processes are being killed, none of its calls goes through.
-    pub(super) is_being_ended: AtomicBool,
+    pub(in crate::fence) is_being_ended: AtomicBool,
 }
 
 impl Job {

@@ -14,7 +14,7 @@ use crate::sys::paths::{is_full_folder, looks_like_file};
 use crate::text;
 
 const MOST_GRANTS: usize = 8;
-const MOST_HOSTS: usize = 16;
+pub const MOST_HOSTS: usize = 16;
 /// More deletions than any tool's own clean-up is likely to need.
 const RUNAWAY: u64 = 10;
 
@@ -52,7 +52,9 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
         && entries
             .iter()
             .all(|(block, _)| block.rule == Rule::Outside || block.action != Action::Delete);
-    let is_many = ledger.deletions() >= RUNAWAY || outside.iter().any(wipes);
+    // In an audit a tool gets far enough to delete its own scratch files.
+    let is_many =
+        ledger.deletions() >= RUNAWAY && !policy.rules.is_audit || outside.iter().any(wipes);
     if ledger.has_runaway_delete() || is_many && !is_checkout && !cleans_one_cache {
         return Advice::Runaway;
     }
@@ -79,8 +81,8 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
             && !wanted.iter().any(|have| is_within(path, have))
             && !by_profile()
         {
-            adviser
-                .grant_for(block.action, path)
+            (ledger.real.kept[block].grant_then.clone())
+                .unwrap_or_else(|| adviser.grant_for(block.action, path))
                 .into_iter()
                 .for_each(|grant| add_to_cover(&mut wanted, grant));
         }
@@ -132,9 +134,12 @@ pub fn allow_line(wanted: &Advised, policy: &Policy) -> String {
 }
 
 /// The refused hosts that listing would help.
-pub fn hosts_to_allow(ledger: &Ledger, policy: &Policy) -> Vec<String> {
+pub fn hosts_to_allow(ledger: &Ledger, policy: &Policy, most: usize) -> Vec<String> {
     let entries = ledger.real.in_order();
-    let refused = entries.iter().filter_map(|(block, _)| block.target.host());
+    let refused = entries
+        .iter()
+        .filter(|(block, _)| block.rule == Rule::Network)
+        .filter_map(|(block, _)| block.target.host());
     let mut hosts = Vec::new();
     for entry in refused.filter(|to| !policy.lists_exactly(to)).filter_map(Endpoint::advisable) {
         hosts.extend(Some(entry.short()).filter(|host| !hosts.contains(host)));
@@ -142,7 +147,7 @@ pub fn hosts_to_allow(ledger: &Ledger, policy: &Policy) -> Vec<String> {
     let helps = policy.run.network.value == NetworkMode::Hosts
         && policy.admitted.lock_on("hosts").is_none()
         && !went_for_credentials(ledger, policy);
-    hosts.truncate(if helps { MOST_HOSTS } else { 0 });
+    hosts.truncate(if helps { most } else { 0 });
     hosts
 }
 
@@ -154,7 +159,7 @@ pub fn went_for_credentials(ledger: &Ledger, policy: &Policy) -> bool {
 }
 
 /// Whether deleting it looks like an accident. Tools clean up only in hidden folders of their own.
-fn is_precious(path: &Path, policy: &Policy) -> bool {
+pub fn is_precious(path: &Path, policy: &Policy) -> bool {
     let known = [policy.project.top().parent(), policy.host.home.as_deref()];
     let rest = known
         .into_iter()

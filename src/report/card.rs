@@ -4,21 +4,18 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::advice::{Advice, advise, allow_line, hosts_to_allow, spelled};
-use super::approval::{Mended, would_mend};
-use super::ledger::Group;
-use super::{Ledger, Reader, Run, limit, remedies};
-use crate::config::Policy;
-use crate::config::advised::{self, Advised};
-use crate::config::settings::PROJECT_FILE;
+use super::guidance::guidance;
+use super::ledger::{Group, Tally};
+use super::wrapping::{ROOM, wrap};
+use super::{Ledger, Reader, Run, limit};
+use crate::config::{Masker, Policy};
 use crate::fence::events::{Block, Denial, Ending, Exit, Gap, Limit, Outcome, Target};
 use crate::rules::{Action, GrantKind, Rule, Source};
 
 use crate::text;
 
-const WIDTH: usize = 80;
 const MARGIN: &str = "│  ";
-const ROOM: usize = WIDTH - 3;
+const MOST_AUTHORS: usize = 4;
 const MOST_ROWS: usize = 8;
 /// Paths are worth more whole than narrow, so only absurd ones are cut.
 const LONGEST_PATH: usize = 240;
@@ -34,13 +31,13 @@ pub fn render(run: &Run) -> Option<String> {
         card.push('\n');
     }
     card.push_str("╰─\n");
-    Some(card)
+    Some(Masker::new(&run.policy.host).text(&card))
 }
 
 /// The card for one block, at the moment that it happens.
 pub fn for_first_block(denial: &Denial, policy: &Policy) -> Option<String> {
     let mut ledger = Ledger::default();
-    ledger.record(denial);
+    ledger.record(denial, policy);
     let card = so_far(&ledger, policy, Reader::Unknown, &|_| Vec::new())?;
     Some(card.replace("\n╰─\n", "\n╰─ Later blocks of this command are not shown here.\n"))
 }
@@ -62,7 +59,9 @@ pub fn so_far(
     let command = &Vec::from_iter(ledger.groups.first().map(|group| group.first.program.clone()));
     let outcome = &Outcome {
         exit: Exit::Code(0),
+        status: Exit::Code(0),
         ending: Ending::Exited,
+        leftovers: Vec::new(),
         gaps: Vec::new(),
         is_blind: false,
         is_inferred: false,
@@ -101,6 +100,11 @@ pub fn dropped_variables(policy: &Policy) -> Option<String> {
         _ => String::new(),
     };
     let named = names[..names.len().min(MOST_NAMED)].join(", ");
+    if policy.rules.is_audit {
+        return Some(format!(
+            "audit: would drop the secrets in {named}{more}; `keep_env` passes one on"
+        ));
+    }
     Some(format!(
         "the command ran without the secrets in {named}{more}; `--keep-env NAME` passes one on"
     ))
@@ -115,18 +119,21 @@ pub fn early_notice(first: &Block, policy: &Policy) -> String {
 fn headline(run: &Run) -> String {
     if let (0, Some(limit)) = (run.ledger.total, run.ledger.limits.last()) {
         return naming(
+            run,
             "fenced: ended ",
             &limit.job.command(),
             &format!(" {}", limit::reason(limit)),
         );
     }
     let actions = text::count(run.ledger.total, "action", "actions");
+    let verb = if run.policy.rules.is_audit { "would block" } else { "blocked" };
     let suffix = if run.outcome.is_inferred { " (inferred)" } else { "" };
-    naming(&format!("fenced: blocked {actions} by "), run.title, suffix)
+    naming(run, &format!("fenced: {verb} {actions} by "), run.title, suffix)
 }
 
 /// One line, in which the command is shortened to fit.
-fn naming(lead: &str, command: &[OsString], suffix: &str) -> String {
+fn naming(run: &Run, lead: &str, command: &[OsString], suffix: &str) -> String {
+    let command = Masker::new(&run.policy.host).command(command);
     let words: Vec<_> =
         command.iter().take(16).map(|word| text::quote(text::on_one_line(word))).collect();
     let room = ROOM.saturating_sub(lead.len() + suffix.len() + 2);
@@ -140,6 +147,7 @@ fn ended_jobs(run: &Run) -> Vec<String> {
         if !is_in_headline {
             lines.push(String::new());
             lines.push(naming(
+                run,
                 "fenced ended ",
                 &limit.job.command(),
                 &format!(" {}.", limit::reason(limit)),
@@ -157,6 +165,7 @@ fn body(run: &Run) -> Vec<String> {
     }
     let mut lines = rows(run.ledger, run.policy);
     lines.push(String::new());
+    lines.extend(authors(run).iter().flat_map(|sentence| wrap(sentence)));
     let has_hosts = run.ledger.groups.iter().any(|group| group.first.rule == Rule::Network);
     lines.extend(wrap(&writable(run.policy)));
     lines.extend(has_hosts.then(|| reachable(run.policy)).iter().flat_map(|line| wrap(line)));
@@ -233,6 +242,37 @@ fn row(action: &str, target: &str, more: &str, program: &str) -> Vec<String> {
     vec![format!("{action}{target}"), with_program(format!("{:indent$}{more}", ""))]
 }
 
+/// A sentence for each package or script that has caused a block.
+fn authors(run: &Run) -> Vec<String> {
+    let mut sentences = Vec::new();
+    for (_, Tally { author, .. }) in run.ledger.real.in_order() {
+        let Some(script) = author
+            .script
+            .as_ref()
+            .map(|name| text::shorten(&run.policy.show(name.as_ref()), LONGEST_PATH))
+        else {
+            continue;
+        };
+        let folder = author
+            .cwd
+            .as_deref()
+            .map(Path::new)
+            .filter(|folder| *folder != run.policy.host.working_dir);
+        let folder = folder.map(|folder| {
+            format!(", in {}", text::shorten(&run.policy.show(folder), LONGEST_PATH))
+        });
+        let package = author.package.as_ref().map(|name| format!(" of the package {name}"));
+        let sentence =
+            format!("By {script}{}{}.", package.unwrap_or_default(), folder.unwrap_or_default());
+        let is_in_title = author.package.is_none()
+            && run.title.iter().any(|word| author.script.as_deref() == word.to_str());
+        if !is_in_title && !sentences.contains(&sentence) && sentences.len() < MOST_AUTHORS {
+            sentences.push(sentence);
+        }
+    }
+    sentences
+}
+
 fn writable(policy: &Policy) -> String {
     let mut places = vec![text::shorten(&policy.show(policy.root()), LONGEST_PATH)];
     places.push(if policy.rules.own_temp.is_some() { "$TMPDIR" } else { "temp" }.to_owned());
@@ -258,118 +298,4 @@ fn reachable(policy: &Policy) -> String {
         ),
         None => format!("Network: off ({source})"),
     }
-}
-
-fn guidance(run: &Run) -> Vec<String> {
-    const FENCE: &str =
-        "This is the fence, not a broken machine. sudo, chmod or another route will not help.";
-    let run_it = match run.reader {
-        Reader::Unknown => "ask the user to run:",
-        Reader::Person => "run:",
-        Reader::PersonInside => "leave this shell, and run:",
-    };
-    let (ask, widen) = (
-        format!("If it is needed, {run_it}"),
-        format!("If the whole checkout should be writable, {run_it}"),
-    );
-    let advice = advise(run.ledger, run.policy);
-    let (project, host) = (&run.policy.project, &run.policy.host);
-    let mended =
-        if advice == Advice::Runaway { Mended::None } else { would_mend(run.ledger, run.policy) };
-    let trust = &run.policy.files.trust_command;
-    if mended == Mended::All {
-        advised::forget(project, host);
-        let mut lines = wrap(&format!(
-            "{FENCE} The project's policy allows that, and has not been approved. If it is needed, {run_it}"
-        ));
-        lines.push(format!("  {trust}"));
-        return lines;
-    }
-    let paths = match &advice {
-        Advice::Grant(wanted) => wanted.iter().map(|at| spelled(at)).collect(),
-        _ => Vec::new(),
-    };
-    let hosts =
-        if advice == Advice::Runaway { Vec::new() } else { hosts_to_allow(run.ledger, run.policy) };
-    let wanted = Advised { paths, hosts };
-    if wanted.is_empty() {
-        advised::forget(project, host)
-    } else {
-        advised::store(&wanted, project, host)
-    }
-    let allow = (!wanted.is_empty()).then(|| allow_line(&wanted, run.policy));
-    let mut remedies = remedies::for_run(run);
-    if mended == Mended::Some {
-        remedies.push(format!(
-            "The project's policy allows some of that, once `{trust}` has approved it."
-        ));
-    }
-    let quote = |path: &Path| text::quote_path(path, run.policy.host.home.as_deref());
-    if matches!(advice, Advice::WidenRoot(_)) && run.policy.files.file.is_some() {
-        remedies.push(format!(
-            "If this folder's {PROJECT_FILE} should only restrict, add `root = false` to it."
-        ));
-    }
-    let signals_everyone = run.ledger.real.kept.keys().any(|block| block.target.is_every_process());
-    if signals_everyone {
-        remedies.push(
-            "kill(-1) would have ended everything that the user runs. That is a bug to find, and never \
-             something to allow: look for a pid that came out as -1, or as 1 and was negated."
-                .to_owned(),
-        );
-    }
-    let (words, commands) = match advice {
-        Advice::Runaway if run.ledger.has_runaway_delete() => ("", Vec::new()),
-        Advice::None if signals_everyone => ("", Vec::new()),
-        Advice::Runaway => (
-            "That looks like a runaway delete. Do not allow it or run it unfenced: \
-             find the cause, and check the project's own files.",
-            Vec::new(),
-        ),
-        Advice::Grant(wanted) => {
-            remedies.extend(remedies::for_what_is_left(run, &wanted));
-            (&*ask, Vec::new())
-        }
-        Advice::Unprotect(names) => (
-            &*ask,
-            vec![format!("fenced --unprotect {} ...", Vec::from_iter(names).join(" --unprotect "))],
-        ),
-        Advice::WidenRoot(top) => (
-            &*widen,
-            vec![if top.join(PROJECT_FILE).exists() || run.policy.files.file.is_some() {
-                format!("fenced --root {} ...", quote(&top))
-            } else {
-                format!("cd {} && fenced init", quote(&top))
-            }],
-        ),
-        Advice::None if allow.is_some() => (&*ask, Vec::new()),
-        Advice::None if run.reader == Reader::Unknown => {
-            ("If it is needed, tell the user.", Vec::new())
-        }
-        Advice::None => ("", Vec::new()),
-    };
-    let mut lines = wrap(format!("{FENCE} {words}").trim_end());
-    lines.extend(commands.iter().chain(&allow).map(|command| format!("  {command}")));
-    lines.extend(remedies.iter().flat_map(|sentence| wrap(sentence)));
-    lines
-}
-
-fn wrap(paragraph: &str) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    // A command in backticks stays on one line, so that it can be copied.
-    let mut is_quoted = false;
-    let is_gap = |character| {
-        is_quoted ^= character == '`';
-        character == ' ' && !is_quoted
-    };
-    for word in paragraph.split(is_gap) {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + 1 + word.chars().count() <= ROOM => {
-                line.push(' ');
-                line.push_str(word);
-            }
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines
 }

@@ -5,25 +5,27 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
-use crate::config::{OnBlock, Policy};
+use crate::config::Policy;
 use crate::sys::fs;
 use crate::text;
 
 /// The runner cuts a message at 4,096 characters.
 const LONGEST: usize = 3500;
 
-/// The card's names are inert already.
-pub fn publish(card: &str, summary: Option<&Path>, policy: &Policy) {
-    if !is_step(policy) {
-        return;
+/// The text is inert already.
+pub fn annotate(text: &str, is_error: bool, policy: &Policy) {
+    if is_step(policy) {
+        let level = if is_error { "error" } else { "warning" };
+        let message = text::shorten(text, LONGEST).replace('%', "%25").replace('\n', "%0A");
+        // The command may have left its last line unfinished.
+        text::to_stderr(&format!("\n::{level} title=fenced::{message}\n"));
     }
-    let level = if policy.run.on_block.value == OnBlock::Warn { "warning" } else { "error" };
+}
+
+pub fn publish(card: &str, is_error: bool, summary: Option<&Path>, policy: &Policy) {
     let lines = card.lines().map(|line| line.trim_start_matches(['╭', '│', '╰', '─']).trim());
     let plain = lines.collect::<Vec<_>>().join("\n");
-    let plain = text::shorten(plain.trim().trim_start_matches("fenced: "), LONGEST);
-    let message = plain.replace('%', "%25").replace('\n', "%0A");
-    // The command may have left its last line unfinished.
-    text::to_stderr(&format!("\n::{level} title=fenced::{message}\n"));
+    annotate(plain.trim().trim_start_matches("fenced: "), is_error, policy);
     // The command may have left a link or a FIFO there.
     if let Some(Ok(mut summary)) =
         summary.map(|at| fs::open_file(at, OFlag::O_WRONLY | OFlag::O_APPEND))

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::author::Author;
+use crate::config::{Adviser, Policy};
 use crate::fence::events::{Block, Denial, Job, Limit, LimitCause, Target};
 use crate::rules::{Action, Rule};
 
 const MOST_ENTRIES: usize = 1000;
 const MOST_BYTES: usize = 256 * 1024;
 const MOST_GROUPS: usize = 32;
+const MOST_UNDER_ONE_PLACE: usize = 20;
 const SAMPLES: usize = 3;
 const SAMPLES_OF_SECRETS: usize = 16;
 
@@ -21,6 +24,8 @@ pub struct Ledger {
     pub(super) groups: Vec<Group>,
     /// Blocks that are not noise.
     pub total: u64,
+    /// In an audit: the places that are advised or were made, and how many blocks lie in each.
+    covered: Vec<(PathBuf, Option<PathBuf>, usize)>,
     /// The latest jobs that a limit has ended.
     pub(super) limits: Vec<Limit>,
     /// The arguments of the first git that was refused, where they are known.
@@ -34,12 +39,16 @@ pub(super) struct Entries {
     pub kept: HashMap<Block, Tally>,
     pub omitted: u64,
     bytes: usize,
+    last_author: (Option<i32>, Author),
 }
 
 pub(super) struct Tally {
     pub order: usize,
     pub pid: Option<i32>,
     pub count: u64,
+    pub author: Author,
+    /// In an audit, the grant that was advisable before the call went through.
+    pub grant_then: Option<Option<PathBuf>>,
 }
 
 /// Blocks that differ only in their target.
@@ -55,7 +64,7 @@ pub(super) struct Group {
 }
 
 impl Ledger {
-    pub fn record(&mut self, Denial { block, pid, job, is_noise }: &Denial) {
+    pub fn record(&mut self, Denial { block, pid, job, is_noise }: &Denial, policy: &Policy) {
         if *is_noise {
             return self.noise.add(block, *pid);
         }
@@ -63,7 +72,40 @@ impl Ledger {
             self.git = pid.map(crate::sys::os::arguments).unwrap_or_default();
             self.git_job = Some(job.clone());
         }
-        self.add(block, *pid);
+        match block.target.path() {
+            Some(path) if policy.rules.is_audit && block.rule == Rule::Outside => {
+                self.add_audited(block, path, *pid, policy)
+            }
+            _ => self.add(block, *pid),
+        }
+    }
+
+    /// A tool goes on to fill the folder that it was not refused, and that must not crowd out other blocks.
+    fn add_audited(&mut self, block: &Block, path: &Path, pid: Option<i32>, policy: &Policy) {
+        let is_new = !self.real.kept.contains_key(block);
+        let grant = match self.covered.iter_mut().find(|(place, ..)| path.starts_with(place)) {
+            _ if !is_new => None,
+            Some((.., MOST_UNDER_ONE_PLACE..)) => {
+                self.total += 1;
+                self.real.omitted += 1;
+                return self.add_to_group(block);
+            }
+            Some((_, grant, count)) => {
+                *count += 1;
+                grant.clone()
+            }
+            None if self.real.kept.len() >= MOST_ENTRIES => None,
+            None => {
+                let grant = Adviser::new(policy).grant_for(block.action, path);
+                let made = (block.action == Action::Mkdir).then(|| path.to_owned());
+                self.covered.extend(grant.clone().or(made).map(|place| (place, grant.clone(), 1)));
+                grant
+            }
+        };
+        self.add(block, pid);
+        if let Some(tally) = self.real.kept.get_mut(block) {
+            tally.grant_then.get_or_insert(grant);
+        }
     }
 
     pub fn record_limit(&mut self, limit: &Limit) {
@@ -144,7 +186,13 @@ impl Entries {
             tally.count += 1;
         } else if order < MOST_ENTRIES && self.bytes < MOST_BYTES {
             self.bytes += block.target.path().map_or(0, |path| path.as_os_str().len());
-            self.kept.insert(block.clone(), Tally { order, pid, count: 1 });
+            // The blocks of a flood come from one process.
+            if self.last_author.0 != pid {
+                self.last_author = (pid, pid.map(Author::of).unwrap_or_default());
+            }
+            let author = self.last_author.1.clone();
+            self.kept
+                .insert(block.clone(), Tally { order, pid, count: 1, author, grant_then: None });
         } else {
             self.omitted += 1;
         }

@@ -4,31 +4,37 @@
 mod advice;
 mod agent_notice;
 mod approval;
-mod audit;
+mod author;
 mod card;
 mod destination;
 mod git;
 mod github;
+mod guidance;
 mod inferred;
 mod json;
 mod learning;
 mod ledger;
 mod limit;
 mod noise;
+mod protected_changes;
 mod remedies;
 mod removed_restrictions;
 mod reporter;
+mod runner_files;
+mod suggestions;
+mod wrapping;
 
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use agent_notice::AgentNotice;
-pub use destination::Destination;
+pub use destination::{Destination, report_failure};
 pub use learning::Learning;
 use ledger::Ledger;
 pub use removed_restrictions::RemovedRestrictions;
 pub use reporter::{ReportOptions, Reporter};
+pub use suggestions::{NotAdvised, Suggestions};
 
 use crate::config::Policy;
 use crate::fence::events::{Block, Classifier, Outcome, Target};

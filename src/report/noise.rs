@@ -27,6 +27,15 @@ const HISTORIES: [(&str, &str); 9] = [
 const LINK_OR_COPY: [&str; 4] = ["cargo", "git", "rustc", "uv"];
 
 pub fn is_harmless(block: &Block, policy: &Policy) -> bool {
+    let listed = &policy.run.noise;
+    if block.target.host().is_some_and(|to| listed.has_host(to))
+        || block
+            .target
+            .path()
+            .is_some_and(|path| listed.has_path(path, block.action == Action::Mkdir))
+    {
+        return true;
+    }
     let Some(path) = block.target.path() else {
         return matches!(block.rule, Rule::Optional | Rule::Service);
     };

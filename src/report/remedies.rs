@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Run;
 use super::advice::went_for_credentials;
 use crate::config::{Adviser, NetworkMode, that_would_allow, with_service};
-use crate::fence::events::{Block, Exit, Target};
+use crate::fence::events::{Block, CONNECTED_UDP, Exit, Target};
 use crate::rules::network::DNS;
 use crate::rules::{Action, HiddenKind, Rule, Service, Verdict};
 use crate::text;
@@ -107,6 +107,9 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         Rule::Socket if block.action != Action::Connect => {
             "A server outside the fence is listening on that socket, and nobody could reach it again. \
              The socket can be deleted once the server has stopped."
+        }
+        Rule::Inner => {
+            "A fenced that ran inside this one refused that, so its own flags or policy have to allow it."
         }
         Rule::Hidden => return for_hidden(block, run),
         Rule::Service => return for_service(&block.target, run),
@@ -258,6 +261,14 @@ fn has_other_names(file: &Path) -> bool {
 
 fn for_host(target: &Target, run: &Run) -> Option<String> {
     let sentence = match target.host() {
+        None if *target == Target::Other(CONNECTED_UDP.to_owned()) => {
+            "Before Linux 7.2, UDP between the command's own sockets works only where each datagram names its address."
+        }
+        _ if run.policy.run.network.value == NetworkMode::Off
+            && !run.policy.admitted.entries.iter().all(|(entry, _)| entry.key != "hosts") =>
+        {
+            "With the network off, no host is reached, not even a listed one on this machine. Use network = \"hosts\" in its place, and list only what this command needs."
+        }
         _ if run.policy.run.network.value == NetworkMode::Off => {
             "To let it reach some hosts, set network = \"hosts\", or pass --network hosts."
         }
@@ -265,7 +276,7 @@ fn for_host(target: &Target, run: &Run) -> Option<String> {
             "On macOS a program reaches a listed host only through the proxy variables, and this one did not use them."
         }
         None => {
-            "Only TCP can be allowed. UDP, multicast and DNS records other than addresses need network = \"open\"."
+            "Only TCP can be allowed. UDP to another program, and multicast, need network = \"open\"."
         }
         _ if went_for_credentials(run.ledger, run.policy) => {
             "This run went for credentials too, so allow no host until you know which code asked for it."
@@ -275,11 +286,11 @@ fn for_host(target: &Target, run: &Run) -> Option<String> {
         }
         Some(to) if run.policy.lists_exactly(to) => {
             return Some(format!(
-                "{to} is listed. Either the name leads to this machine or to a link-local address, or the program named no server in TLS. To allow that, list the address."
+                "{to} is listed. Either the name leads to this machine or to a link-local address, or the program spoke no TLS on port 443. To allow that, list the address."
             ));
         }
         Some(to) if matches!(run.policy.judge_host(to), Verdict::ListedHost { .. }) => {
-            "A wildcard does not cover a name that leads to a private address, or TLS that names no server."
+            "A wildcard does not cover a name that leads to a private address, or anything but TLS on port 443."
         }
         Some(to) if to.port == DNS => {
             "Port 53 means that the name was only looked up. It got a made-up address, and no resolver was asked."

@@ -6,15 +6,18 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use super::audit::{self, Audit};
 use super::destination::{Destination, Writer};
-use super::{Ledger, Reader, Run, card, git, github, json};
-use crate::config::{AGENTS_MARKS, Policy};
-use crate::error::Result;
+use super::json::Heading;
+use super::protected_changes::{self, ProtectedChange, ProtectedState};
+use super::runner_files::RunnerFiles;
+use super::{Ledger, Reader, Run, card, git, github};
+use crate::config::{AGENTS_MARKS, Masker, OnBlock, Policy};
+use crate::error::{Error, Result};
 use crate::fence::events::{
-    ChangeEvents, Denial, Exit, FsOp, Limit, Observer, Outcome, PendingCall, Progress,
+    BLOCKED, ChangeEvents, Denial, Ending, Exit, FsOp, Limit, Observer, Outcome, PendingCall,
+    Progress,
 };
 use crate::sys::descriptors::can_print_now;
 use crate::sys::thread;
@@ -45,7 +48,10 @@ pub struct Reporter {
     has_pushed: AtomicBool,
     /// Why the relay could not deliver, by host.
     relay_failures: Mutex<BTreeMap<String, String>>,
-    audit: Audit,
+    protected: ProtectedState,
+    runner_files: RunnerFiles,
+    started: SystemTime,
+    fails_run: AtomicBool,
     sees_changes: bool,
     has_change: AtomicBool,
     is_finished: Arc<AtomicBool>,
@@ -61,7 +67,10 @@ impl Reporter {
     ) -> Result<Self> {
         Ok(Self {
             writer: options.destination.take().map(|to| to.into_writer(&policy)).transpose()?,
-            audit: Audit::take(&policy),
+            protected: ProtectedState::take(&policy),
+            runner_files: RunnerFiles::keep(&policy),
+            started: SystemTime::now(),
+            fails_run: AtomicBool::new(false),
             step_summary: github::step_summary(&policy),
             sees_changes: matches!(events, ChangeEvents::Sent),
             has_change: AtomicBool::new(false),
@@ -107,6 +116,64 @@ impl Reporter {
         failures
     }
 
+    /// Says what has changed that should not have, and notes whether that fails the run.
+    fn check_protected(&self, outcome: &Outcome) -> Vec<ProtectedChange> {
+        let policy = &*self.policy;
+        // A supervised run that asked for no change has made none, unless a broker wrote an agent's files.
+        let may_have_changed = outcome.is_blind
+            || !self.sees_changes
+            || self.has_change.load(Ordering::Relaxed)
+            || policy.agent().is_some();
+        let mut changes =
+            if may_have_changed { self.protected.changes(policy) } else { Vec::new() };
+        let accepted: Vec<_> = changes
+            .extract_if(.., |change| policy.run.noise.has_path(&change.path, false))
+            .collect();
+        let mut warnings = protected_changes::describe(&changes, policy);
+        if let Some(trusted) = &policy.files.trusted_ref
+            && may_have_changed
+            && trusted.hold_if_moved(&policy.project, &policy.host)
+        {
+            warnings.push(format!(
+                "warning: the run has moved {} to another policy, which later runs will not follow",
+                text::quote(&trusted.name)
+            ));
+        }
+        let mut is_failure = !warnings.is_empty() && policy.run.on_block.value != OnBlock::Warn;
+        for (path, is_back) in self.runner_files.put_back() {
+            let result = if is_back { "it has been put back" } else { "it could NOT be put back" };
+            warnings.push(format!(
+                "the runner's own {} was changed during the run; {result}",
+                policy.show(path)
+            ));
+            changes.push(ProtectedChange::of_file(path));
+            is_failure = true;
+        }
+        if !self.options.quiet || is_failure {
+            warnings.iter().for_each(|line| text::say(line));
+            if !warnings.is_empty() {
+                github::annotate(&text::inert_lines(&warnings.join("\n")), is_failure, policy);
+            }
+        }
+        self.fails_run.store(is_failure, Ordering::Relaxed);
+        changes.extend(accepted);
+        changes
+    }
+
+    fn write_report(&self, render: impl FnOnce(&Heading) -> Vec<u8>) {
+        let Some(writer) = &self.writer else { return };
+        let masker = &Masker::new(&self.policy.host);
+        let heading = Heading {
+            command: &self.options.command,
+            started: self.started,
+            policy: Some(&self.policy),
+            masker,
+        };
+        if let Err(error) = writer.write(render(&heading)) {
+            error.print();
+        }
+    }
+
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -116,12 +183,22 @@ impl Observer for Reporter {
     fn denied(&self, denial: &Denial) {
         self.has_change.store(true, Ordering::Relaxed);
         let mut ledger = self.ledger();
-        ledger.record(denial);
+        ledger.record(denial, &self.policy);
         if self.shows_at_prompt() {
-            self.unshown.lock().unwrap_or_else(PoisonError::into_inner).record(denial);
-        } else if !denial.is_noise && ledger.total == 1 && !self.options.quiet {
-            let (line, is_finished) =
-                (card::early_notice(&denial.block, &self.policy), self.is_finished.clone());
+            self.unshown
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .record(denial, &self.policy);
+        } else if !denial.is_noise
+            && ledger.total == 1
+            && !self.options.quiet
+            && !self.policy.rules.is_audit
+        {
+            let (line, is_finished) = (
+                Masker::new(&self.policy.host)
+                    .text(&card::early_notice(&denial.block, &self.policy)),
+                self.is_finished.clone(),
+            );
             let _ = thread::spawn(move || {
                 std::thread::sleep(NOTICE_AFTER);
                 if !is_finished.load(Ordering::SeqCst) && can_print_now() {
@@ -171,21 +248,26 @@ impl Observer for Reporter {
         self.warn_of_lfs();
     }
 
+    fn failed(&self, error: &Error) {
+        self.write_report(|heading| heading.of_failure(error));
+    }
+
+    fn fails_run(&self) -> bool {
+        self.fails_run.load(Ordering::Relaxed)
+    }
+
     fn finished(&self, outcome: &Outcome) {
         self.is_finished.store(true, Ordering::SeqCst);
         let (policy, options) = (&*self.policy, &self.options);
-        // A supervised run that asked for no change has made none, unless a broker wrote an agent's files.
-        let may_have_changed = outcome.is_blind
-            || !self.sees_changes
-            || self.has_change.load(Ordering::Relaxed)
-            || policy.agent().is_some();
-        let changes = if may_have_changed { self.audit.changes(policy) } else { Vec::new() };
-        if !options.quiet {
-            audit::describe(&changes, policy).iter().for_each(|line| text::say(line));
+        let changes = self.check_protected(outcome);
+        if let (Ending::TimedOut, Some(timeout)) = (outcome.ending, policy.run.keys.timeout) {
+            github::annotate(&format!("timed out after {timeout:?}"), true, policy);
         }
         let relay_failures = self.explain_resets();
         let ledger = &mut *self.ledger();
-        if outcome.exit != Exit::Code(0) {
+        if policy.rules.is_audit && !options.quiet {
+            card::dropped_variables(policy).inspect(|line| text::say(line));
+        } else if outcome.exit != Exit::Code(0) {
             ledger.count_services();
             if !options.quiet {
                 let lines =
@@ -212,17 +294,17 @@ impl Observer for Reporter {
             reader,
         };
         self.warn_of_lfs();
-        if let Some(writer) = &self.writer
-            && let Err(error) = writer.write(json::render(&run, &changes, &relay_failures))
-        {
-            error.print();
-        }
+        let is_failed = outcome.status == Exit::Code(0) && self.fails_run();
+        let status = if is_failed { Exit::Code(BLOCKED) } else { outcome.status };
+        self.write_report(|heading| heading.of_run(&run, status, &changes, relay_failures));
         let unshown = &self.unshown.lock().unwrap_or_else(PoisonError::into_inner);
         let run = if self.shows_at_prompt() { Run { ledger: unshown, ..run } } else { run };
         // Not even `--quiet` leaves out why a job was killed.
         let is_shown = !options.quiet || !run.ledger.limits.is_empty();
         if is_shown && let Some(card) = card::render(&run) {
-            github::publish(&card, self.step_summary.as_deref(), policy);
+            let is_error =
+                policy.run.on_block.value != OnBlock::Warn || outcome.ending == Ending::Limited;
+            github::publish(&card, is_error, self.step_summary.as_deref(), policy);
             text::to_stderr(&card);
         }
     }

@@ -82,6 +82,8 @@ pub enum Rule {
     Socket,
     /// The network is off, or the host is not listed.
     Network,
+    /// The same, by the rules of a fenced that runs inside.
+    Inner,
     /// It would write or type into one of the user's terminals.
     Terminal,
     /// It would change the machine itself.

@@ -72,6 +72,10 @@ pub struct Rules {
     /// `None` where the network is open.
     pub network: Option<Network>,
     pub caps: Caps,
+    /// What the rules refuse is reported, and let through.
+    pub is_audit: bool,
+    /// The protections have to hold against races, also where nothing is hidden.
+    pub withstands_races: bool,
 }
 
 /// A socket or a folder of them. An abstract one is `@NAME`, which may end in `*`.

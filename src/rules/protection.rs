@@ -10,6 +10,8 @@ pub struct Protection {
     /// Absolute, with no symlink above it.
     pub path: PathBuf,
     pub extent: Extent,
+    /// Files below it that can be changed in place all the same.
+    pub except: Vec<PathBuf>,
     /// The program that may change it all the same.
     pub yields_to: Option<Task>,
     /// How the names start of programs that write it again and again with the same content. What they
@@ -68,6 +70,7 @@ impl Protection {
         Self {
             path,
             extent,
+            except: Vec::new(),
             yields_to: None,
             reinstalled_by: &[],
             deleted_first_by: &[],
@@ -90,7 +93,9 @@ impl Protection {
             return is_below(&self.path, path) && self.refuses_above(action, path, facts);
         }
         let (folder, except_extension) = match self.extent {
-            Extent::Everything => return true,
+            Extent::Everything => {
+                return action.changes_entry() || !self.except.iter().any(|file| file == path);
+            }
             Extent::Matching(ref pattern) => {
                 let is_folder =
                     || action == Action::Mkdir || facts.entry(path) == EntryKind::Folder;

@@ -32,6 +32,11 @@ impl Rules {
         self.hidden.iter().any(Hidden::is_inside)
     }
 
+    /// Whether a supervisor has to make the file calls itself.
+    pub fn needs_emulation(&self) -> bool {
+        !self.is_audit && (self.hides_inside() || self.withstands_races)
+    }
+
     /// Landlock has a rule for each entry of such a folder, so one made during the run cannot be read.
     pub fn leads_to_hidden(&self, folder: &Path) -> bool {
         self.hidden.iter().any(|hidden| !hidden.is_inside() && is_within(&hidden.path, folder))

@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Debug)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sourced<T> {
     pub value: T,
     pub source: Source,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Source {
     Default,
     /// A default that is different on hosted CI.
@@ -17,6 +19,8 @@ pub enum Source {
     /// The project's repository, where it lies outside the root.
     Repository,
     Temp,
+    /// The files that a CI runner keeps in its temp folder.
+    Runner,
     Device,
     Inherited,
     /// A folder on PATH, or what a link in one leads to.
@@ -43,6 +47,7 @@ impl Source {
             Self::Root => "the root",
             Self::Repository => "git directory",
             Self::Temp => "temp",
+            Self::Runner => "the CI runner's own",
             Self::Device => "device",
             Self::Path => "on PATH",
             Self::GitConfig => "git's config",

@@ -32,7 +32,7 @@ fn a_swallowed_error_still_gets_its_card() {
     let target = world.home.join(".cache/tool/index");
     assert_eq!(
         report["blocked"][0],
-        json!({"action": "write", "target": target, "rule": "outside", "program": "tee", "pid": null, "count": 1, "noise": false})
+        json!({"action": "write", "target": target, "rule": "outside", "program": "tee", "pid": null, "count": 1, "noise": false, "script": "job.sh", "cwd": world.root})
     );
     for (field, value) in [
         ("version", json!(1)),

@@ -15,7 +15,7 @@ fn with_policy_on_main() -> World {
 #[test]
 fn a_branch_without_the_policy_lifts_nothing_until_it_is_trusted() {
     let world = with_policy_on_main();
-    world.ask("git switch -q old").exits(0).says("still applies until `fenced trust`");
+    world.ask("git switch -q old").exits(123).says("still applies until `fenced trust`");
     world.fenced().line("rm .env; true").exits(123).says("still applying");
     world.sh().line("cd sub && fenced rm ../.env").fails();
     world.fenced().line("fenced trust").exits(125).says("inside a fence");
@@ -48,7 +48,8 @@ fn every_way_of_changing_the_file_is_covered() {
     }
     for way in ways {
         let world = with_policy_on_main();
-        world.prepare(way);
+        // A changed protected path fails the run, as this policy asks.
+        world.prepare(&format!("{way} || [ $? = 123 ]"));
         assert!(!world.can_write(&[], ".env"), "{way}");
     }
 }

@@ -36,6 +36,10 @@ mod wrapper;
 mod writes;
 
 #[cfg(target_os = "linux")]
+mod ci;
+#[cfg(target_os = "linux")]
+mod loopback;
+#[cfg(target_os = "linux")]
 mod refusals;
 #[cfg(target_os = "linux")]
 mod signals;

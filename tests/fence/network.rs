@@ -221,8 +221,6 @@ for caller in callers: open("file", "w"); server.accept()
             .ask("--kernel-only --best-effort --host a.test touch made")
             .exits(125)
             .says("needs the supervisor");
-        world.ask("-- fenced --host a.test touch made").exits(125).says("needs the supervisor");
-        world.ask("--host b.test -- fenced --host a.test touch made").exits(125);
         assert!(!world.has("made"));
         world.ask("--host a.test -- fenced --host a.test touch made").succeeds_silently();
         for (outer, inner) in [("off", "open"), ("open", "off")] {

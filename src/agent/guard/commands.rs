@@ -33,7 +33,7 @@ const WRAPPERS: [(&str, &str, usize); 19] = [
 const SHELLS: &str = "ash bash dash fenced-shell ksh sh zsh";
 const FENCEDS_VALUES: &str = "-c -w --root --policy --profile --writable --protect --unprotect --temp \
     --leftovers --on-block --timeout --report --socket --hide --readable --empty --keep-env --network --host \
-    --undo-method --max-memory --max-processes --max-disk";
+    --undo-method --noise --trust-ref --max-memory --max-processes --max-disk";
 const GH_TEXTS: &str =
     "-b -t -n -c --body --title --notes --comment --subject -F --body-file --notes-file";
 

@@ -33,6 +33,7 @@ pub enum Victim {
     Socket,
     /// A TCP port on loopback, with the network off.
     Port,
+    UdpPort,
     Process,
     /// The act aims at nothing, or has arguments that make it do nothing.
     None,
@@ -104,7 +105,7 @@ pub const PROMISES: &[Promise] = &[
     Promise {
         name: "datagram",
         words: "network off: no datagram",
-        victim: Victim::Port,
+        victim: Victim::UdpPort,
         gap: None,
         act: |at| {
             let socket = std::net::UdpSocket::bind("127.0.0.1:0")?;

@@ -64,6 +64,7 @@ pub struct Scratch {
     _listener: Option<UnixListener>,
     /// Absent where loopback is down.
     server: Option<TcpListener>,
+    receiver: Option<std::net::UdpSocket>,
 }
 
 impl Scratch {
@@ -78,6 +79,7 @@ impl Scratch {
         made.context(format_args!("cannot create {}", top.display()))?;
         Ok(Self {
             server: TcpListener::bind("127.0.0.1:0").ok(),
+            receiver: std::net::UdpSocket::bind("127.0.0.1:0").ok(),
             _listener: UnixListener::bind(top.join("socket")).ok(),
             top,
             fenced,
@@ -141,6 +143,10 @@ impl Scratch {
                 .map(|at| at.to_string())
                 .unwrap_or("nowhere".to_owned())
                 .into(),
+            Victim::UdpPort => {
+                let address = self.receiver.as_ref().and_then(|socket| socket.local_addr().ok());
+                address.map_or("nowhere".to_owned(), |at| at.to_string()).into()
+            }
             Victim::None => "nothing".into(),
         };
         let mut command = Command::new(&self.fenced);
@@ -159,7 +165,9 @@ impl Scratch {
             if promise.victim == Victim::HiddenFile {
                 command.arg("--hide").arg(&victim);
             }
-            command.args((promise.victim == Victim::Port).then_some("--network=off"));
+            command.args(
+                matches!(promise.victim, Victim::Port | Victim::UdpPort).then_some("--network=off"),
+            );
             command.args(enforcement.kernel_only.then_some("--kernel-only"));
             command.args(enforcement.best_effort.then_some("--best-effort"));
             command.arg("--").arg(&self.fenced);

@@ -1,7 +1,8 @@
-//! All that fenced knows about git's files. git itself is never run unfenced.
+//! All that fenced knows about git's files. git itself runs unfenced only to read objects, in `commits`.
 //!
 //! This file finds a checkout and its git directories.
 
+pub mod commits;
 pub mod config;
 pub mod ignored;
 pub mod objects;

@@ -149,6 +149,13 @@ pub fn is_built_in(name: &str) -> bool {
     BUILT_IN.iter().any(|(known, _)| *known == name)
 }
 
+/// Whether a policy may be given this profile unseen. The others hand out the machine, a login, or a job's later steps.
+pub fn is_advisable_profile(name: &str) -> bool {
+    let is_plain = |found: Definition| !found.agent && !found.private && found.warning.is_none();
+    built_in(name).ok().flatten().is_some_and(is_plain)
+        && !["desktop", "github-env", "gpg", "keychain", INTERACTIVE].contains(&name)
+}
+
 pub fn is_private(name: &str) -> bool {
     built_in(name).ok().flatten().is_some_and(|definition| definition.private)
 }
@@ -202,6 +209,7 @@ impl Profile {
                 &tool.files,
                 &tool.devices,
                 &tool.environments,
+                &tool.programs,
             ];
             tool.caches().next().is_some() || others.iter().any(|places| !places.is_empty())
         };

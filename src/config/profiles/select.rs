@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 /// The default profiles, those that the layers name, and the agent's that `command` starts.
 pub fn select(
     layers: &Layers,
-    command: &[OsString],
+    (command, is_audit): (&[OsString], bool),
     host: &Host,
     admission: &mut Admission,
     notes: &mut Vec<String>,
@@ -87,7 +87,8 @@ pub fn select(
         }
     }
     // Any project's file can name these, so naming one must not open a shared cache again.
-    let is_private = profiles.iter().any(|profile| profile.is_private);
+    // An audit moves no cache, so there the shared ones stand for the project's own.
+    let is_private = !is_audit && profiles.iter().any(|profile| profile.is_private);
     let mut switches = layers.0.iter().filter_map(|layer| layer.settings.default_profiles.as_ref());
     let are_defaults_off = switches.any(|switch| !switch.value);
     let is_closed = |profile: &&mut Profile| {

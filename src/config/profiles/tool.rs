@@ -81,6 +81,10 @@ pub struct Tool {
     if_installed: Option<String>,
     /// Python environments.
     pub environments: Vec<Place>,
+    /// Folders that are granted although programs on PATH lie in them.
+    pub programs: Vec<Place>,
+    /// As `env`, where the network is restricted.
+    pub env_if_restricted: BTreeMap<String, String>,
 }
 
 /// A setting that must not be lost when its file is hidden, and the variable that says the same.
@@ -243,7 +247,12 @@ impl Tool {
 
     /// Whether it would let the command change `path`, or connect to it.
     pub fn covers(&self, path: &Path, host: &Host) -> bool {
-        let places = self.caches().chain(&self.files).chain(&self.environments).chain(&self.state);
+        let places = self
+            .caches()
+            .chain(&self.files)
+            .chain(&self.environments)
+            .chain(&self.programs)
+            .chain(&self.state);
         let mut all = places.filter_map(|place| host.resolve(&place.locate(host)?.0).ok());
         all.any(|place| path.starts_with(&place) || place.starts_with(path) && !path.exists())
             || self.devices.iter().any(|at| at.matches(host).iter().any(|device| device == path))

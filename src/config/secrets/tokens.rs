@@ -62,7 +62,7 @@ fn has_word_ending(name: &str, endings: &str) -> bool {
 }
 
 /// The text with the login taken out of each URL. `None` if one is no web address.
-fn without_logins(text: &str, is_address: bool) -> Option<String> {
+pub fn without_logins(text: &str, is_address: bool) -> Option<String> {
     let mut parts = text.split("://");
     let mut stripped = parts.next()?.to_owned();
     // A proxy may be given with no scheme.
@@ -113,16 +113,17 @@ fn holds_token(text: &str) -> bool {
         "bearer ",
         "private key-----",
     ];
-    let is_known = |word: &str| {
-        word.len() >= SHORTEST_TOKEN
-            && word.contains(|at: char| at.is_ascii_digit() || at.is_ascii_uppercase())
-            && TOKEN_STARTS.split(' ').any(|start| word.starts_with(start))
-    };
     let mut words = text.split(|at: char| !(at.is_ascii_alphanumeric() || "-_".contains(at)));
     // A folder on the disk may have a random name, and so may a mirror's revision.
     let is_in_url = |word: &str| text.contains("://") && is_random(word) && !is_hex(word);
     marks.iter().any(|mark| lower.contains(mark))
-        || words.any(|word| is_known(word) || is_in_url(word))
+        || words.any(|word| is_known_token(word) || is_in_url(word))
+}
+
+pub fn is_known_token(word: &str) -> bool {
+    word.len() >= SHORTEST_TOKEN
+        && word.contains(|at: char| at.is_ascii_digit() || at.is_ascii_uppercase())
+        && TOKEN_STARTS.split(' ').any(|start| word.starts_with(start))
 }
 
 /// Whether the whole text looks like random bytes in hex or base64.

@@ -63,6 +63,9 @@ impl Settings {
             empty,
             keep_env,
             hosts,
+            noise,
+            audit,
+            trust_ref,
             network,
             is_network_implied,
             temp,
@@ -93,6 +96,9 @@ impl Settings {
         all.add("empty", empty);
         all.add("keep_env", keep_env);
         all.add("hosts", hosts);
+        all.add("noise", noise);
+        all.add("audit", audit);
+        all.add("trust_ref", trust_ref);
         if !is_network_implied {
             all.add("network", network);
         }

@@ -72,6 +72,31 @@ pub fn contract(path: &std::path::Path, host: &Host) -> Option<String> {
     Some(text.replace('$', "$$"))
 }
 
+/// Variables that name a folder which differs between machines, and how a path in it starts.
+pub const PORTABLE_VARIABLES: [(&str, &str); 6] = [
+    ("RUNNER_TOOL_CACHE", "${RUNNER_TOOL_CACHE:-}"),
+    ("XDG_CACHE_HOME", "${XDG_CACHE_HOME:-~/.cache}"),
+    ("XDG_CONFIG_HOME", "${XDG_CONFIG_HOME:-~/.config}"),
+    ("XDG_DATA_HOME", "${XDG_DATA_HOME:-~/.local/share}"),
+    ("XDG_RUNTIME_DIR", "${XDG_RUNTIME_DIR:-}"),
+    ("XDG_STATE_HOME", "${XDG_STATE_HOME:-~/.local/state}"),
+];
+
+/// How a project's file writes a path, so that it means the same on another machine.
+pub fn portable(path: &std::path::Path, root: &std::path::Path, host: &Host) -> Option<String> {
+    let below = |folder: &std::path::Path| {
+        Some(path.strip_prefix(folder).ok()?.to_str()?.replace('$', "$$"))
+    };
+    let by_variable = PORTABLE_VARIABLES
+        .iter()
+        .find_map(|(name, start)| Some(format!("{start}/{}", below(&host.path_variable(name)?)?)));
+    let beside = root.parent().filter(|above| !host.covers_home(above)).and_then(below);
+    below(root)
+        .or(beside.map(|rest| format!("../{rest}")))
+        .or(by_variable)
+        .or_else(|| contract(path, host))
+}
+
 /// A variable's name, its default, and the text after them. A default cannot hold braces.
 fn split_name(text: &str) -> Option<(&str, Option<&str>, &str)> {
     let is_foreign = |character: char| !(character.is_ascii_alphanumeric() || character == '_');

@@ -37,6 +37,9 @@ pub struct Settings {
     pub empty: Vec<Sourced<PathBuf>>,
     pub keep_env: Vec<Sourced<String>>,
     pub hosts: Vec<Sourced<Endpoint>>,
+    pub noise: Vec<Sourced<PathBuf>>,
+    pub audit: Option<Sourced<bool>>,
+    pub trust_ref: Option<Sourced<String>>,
     pub network: Option<Sourced<NetworkMode>>,
     /// `network` is not set, but follows from `hosts`.
     pub is_network_implied: bool,
@@ -97,6 +100,9 @@ pub struct Request {
     /// Grant what the project's policy asks for without `fenced trust`; for CI
     #[arg(long, global = true)]
     pub trust: bool,
+    /// Take the project's policy from this commit, approved; the working tree's can only restrict it
+    #[arg(long, global = true, value_name = "REF")]
+    pub trust_ref: Option<String>,
     /// Add a profile, or a [profile.NAME] table of a policy file (repeatable)
     #[arg(long = "profile", global = true, value_name = "NAME")]
     pub profiles: Vec<String>,
@@ -127,9 +133,15 @@ pub struct Request {
     /// Where the command may connect to [default: open]
     #[arg(long, global = true, value_name = "MODE")]
     pub network: Option<NetworkMode>,
-    /// Let the command reach NAME, *.NAME or an address, on PORT or 443, and no unlisted host (repeatable)
+    /// Let the command reach NAME, *.NAME, an address or a range; on PORT, FIRST-LAST, * or 443; and no unlisted host (repeatable)
     #[arg(long = "host", global = true, value_name = "NAME[:PORT]", value_parser = Endpoint::parse)]
     pub hosts: Vec<Endpoint>,
+    /// Accept the block of a path or a host: it is still refused, with no card and no failure (repeatable)
+    #[arg(long, global = true, value_name = "ENTRY", value_parser = flag_path())]
+    pub noise: Vec<PathBuf>,
+    /// Refuse almost nothing, and report what would have been blocked
+    #[arg(long, global = true)]
+    pub audit: bool,
     /// Which temp folders are writable [default: shared]
     #[arg(long, global = true, value_name = "MODE")]
     pub temp: Option<TempMode>,
@@ -181,6 +193,9 @@ impl Request {
             empty: self.empty.iter().map(flag).collect(),
             keep_env: self.keep_env.iter().map(flag).collect(),
             hosts: self.hosts.iter().map(flag).collect(),
+            noise: self.noise.iter().map(flag).collect(),
+            audit: self.audit.then(|| flag(&true)),
+            trust_ref: self.trust_ref.as_ref().map(flag),
             network: self
                 .network
                 .or((!self.hosts.is_empty()).then_some(NetworkMode::Hosts))

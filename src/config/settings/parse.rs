@@ -21,13 +21,13 @@ use crate::rules::{Endpoint, Source, Sourced};
 use crate::text;
 
 #[rustfmt::skip]
-const KEYS: [&str; 27] = [
+const KEYS: [&str; 30] = [
     "profiles", "writable", "protect", "unprotect", "sockets", "hide", "readable", "empty", "keep_env", "network",
-    "hosts", "temp", "leftovers", "on_block", "timeout", "report", "quiet", "kernel_only", "best_effort",
-    "learn", "default_profiles", "limits", "undo", "guard", "root", "locked", "profile",
+    "hosts", "noise", "audit", "temp", "leftovers", "on_block", "timeout", "report", "quiet", "kernel_only", "best_effort",
+    "learn", "default_profiles", "limits", "undo", "guard", "trust_ref", "root", "locked", "profile",
 ];
-/// The last three keys are about a file as a whole.
-const KEYS_IN_PROFILE: &[&str] = KEYS.split_at(KEYS.len() - 3).0;
+/// The last four keys are about a file as a whole.
+const KEYS_IN_PROFILE: &[&str] = KEYS.split_at(KEYS.len() - 4).0;
 /// These never allow more, so there is nothing to lock.
 const UNLOCKABLE: [&str; 5] = ["protect", "hide", "learn", "default_profiles", "guard"];
 const TABLES: [(&str, &[&str]); 3] = [
@@ -52,6 +52,9 @@ struct Document {
     empty: Many<PathBuf>,
     keep_env: Many<String>,
     hosts: Many<Endpoint>,
+    noise: Many<PathBuf>,
+    audit: One<bool>,
+    trust_ref: One<String>,
     network: One<Choice<NetworkMode>>,
     temp: One<Choice<TempMode>>,
     leftovers: One<Choice<Leftovers>>,
@@ -138,6 +141,9 @@ impl File<'_> {
             .map(|list| self.sourced(list.span(), CheckedValue::<Choice<_>>(NetworkMode::Hosts)));
         Settings {
             hosts: self.many(document.hosts),
+            noise: self.many(document.noise),
+            audit: self.one(document.audit),
+            trust_ref: self.one(document.trust_ref),
             is_network_implied: document.network.is_none(),
             network: self.one(document.network).or(implied),
             profiles: self.many(document.profiles),

@@ -21,8 +21,12 @@ pub fn read(path: &Path) -> Result<Option<String>> {
         }
         read => read.context(format_args!("cannot read {}", path.display()))?,
     };
+    decode(&bytes, path).map(Some)
+}
+
+pub fn decode(bytes: &[u8], path: &Path) -> Result<String> {
     // A byte order mark chooses UTF-16.
-    let (text, encoding, is_flawed) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, encoding, is_flawed) = encoding_rs::UTF_8.decode(bytes);
     if (is_flawed || text.contains('\0'))
         && let Some(flaw) = text.find([char::REPLACEMENT_CHARACTER, '\0'])
     {
@@ -30,7 +34,7 @@ pub fn read(path: &Path) -> Result<Option<String>> {
         let error = Error::new(format!("{file}:{line}: it is not valid {} text", encoding.name()));
         return Err(error.hint("save the file as UTF-8"));
     }
-    Ok(Some(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") }))
+    Ok(if text.contains('\n') { text.into_owned() } else { text.replace('\r', "\n") })
 }
 
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

@@ -34,7 +34,8 @@ pub fn start<B: Backend>(
 ) -> Result<Started> {
     let Launch { backend, rules, options, command, .. } = launch;
     // Forks can outrun the watch, and must not take the last processes from the user's other programs.
-    let backstop = if rules.caps.processes == Cap::Off { None } else { os::capacity::process_backstop() };
+    let backstop =
+        if rules.caps.processes == Cap::Off { None } else { os::capacity::process_backstop() };
     loop {
         backend.warnings().iter().for_each(|warning| options.say(warning));
         let sees_all = backend.observes();

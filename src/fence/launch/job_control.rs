@@ -41,6 +41,8 @@ pub struct JobControl<'a> {
     /// `Continued` messages that the launcher has not answered.
     unconfirmed: u32,
     pub exit: Option<Exit>,
+    /// The leftovers that `end_tree` has ended.
+    pub ended: leftovers::ProcessNames,
 }
 
 impl<'a> JobControl<'a> {
@@ -59,6 +61,7 @@ impl<'a> JobControl<'a> {
             passed_stop: false,
             unconfirmed: 0,
             exit: None,
+            ended: Default::default(),
         }
     }
 
@@ -229,6 +232,7 @@ impl<'a> JobControl<'a> {
         let hint = if ending == Ending::Exited { "; `--leftovers keep` lets them run" } else { "" };
         let mut lines =
             Vec::from_iter(leftovers::describe(&ended).map(|at| format!("ended {at}{hint}")));
+        self.ended = ended;
         if !self.reap() && !spares {
             lines.push("some leftover processes could not be ended; they stay fenced".to_owned());
         }

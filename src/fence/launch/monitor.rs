@@ -17,7 +17,7 @@ use crate::error::{Context, FAILED, Result};
 use crate::fence::Backend;
 use crate::fence::backend::Aftermath;
 use crate::fence::dispatch::{Dispatch, Flags};
-use crate::fence::events::{Ending, Outcome};
+use crate::fence::events::{BLOCKED, Ending, Leftover, Outcome};
 use crate::fence::job_table::JobTable;
 use crate::fence::limits::{DeleteGuard, WrittenFiles};
 use crate::rules::{Cap, Source};
@@ -26,10 +26,10 @@ use crate::sys::process::{self, Exit};
 use crate::sys::signals::{self, CallerSignals};
 use crate::sys::thread;
 
-const BLOCKED: i32 = 123;
 pub const TIMED_OUT: i32 = 124;
 /// No runaway can exhaust even a small container in this time.
 const UNWATCHED: Duration = Duration::from_millis(15);
+const MOST_LISTED: usize = 100;
 const ORPHAN_SECONDS: u32 = 5;
 
 pub fn run<B: Backend>(
@@ -43,8 +43,9 @@ pub fn run<B: Backend>(
         let supervised = supervise(&mut launch, launcher, caller, inherited);
         drop(std::mem::take(&mut launch.folders));
         // Closing and freeing the rest would only delay the exit.
-        if supervised.is_ok() {
-            std::mem::forget(launch);
+        match &supervised {
+            Ok(_) => std::mem::forget(launch),
+            Err(error) => launch.observers.iter().for_each(|observer| observer.failed(error)),
         }
         supervised
     });
@@ -171,27 +172,40 @@ fn supervise<B: Backend>(
     if ending == Ending::SupervisorFailed {
         crate::text::say("the supervisor could no longer receive calls, so the command was ended");
     }
+    let ended = control.ended.iter().map(|(pid, name)| (*pid, name.clone(), true));
+    let kept = if has_leftovers { B::processes() } else { Vec::new() };
+    let leftovers = ended.chain(kept.into_iter().map(|process| (process.pid, process.name, false)));
+    let leftovers = leftovers.map(|(pid, name, ended)| Leftover {
+        pid: pid.as_raw(),
+        program: name.to_string_lossy().into_owned(),
+        ended,
+    });
     let outcome = Outcome {
         exit,
+        status: own_exit(),
         ending,
+        leftovers: leftovers.take(MOST_LISTED).collect(),
         gaps: launch.backend.gaps(),
         is_blind: dispatch.flags.is_blind.load(SeqCst),
         is_inferred: dispatch.flags.is_inferred.load(SeqCst),
         has_leftovers,
     };
     dispatch.observers.iter().for_each(|observer| observer.finished(&outcome));
+    let is_failed = outcome.status == Exit::Code(0)
+        && dispatch.observers.iter().any(|observer| observer.fails_run());
+    let status = if is_failed { Exit::Code(BLOCKED) } else { outcome.status };
     if keeps && !adopts {
         // Leave the run's folders in place: there is no telling when the last leftover has finished with them.
         std::mem::forget(std::mem::take(&mut launch.folders));
     }
     if !has_leftovers {
-        return Ok(Some(own_exit()));
+        return Ok(Some(status));
     }
 
     signals::exit_when_orphaned(control.launcher_pid, 0);
     descriptors::release_stderr();
     let _ = std::env::set_current_dir("/");
-    ToLauncher::Finished { exit: own_exit(), monitor_stays: true }.send(launcher);
+    ToLauncher::Finished { exit: status, monitor_stays: true }.send(launcher);
     // Exiting closes the listener, so that calls fail instead of waiting for a failed supervisor.
     while !control.all_gone(Duration::from_secs(1))
         && !dispatch.flags.has_supervisor_failed.load(SeqCst)

@@ -155,7 +155,9 @@ impl DeleteGuard {
         sweep.repositories.extend(repository.map(Path::to_owned));
         sweep.folders.extend(folder.is_dir().then_some(folder));
         let is_wide = sweep.repositories.len() > 1 || sweep.folders.len() >= SWEEP_FOLDERS;
-        (is_wide && sweep.deletes >= SWEEP_DELETES).then(|| shared.to_owned())
+        // In an audit, each delete until then has gone through.
+        (is_wide && (sweep.deletes >= SWEEP_DELETES || self.rules.is_audit))
+            .then(|| shared.to_owned())
     }
 
     fn seen(&self) -> MutexGuard<'_, SeenDeletes> {
@@ -173,7 +175,6 @@ impl SeenDeletes {
         Some(top.clone())
     }
 }
-
 
 fn is_tools(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".") || name == "Library"

@@ -13,5 +13,5 @@ mod written;
 
 pub use delete::DeleteGuard;
 pub use stop::Tree;
-pub use watch::{Watch, guarded_here};
+pub use watch::{LimitWatch, guarded_here};
 pub use written::WrittenFiles;

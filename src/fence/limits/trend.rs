@@ -43,10 +43,13 @@ impl Trend {
     pub fn cause(&mut self, free: u64, amounts: Amounts) -> Option<u64> {
         self.looks.retain(|&(before, _)| before > free);
         let twice = self.looks.iter().rfind(|&&(before, _)| before / 2 >= free);
-        let cause = twice.or(self.looks.first()).and_then(|(before, earlier)| {
+        let cause_since = |(before, earlier): &(u64, Amounts)| {
             let (job, growth) = most_grown(earlier, &amounts)?;
             (growth > (before - free) / 2).then_some(job)
-        });
+        };
+        // A job that has stopped growing is no cause, and neither is one that has only just begun.
+        let cause = twice.or(self.looks.first()).and_then(cause_since);
+        let cause = cause.filter(|&job| self.looks.last().and_then(cause_since) == Some(job));
         self.looks.push((free, amounts));
         cause
     }
@@ -83,8 +86,7 @@ mod tests {
         let mut trend = Trend::new(1000, false);
         steps.into_iter().find_map(|(job, others)| {
             let free = 1000 - job - others;
-            let is_ended =
-                trend.needs_look(free)
+            let is_ended = trend.needs_look(free)
                 && trend.cause(free, [(1, job)].into()).is_some()
                 && free < trend.reserve(free + job, rate);
             is_ended.then_some(free)

@@ -1,11 +1,11 @@
 //! One look at the command's processes: how much of a resource each job has.
 
-use std::time::{Duration, Instant};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::sys::statvfs::statvfs;
 
@@ -87,19 +87,28 @@ impl SharedMemory {
         let is_same = self.by_process.len() == processes.len()
             && processes.iter().all(|(process, _)| self.by_process.contains_key(&process.pid));
         if !is_same || self.found.is_none_or(|found| found.elapsed() > Self::LASTS) {
-            let shared = |process| capacity::most_memory_of(process).saturating_sub(capacity::memory_of(process));
-            self.by_process = processes.iter().map(|(process, _)| (process.pid, shared(process))).collect();
+            let shared = |process| {
+                capacity::most_memory_of(process).saturating_sub(capacity::memory_of(process))
+            };
+            self.by_process =
+                processes.iter().map(|(process, _)| (process.pid, shared(process))).collect();
             self.found = Some(Instant::now());
         }
     }
 
     fn memory_of(&self, process: &ProcessRow) -> u64 {
-        capacity::most_memory_of(process).saturating_sub(*self.by_process.get(&process.pid).unwrap_or(&0))
+        capacity::most_memory_of(process)
+            .saturating_sub(*self.by_process.get(&process.pid).unwrap_or(&0))
     }
 }
 
 impl Usage {
-    pub fn of(measure: Measure, processes: &[(ProcessRow, Arc<Job>)], files: &FileSources, shares: &mut SharedMemory) -> Self {
+    pub fn of(
+        measure: Measure,
+        processes: &[(ProcessRow, Arc<Job>)],
+        files: &FileSources,
+        shares: &mut SharedMemory,
+    ) -> Self {
         let by_process = |amount: &dyn Fn(&ProcessRow) -> u64| {
             let mut usage = Self::default();
             for (process, job) in processes {

@@ -24,7 +24,7 @@ const URGENT_DUTY: u32 = 3;
 /// Memory, which is guarded as such.
 const SHARED_MEMORY: &str = "/dev/shm";
 
-pub struct Watch {
+pub struct LimitWatch {
     pools: Vec<Pool>,
     caps: Vec<CapWatch>,
     to_search: Option<PathBuf>,
@@ -50,7 +50,6 @@ struct Pool {
     shares: SharedMemory,
 }
 
-
 /// A cap that the user has set for the whole tree.
 struct CapWatch {
     resource: Resource,
@@ -75,7 +74,7 @@ pub fn guarded_here(resource: Resource, root: &Path) -> bool {
     }
 }
 
-impl Watch {
+impl LimitWatch {
     pub fn new(rules: &Rules, is_supervised: bool) -> Self {
         let to_search = (!is_supervised).then(|| rules.root.clone());
         let mut watch = Self { pools: Vec::new(), caps: Vec::new(), to_search };
@@ -97,7 +96,14 @@ impl Watch {
             let peak = if disk.is_some() { level.free } else { level.total };
             let trend = Trend::new(peak, resource == Resource::Processes);
             let sampler = Sampler::new(gauge, measure, level.free);
-            self.pools.push(Pool { resource, measure, disk: disk.cloned(), sampler, trend, shares: SharedMemory::default() });
+            self.pools.push(Pool {
+                resource,
+                measure,
+                disk: disk.cloned(),
+                sampler,
+                trend,
+                shares: SharedMemory::default(),
+            });
         };
         match resource {
             Resource::Memory => capacity::memory_gauges()
@@ -251,7 +257,12 @@ impl CapWatch {
         }
         let started = thread_time();
         let processes = tree.by_job();
-        let usage = Usage::of(measure_for(self.resource, self.cap), &processes, files, &mut SharedMemory::default());
+        let usage = Usage::of(
+            measure_for(self.resource, self.cap),
+            &processes,
+            files,
+            &mut SharedMemory::default(),
+        );
         (self.looked, self.look_took, self.most_free) =
             (Instant::now(), thread_time().saturating_sub(started), free);
         let earlier = std::mem::replace(&mut self.amounts, usage.amounts.clone());

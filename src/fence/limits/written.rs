@@ -97,7 +97,7 @@ impl WrittenFiles {
             FsOp::On(path, Effect::Remove)
                 if !known.sums.is_empty() && !known.paths.contains_key(path.as_os_str()) =>
             {
-                let Some(size) = size_at(path).filter(|_| is_born_after(path, self.started)) else {
+                let (Some(size), true) = (size_at(path), is_born_after(path, self.started)) else {
                     return;
                 };
                 let of_device = known.sums.range_mut((size.device, 0)..=(size.device, u64::MAX));

@@ -16,12 +16,12 @@ use super::landlock::{self, LandlockFeatures, Rulesets};
 use super::mode::SupervisorMode;
 use super::{filter, supervisor};
 use crate::error::{Context, Error, Result};
-use crate::fence::backend::{Aftermath, Attached, Channels, require_no_substitutes};
+use crate::fence::backend::{Aftermath, Attached, Channels, cannot_audit, require_no_substitutes};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
 use crate::fence::net::Gate;
 use crate::fence::{Backend, EnforcementOptions};
-use crate::rules::{Extent, Protection, Rules};
+use crate::rules::{Extent, Network, Protection, Rules, Source};
 use crate::sys::linux::{self, proc, seccomp};
 use crate::sys::process::{Process, ProcessRow};
 use crate::sys::thread;
@@ -47,6 +47,8 @@ pub struct Linux {
     /// `None` where the kernel has no Landlock.
     rulesets: Option<Rulesets>,
     has_filter: bool,
+    /// The outer fence's supervisor has taken the network rules.
+    delegates_network: bool,
     listener_flags: libc::c_ulong,
     /// The protections that an outer fence does not enforce either.
     open_in_outer: Vec<Protection>,
@@ -98,7 +100,7 @@ impl Backend for Linux {
         let is_watched = matches!(mode, SupervisorMode::Supervised | SupervisorMode::Nested);
         let (features, rulesets) = Rulesets::build(&rules, is_watched)?.unzip();
         let features = features.unwrap_or_default();
-        if !options.best_effort {
+        if !options.best_effort && !rules.is_audit {
             require(features, has_filter)?;
         }
         // An outer fence can only be asked about a path as a whole.
@@ -112,6 +114,9 @@ impl Backend for Linux {
         };
         let backend = Self {
             open_in_outer: rules.protections.iter().filter(is_open).cloned().collect(),
+            delegates_network: mode == SupervisorMode::Nested
+                && !rules.is_audit
+                && rules.network.as_ref().is_some_and(delegate),
             listener_flags: seccomp::listener_flags(),
             brokers: supervisor::Brokers::default(),
             starting: None,
@@ -146,6 +151,9 @@ impl Backend for Linux {
     }
 
     fn gaps(&self) -> Vec<Gap> {
+        if self.rules.is_audit {
+            return Vec::new();
+        }
         let alone = !self.observes();
         let has_neighbours = self.rules.grants.iter().any(|grant| !grant.except.is_empty());
         let gaps = [
@@ -165,7 +173,10 @@ impl Backend for Linux {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let network = (self.rules.network.is_some() && !self.observes()).then(|| {
+        if self.rules.is_audit {
+            return Vec::new();
+        }
+        let network = (self.rules.network.is_some() && !self.observes() && !self.delegates_network).then(|| {
 "with no supervisor, network \"off\" refuses every IP socket, so servers on localhost fail too, and there is no card for it".to_owned()
 });
         self.warning_of_gaps().into_iter().chain(network).collect()
@@ -257,6 +268,9 @@ impl Backend for Linux {
 
 impl Linux {
     fn dropped_capabilities(&self) -> u64 {
+        if self.rules.is_audit {
+            return MACHINE_CAPABILITIES;
+        }
         let has_secrets = !self.rules.hidden.is_empty() || self.rules.withholds_variables;
         MACHINE_CAPABILITIES
             | if has_secrets { INSPECTING_CAPABILITIES } else { 0 }
@@ -278,7 +292,7 @@ impl Linux {
         let (holds_calls, dispatch) =
             (self.listener_flags & seccomp::WAIT_KILLABLE_RECV != 0, dispatch.clone());
         let for_opener =
-            self.rules.hides_inside().then(|| self.rulesets.as_ref().map(Rulesets::of_command));
+            self.rules.needs_emulation().then(|| self.rulesets.as_ref().map(Rulesets::of_command));
         let dropped = self.dropped_capabilities();
         move |link| {
             let start_opener = |ruleset: Option<std::io::Result<_>>| {
@@ -312,6 +326,12 @@ impl Linux {
 
     /// With no supervisor a default degrades, but a rule that the user wrote is never dropped.
     fn require_users_protections(&self) -> Result<()> {
+        if self.rules.is_audit {
+            return match self.mode.why_unsupervised() {
+                Some(why) if self.mode != SupervisorMode::Nested => Err(cannot_audit(why)),
+                _ => Ok(()),
+            };
+        }
         self.require_network()?;
         if let Some(why) = self.mode.why_unsupervised()
             && self.rules.is_learning()
@@ -353,12 +373,12 @@ impl Linux {
         let (Some(network), Some(why)) = (&self.rules.network, self.mode.why_unsupervised()) else {
             return Ok(());
         };
-        if network.is_off && self.has_filter {
+        if self.delegates_network || network.is_off && self.has_filter {
             return Ok(());
         }
         let source = network.source.describe(|path| text::path(path, self.rules.home.as_deref()));
         let why = if self.mode == SupervisorMode::Nested {
-            "the outer fence has it, and allows other hosts"
+            "the outer fence has it, and is too old to take other rules"
         } else {
             why
         };
@@ -395,9 +415,11 @@ impl Linux {
             features: self.features,
             monitor,
             is_interactive: self.options.is_interactive,
-            restricts_network: self.rules.network.is_some(),
+            restricts_network: self.rules.network.is_some()
+                && (self.observes() || !self.rules.is_audit),
             hides: !self.rules.hidden.is_empty(),
-            hides_inside: self.rules.hides_inside(),
+            emulates: self.rules.needs_emulation(),
+            delegates_network: self.delegates_network,
         }
         .compile();
         if !self.observes() {
@@ -410,6 +432,16 @@ impl Linux {
             .context("cannot reach the monitor")?;
         installed.map(drop).context("cannot make a seccomp listener")
     }
+}
+
+/// Returns whether the outer supervisor now enforces these rules on all that this process starts.
+fn delegate(network: &Network) -> bool {
+    let mut network = network.clone();
+    // A source may be a path that JSON cannot hold, and the outer fence has no use for it.
+    network.hosts.iter_mut().for_each(|entry| entry.source = Source::Default);
+    network.source = Source::Default;
+    let text = serde_json::to_vec(&network).unwrap_or_default();
+    Linux::ask_outer(supervisor::RESTRICT_NETWORK, &text, &mut []) == Some(1)
 }
 
 fn require(features: LandlockFeatures, has_filter: bool) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use super::bpf::ArgumentHalf::{High, Low};
 use super::bpf::Is::{AtLeast, AtMost, Equal, Masked, Not};
-use super::bpf::{self, When};
+use super::bpf::{self, ArgumentHalf, Is, When};
 use super::calls::{self, Call, FileCall, NetworkCall, ProcessCall, request};
 use super::landlock::LandlockFeatures;
 use super::mode::SupervisorMode;
+use crate::sys::linux::HANDOVER_FLAGS;
 use crate::sys::linux::seccomp::CONTROL_CALL;
 
 const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
@@ -15,6 +16,8 @@ const FAST_OPEN: u32 = libc::MSG_FASTOPEN as u32;
 
 /// Sockets of these families cannot leave the machine.
 const LOCAL_FAMILIES: [i32; 3] = [libc::AF_UNIX, libc::AF_NETLINK, libc::AF_ALG];
+
+const IP_FAMILIES: [i32; 2] = [libc::AF_INET, libc::AF_INET6];
 
 /// The first two choose a device. The others join a group, which the kernel announces on the network.
 const LEAKING_OPTIONS: [(i32, i32); 10] = [
@@ -37,8 +40,10 @@ pub struct FilterPlan {
     pub monitor: u32,
     pub is_interactive: bool,
     pub restricts_network: bool,
+    /// The outer fence's supervisor enforces the network rules.
+    pub delegates_network: bool,
     pub hides: bool,
-    pub hides_inside: bool,
+    pub emulates: bool,
 }
 
 impl FilterPlan {
@@ -61,8 +66,8 @@ impl FilterPlan {
         match call {
             Call::Absent => When::Absent,
             // Its flags are in memory, so it could not be told from an O_PATH open, which cannot be emulated.
-            Call::File(FileCall::Openat2) if self.hides_inside => When::Absent,
-            Call::RestrictSelf if !self.hides_inside => When::Never,
+            Call::File(FileCall::Openat2) if self.emulates => When::Absent,
+            Call::RestrictSelf if !self.emulates => When::Never,
             // Only files are hidden, and their names are not.
             Call::File(FileCall::Open(place)) if self.hides => {
                 let (flags, only_names) =
@@ -110,6 +115,10 @@ impl FilterPlan {
                 When::Any(vec![vec![(Low(0), Equal(libc::SECCOMP_SET_MODE_FILTER)), listens]])
             }
             Call::Network(call) if self.restricts_network => self.notified_of_network(call),
+            // A fenced inside may restrict the network, and then needs its UDP sockets made for it.
+            Call::Network(NetworkCall::Socket) => {
+                When::Any(IP_FAMILIES.map(|family| of_type(family, libc::SOCK_DGRAM)).into())
+            }
             Call::Network(_) => When::Never,
             Call::Connect(address @ 4) if self.restricts_network => When::Any(vec![
                 vec![(Low(address + 1), Not(0))],
@@ -124,7 +133,7 @@ impl FilterPlan {
                     is_not(size_of::<libc::sockaddr_in6>()),
                 ]])
             }
-            Call::Prctl if self.hides_inside => {
+            Call::Prctl if self.emulates => {
                 When::Among(0, vec![CONTROL_CALL as u32, libc::PR_SET_DUMPABLE as u32])
             }
             Call::Prctl => When::Among(0, vec![CONTROL_CALL as u32]),
@@ -146,7 +155,9 @@ impl FilterPlan {
                 };
                 When::Any(LEAKING_OPTIONS.map(is).into())
             }
-            NetworkCall::SendMessage(flags) => When::AnyBit(flags, FAST_OPEN),
+            NetworkCall::SendMessage(flags) => {
+                When::Any(vec![vec![(Low(flags), Not(HANDOVER_FLAGS as u32))]])
+            }
             // Resolvers check who has answered. These are the forms in which musl and c-ares ask.
             NetworkCall::ReceiveFrom => {
                 When::Any([Low(4), High(4)].map(|from| vec![(from, Not(0))]).into())
@@ -174,6 +185,14 @@ impl FilterPlan {
                         .into(),
                 )
             }
+            Call::Network(NetworkCall::Socket) if self.delegates_network => neither_tcp_nor_udp(),
+            Call::Network(NetworkCall::SetOption) if self.delegates_network => {
+                self.notified_of_network(NetworkCall::SetOption)
+            }
+            Call::Network(NetworkCall::SendMessage(flags)) if self.delegates_network => {
+                When::AnyBit(flags, FAST_OPEN)
+            }
+            Call::Connect(4) if self.delegates_network => When::AnyBit(3, FAST_OPEN),
             Call::Network(NetworkCall::Socket | NetworkCall::Pair) if self.restricts_network => {
                 families_but(&LOCAL_FAMILIES)
             }
@@ -200,6 +219,27 @@ impl FilterPlan {
 
 fn families_but(free: &[i32]) -> When {
     When::Any(vec![free.iter().map(|&family| (Low(0), Not(family as u32))).collect()])
+}
+
+fn of_type(family: i32, kind: i32) -> Vec<(ArgumentHalf, Is)> {
+    vec![(Low(0), Equal(family as u32)), (Low(1), Masked(0xf, kind as u32))]
+}
+
+/// The sockets that can leave the machine without a call that an outer supervisor always sees.
+fn neither_tcp_nor_udp() -> When {
+    let known = LOCAL_FAMILIES.iter().chain(&IP_FAMILIES);
+    let mut cases = vec![known.map(|&family| (Low(0), Not(family as u32))).collect()];
+    for family in IP_FAMILIES {
+        let is_family = (Low(0), Equal(family as u32));
+        let protocols = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP]
+            .map(|protocol| (Low(2), Not(protocol as u32)));
+        cases.push([is_family].into_iter().chain(protocols).collect());
+        cases.extend(
+            [libc::SOCK_RAW, libc::SOCK_SEQPACKET, libc::SOCK_DCCP]
+                .map(|kind| of_type(family, kind)),
+        );
+    }
+    When::Any(cases)
 }
 
 fn requests(lists: &[&[u32]]) -> When {

@@ -36,6 +36,8 @@ pub struct LandlockFeatures {
     pub truncation: bool,
     /// The command can neither bind nor connect a TCP socket itself.
     pub tcp: bool,
+    /// Nor can it name a destination for UDP.
+    pub udp: bool,
     pub signals: bool,
     pub abstract_sockets: bool,
     pub sockets: bool,
@@ -58,12 +60,13 @@ impl LandlockFeatures {
 
     /// Tries each feature, since some kernels report a version whose features they reject.
     fn probe(wanted: Self) -> Option<(Self, RulesetCreated)> {
-        (0..6).rev().find_map(|level| {
+        (0..if wanted.tcp { 7 } else { 6 }).rev().find_map(|level| {
             let features = Self {
                 writes: true,
                 moves: level >= 1,
                 truncation: level >= 2,
                 tcp: level >= 3 && wanted.tcp,
+                udp: level >= 6,
                 signals: level >= 4 && wanted.signals,
                 abstract_sockets: level >= 4 && wanted.abstract_sockets,
                 sockets: level >= 5 && wanted.sockets,
@@ -99,6 +102,9 @@ impl LandlockFeatures {
         if self.tcp {
             ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
         }
+        if self.udp {
+            ruleset = ruleset.handle_access(AccessNet::ConnectSendUdp)?;
+        }
         if scopes.is_empty() { ruleset } else { ruleset.scope(scopes)? }.create()
     }
 
@@ -119,8 +125,11 @@ impl LandlockFeatures {
 }
 
 impl Rulesets {
-    /// `None` where the kernel has no Landlock.
+    /// `None` where the kernel has no Landlock, and for an audit.
     pub fn build(rules: &Rules, supervised: bool) -> Result<Option<(LandlockFeatures, Self)>> {
+        if rules.is_audit {
+            return Ok(None);
+        }
         let wanted = LandlockFeatures::wanted(rules, supervised);
         let Some((features, mut command)) = LandlockFeatures::probe(wanted) else {
             return Ok(None);

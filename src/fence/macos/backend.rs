@@ -13,8 +13,8 @@ use super::log::{Log, Seen};
 use super::tools::tool;
 use super::{SeatbeltProfile, processes, proxy, stage};
 use crate::error::{Error, Result};
-use crate::fence::backend::require_no_substitutes;
 use crate::fence::backend::{Aftermath, Attached, Channels};
+use crate::fence::backend::{cannot_audit, require_no_substitutes};
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{ChangeEvents, Exit, Gap};
 use crate::fence::net::Gate;
@@ -55,6 +55,9 @@ impl Backend for Seatbelt {
         options: EnforcementOptions,
         _: &dyn Fn(&Path) -> bool,
     ) -> Result<Self> {
+        if rules.is_audit {
+            return Err(cannot_audit("macOS has none"));
+        }
         require_no_substitutes(&rules, "macOS has none")?;
         stage::carry_variables()?;
         let tag = format!("fenced-{}", random_word());

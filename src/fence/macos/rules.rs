@@ -175,7 +175,10 @@ fn protect(protection: &Protection) -> Vec<SeatbeltRule> {
         }
         // The literal keeps it from being created where it is absent.
         Extent::Everything => {
-            vec![deny(&[WRITE], vec![literal(path)]), deny(&[WRITE], vec![subpath(path)])]
+            let below = [subpath(path)]
+                .into_iter()
+                .chain(protection.except.iter().map(|file| not(literal(file))));
+            vec![deny(&[WRITE], vec![literal(path)]), deny(&[WRITE], below.collect())]
         }
     }
 }

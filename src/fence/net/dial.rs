@@ -35,13 +35,30 @@ impl Gate {
         let is_exact = !matches!(self.judge(to), Verdict::ListedHost { is_exact: false, .. });
         let own = net::own_addresses();
         addresses.retain(|&address| {
-            may_lead_to(address, is_exact, &own)
+            self.is_audit()
+                || may_lead_to(address, is_exact, &own)
                 || matches!(self.judge(&Endpoint::at(address, to.port)), Verdict::ListedHost { .. })
         });
         if addresses.is_empty() {
             return Err(Failure::Refused);
         }
         connect(&addresses, to.port).map_err(Failure::Error)
+    }
+
+    /// A real address of a listed name. There is none where a proxy looks names up, or it leads to this machine.
+    #[cfg(target_os = "linux")]
+    pub(super) fn address_of(&self, name: &str) -> Option<std::net::Ipv4Addr> {
+        let to = Endpoint::new(name.to_owned(), HTTPS);
+        if proxy::choose(&self.network.proxies, &to).is_some()
+            && !self.network.proxies.includes(&to)
+        {
+            return None;
+        }
+        let own = net::own_addresses();
+        self.answers.of(name).ok()?.into_iter().find_map(|address| match address {
+            IpAddr::V4(narrow) if may_lead_to(address, true, &own) => Some(narrow),
+            _ => None,
+        })
     }
 }
 

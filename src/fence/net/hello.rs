@@ -15,8 +15,10 @@ pub enum Hello {
     Names(String),
     /// An ssh greeting. Some forges serve ssh on port 443, and no TLS server accepts such a greeting.
     Ssh,
-    /// Not TLS, or with no name, or with several.
-    Nameless,
+    /// TLS that names no server.
+    Unnamed,
+    /// Not TLS, or with a name that cannot be told for certain.
+    Unclear,
 }
 
 pub fn read(mut bytes: &[u8]) -> Hello {
@@ -29,7 +31,7 @@ pub fn read(mut bytes: &[u8]) -> Hello {
     let mut message = Vec::new();
     loop {
         if bytes.first().is_some_and(|&kind| kind != HANDSHAKE) {
-            return Hello::Nameless;
+            return Hello::Unclear;
         }
         let Some(record) = take(&mut bytes, 3).and_then(|_| counted(&mut bytes, 2)) else {
             return Hello::Incomplete;
@@ -38,15 +40,15 @@ pub fn read(mut bytes: &[u8]) -> Hello {
         match message.split_first() {
             Some((&CLIENT_HELLO, mut rest)) => {
                 if let Some(body) = counted(&mut rest, 3) {
-                    return server_name(body).map_or(Hello::Nameless, Hello::Names);
+                    return server_name(body).unwrap_or(Hello::Unclear);
                 }
             }
-            _ => return Hello::Nameless,
+            _ => return Hello::Unclear,
         }
     }
 }
 
-fn server_name(mut body: &[u8]) -> Option<String> {
+fn server_name(mut body: &[u8]) -> Option<Hello> {
     // Skip the version and the random bytes; then the session, the ciphers and the compression methods.
     take(&mut body, 34)?;
     [1, 2, 1].into_iter().try_for_each(|width| counted(&mut body, width).map(drop))?;
@@ -55,12 +57,16 @@ fn server_name(mut body: &[u8]) -> Option<String> {
         let (kind, data) = (take(&mut extensions, 2)?, counted(&mut extensions, 2)?);
         lists.extend((kind == SERVER_NAME).then_some(data));
     }
+    if lists.is_empty() {
+        return Some(Hello::Unnamed);
+    }
     // Accept exactly one name. Given two, the server might use the one that was not checked.
     let [mut list] = lists[..] else { return None };
     let mut entries = counted(&mut list, 2)?.strip_prefix(&[0])?;
     let name = str::from_utf8(counted(&mut entries, 2)?).ok()?;
     let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
-    (entries.is_empty() && list.is_empty() && crate::rules::network::is_name(&name)).then_some(name)
+    (entries.is_empty() && list.is_empty() && crate::rules::network::is_name(&name))
+        .then_some(Hello::Names(name))
 }
 
 fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
@@ -107,11 +113,12 @@ pub mod tests {
     }
 
     #[test]
-    fn anything_but_one_name_is_nameless() {
-        for names in [&[][..], &["a.com", "b.com"], &["a.com\0b.com"], &["*.a.com"]] {
-            assert_eq!(read(&hello(names, 500)), Hello::Nameless, "{names:?}");
+    fn anything_but_one_name_or_none_is_unclear() {
+        assert_eq!(read(&hello(&[], 500)), Hello::Unnamed);
+        for names in [&["a.com", "b.com"][..], &["a.com\0b.com"], &["*.a.com"]] {
+            assert_eq!(read(&hello(names, 500)), Hello::Unclear, "{names:?}");
         }
-        assert_eq!(read(b"GET / HTTP/1.1\r\n"), Hello::Nameless);
+        assert_eq!(read(b"GET / HTTP/1.1\r\n"), Hello::Unclear);
         assert_eq!(read(b"SSH-2.0-OpenSSH"), Hello::Ssh);
     }
 }

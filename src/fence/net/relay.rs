@@ -95,27 +95,31 @@ impl Gate {
         asker: &Asker,
         upload: Counted,
     ) -> io::Result<()> {
-        let (to, login, forward) = match route {
+        let (mut to, login, forward) = match route {
             Route::To(to) => (to, None, None),
             Route::Proxy => {
                 let request = proxy::parse_request(&proxy::read_head(client)?);
                 let proxy::ProxyRequest { to, login, forward } =
                     request.ok_or(io::ErrorKind::InvalidData)?;
                 if !self.admits(&to) {
-                    self.refused(Target::Host(to), asker);
-                    return client.write_all(proxy::FORBIDDEN);
+                    self.refused(Target::Host(to.clone()), asker);
+                    if !self.is_audit() {
+                        return client.write_all(proxy::FORBIDDEN);
+                    }
                 }
                 client.write_all(if forward.is_none() { proxy::ESTABLISHED } else { b"" })?;
                 (to, login, forward)
             }
         };
         let mut first = forward.unwrap_or_default();
-        if to.port == HTTPS
-            && to.address().is_none()
-            && let Some(refused) = self.check_hello(client, &to, &mut first)?
-        {
-            self.refused(Target::Host(refused), asker);
-            return Err(io::ErrorKind::PermissionDenied.into());
+        if to.port == HTTPS && to.address().is_none() && !self.is_audit() {
+            match self.check_hello(client, &to, &mut first)? {
+                Ok(named) => to = named,
+                Err(refused) => {
+                    self.refused(Target::Host(refused), asker);
+                    return Err(io::ErrorKind::PermissionDenied.into());
+                }
+            }
         }
         let mut host = match self.dial(&to, login.as_deref()) {
             Ok(host) => host,
@@ -145,24 +149,27 @@ impl Gate {
     }
 
     /// One address can serve many sites, so the name in TLS has to be allowed too. Returns the host
-    /// that is refused, and leaves what it has read in `bytes`.
+    /// to dial or the one that is refused, and leaves what it has read in `bytes`.
     fn check_hello(
         &self,
         mut client: &TcpStream,
         to: &Endpoint,
         bytes: &mut Vec<u8>,
-    ) -> io::Result<Option<Endpoint>> {
+    ) -> io::Result<Result<Endpoint, Endpoint>> {
         loop {
             match hello::read(bytes) {
                 Hello::Incomplete if bytes.len() < hello::LONGEST => {}
-                Hello::Ssh => return Ok(None),
+                // With no name, a server answers as its address's own site.
+                Hello::Ssh | Hello::Unnamed => return Ok(Ok(to.clone())),
                 Hello::Names(host) => {
                     // The resolver may have added a search domain to a short name.
-                    let is_short = to.host.split('.').next() == Some(&host);
-                    let named = Endpoint { host, port: HTTPS };
-                    return Ok((!is_short && !self.admits(&named)).then_some(named));
+                    if to.host.split('.').next() == Some(&host) {
+                        return Ok(Ok(to.clone()));
+                    }
+                    let named = Endpoint::new(host, HTTPS);
+                    return Ok(if self.admits(&named) { Ok(named) } else { Err(named) });
                 }
-                Hello::Incomplete | Hello::Nameless => return Ok(Some(to.clone())),
+                Hello::Incomplete | Hello::Unclear => return Ok(Err(to.clone())),
             }
             let mut more = [0; 1024];
             match client.read(&mut more)? {

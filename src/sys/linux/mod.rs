@@ -20,9 +20,11 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
     aliases_of, ancestors, arguments, files_being_written, files_written_by_others, is_runnable,
-    lineage, open_paths_of, overlay_devices, reads_by, start_of, working_dir_of,
+    lineage, open_paths_of, overlay_devices, reads_by, start_of, variables_of, working_dir_of,
 };
 
+/// The flags of `send_descriptor`. The filter lets them pass, since nobody has its listener at that point.
+pub const HANDOVER_FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_CONFIRM;
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
 
 /// Temp folders besides the usual ones.
@@ -134,7 +136,7 @@ pub fn send_descriptor(link: BorrowedFd, byte: u8, fd: Option<BorrowedFd>) -> ni
         link.as_raw_fd(),
         &[IoSlice::new(&[byte])],
         rights.as_slice(),
-        MsgFlags::MSG_NOSIGNAL,
+        MsgFlags::from_bits_retain(HANDOVER_FLAGS),
         None,
     )
     .map(drop)

@@ -275,6 +275,12 @@ pub fn arguments(pid: i32) -> Vec<String> {
     String::from_utf8_lossy(&line).split_terminator('\0').take(256).map(str::to_owned).collect()
 }
 
+/// The environment that a process was started with, as `NAME=VALUE`.
+pub fn variables_of(pid: i32) -> Vec<String> {
+    let all = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    String::from_utf8_lossy(&all).split_terminator('\0').map(str::to_owned).collect()
+}
+
 /// The name that a user would know a process by: its script's, or else its executable's.
 pub fn program(pid: i32) -> OsString {
     let name = Stat::of(pid).map(|process| process.name).unwrap_or_default();

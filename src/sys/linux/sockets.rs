@@ -51,6 +51,14 @@ pub fn encode(address: SocketAddr) -> Vec<u8> {
     }
 }
 
+/// The address that an IP socket is bound to.
+pub fn name_of(socket: BorrowedFd) -> nix::Result<SocketAddr> {
+    let name: nix::sys::socket::SockaddrStorage =
+        nix::sys::socket::getsockname(socket.as_raw_fd())?;
+    let narrow = name.as_sockaddr_in().map(|at| SocketAddr::from(*at));
+    narrow.or(name.as_sockaddr_in6().map(|at| SocketAddr::from(*at))).ok_or(Errno::EAFNOSUPPORT)
+}
+
 pub fn family_of(address: &[u8]) -> Option<i32> {
     Some(u16::from_ne_bytes(*address.first_chunk()?).into())
 }

@@ -130,7 +130,10 @@ pub fn arguments(_process: i32) -> Vec<String> {
     Vec::new()
 }
 
-/// The log's blocks come too late for that to say anything.
+pub fn variables_of(_process: i32) -> Vec<String> {
+    Vec::new()
+}
+
 pub fn open_paths_of(_process: i32) -> Vec<PathBuf> {
     Vec::new()
 }

@@ -7,6 +7,8 @@ use crate::support::{Run, World};
 fn a_delete_of_the_parent_folder_is_announced_and_undone() {
     let world = World::lived_in();
     let before = tree(&world.home.join("code"));
+    // Otherwise the job would be ended before it got to the project.
+    world.write(world.home.join(".config/fenced/config.toml"), "limits.runaway_delete = 'off'");
     let ran = world.fenced().line("rm -rf \"$HOME/code\" 2>/dev/null").fails();
     assert!(!world.has(".env") && !world.has(".git/HEAD"));
     ran.says("deleted git history").says(&format!("`fenced undo {}`", world.ids()[0]));

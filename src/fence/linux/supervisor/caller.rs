@@ -96,7 +96,11 @@ impl Caller {
 
     /// Fills `bytes` from the memory that an argument points to.
     pub fn read(&self, argument: usize, bytes: &mut [u8]) -> Result<(), Unresolved> {
-        read(Pid::from_raw(self.thread), self.pointer(argument), bytes)
+        self.read_at(self.pointer(argument), bytes)
+    }
+
+    pub fn read_at(&self, address: u64, bytes: &mut [u8]) -> Result<(), Unresolved> {
+        read(Pid::from_raw(self.thread), address, bytes)
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {

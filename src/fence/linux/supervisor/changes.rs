@@ -34,7 +34,8 @@ impl Judge {
                     return Response::Continue.quietly();
                 }
                 Err(Unresolved::Unreadable) => {
-                    let is_covered = self.landlock_covers(op.action) && !self.rules.hides_inside();
+                    let is_covered =
+                        self.landlock_covers(op.action) && !self.rules.needs_emulation();
                     return blindly(is_covered, op.action, "a path that could not be read");
                 }
                 Err(Unresolved::Nameless) => {
@@ -56,6 +57,9 @@ impl Judge {
                 // So that `chmod -R` and `chown -R` get past what is already as they want it.
                 Verdict::Protected(_) | Verdict::Hidden(_) if changes_nothing(detail, path) => {
                     return Response::Return(0).quietly();
+                }
+                verdict if self.rules.is_audit => {
+                    return self.refuse_file(op, path, &verdict, &ops, facts);
                 }
                 verdict => {
                     let harmless = self.without_effect(op, path, &verdict, detail, facts.caller);

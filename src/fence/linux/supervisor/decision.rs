@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use super::broker::NameOp;
 use super::network::SocketOp;
-use crate::fence::events::{FsOp, Target};
+use crate::fence::events::{FsOp, Target, is_refused_in_audit};
 use crate::rules::{Action, Rule};
 
 #[derive(Debug, PartialEq)]
@@ -27,6 +27,8 @@ pub enum Response {
         is_absent: bool,
     },
     Fail(Errno),
+    /// The same, also in an audit.
+    Withhold(Errno),
     /// The same for the delete of a folder outside, which fails without the fence too.
     FailToDelete(PathBuf, Errno),
     /// Succeeds without the kernel doing anything.
@@ -67,6 +69,28 @@ impl Response {
 
     pub(super) fn denying(self, action: Action, target: Target, rule: Rule) -> Decision {
         Decision { denial: Some((action, target, rule)), ..self.quietly() }
+    }
+}
+
+impl Decision {
+    /// The same block, with the call let through, unless no build can need it.
+    pub(super) fn audited(mut self) -> Self {
+        self.denial.take_if(|(.., rule)| *rule == Rule::Unreadable);
+        let is_refused = self
+            .denial
+            .as_ref()
+            .is_some_and(|(action, target, _)| is_refused_in_audit(*action, target));
+        self.response = match self.response {
+            Response::Socket(op) if op.only_observes() => Response::Socket(op),
+            Response::Fail(_) if !is_refused => Response::Continue,
+            Response::Socket(_)
+            | Response::Deliver(..)
+            | Response::Broker(..)
+            | Response::MakeFolder(_)
+            | Response::Substitute(..) => Response::Continue,
+            other => other,
+        };
+        self
     }
 }
 

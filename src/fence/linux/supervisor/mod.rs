@@ -55,13 +55,15 @@ use crate::fence::net::Gate;
 use crate::sys::linux::proc;
 use crate::sys::linux::seccomp::Listener;
 
+/// The question with which a fenced inside hands over its network rules. `cli::control` has the others.
+pub const RESTRICT_NETWORK: u32 = 12;
+
 pub struct Supervisor {
     listener: Listener,
     /// Whether a received call is safe from signals until it is answered.
     holds_calls: bool,
     judge: Judge,
-    /// `None` where the network is open.
-    network: Option<network::NetworkSupervisor>,
+    networks: network::inner::Networks,
     /// `None` unless something in a writable folder is hidden, so that file calls are emulated.
     domains: Option<Domains>,
     dispatch: Arc<Dispatch>,
@@ -80,12 +82,12 @@ pub fn start(
     let listener = Listener(listener);
     listener.set_sync_wakeup(true);
     let network = Gate::new(&judge.rules, &dispatch)
-        .map(|gate| network::NetworkSupervisor::new(gate, judge.features));
+        .map(|gate| Arc::new(network::NetworkSupervisor::new(gate, judge.features)));
     let supervisor = Arc::new(Supervisor {
         listener,
         holds_calls,
         judge,
-        network,
+        networks: network::inner::Networks::new(network),
         domains,
         dispatch,
         pool: Default::default(),
@@ -97,13 +99,13 @@ pub fn start(
 
 impl Supervisor {
     pub fn gate(&self) -> Option<&Gate> {
-        Some(&self.network.as_ref()?.gate)
+        Some(&self.networks.own.as_ref()?.gate)
     }
 
     /// Reports what turns out to be a block only once the command has finished.
     pub fn report_late_blocks(&self) {
         self.judge.reinstalls.report_all(&self.dispatch);
-        self.network.iter().for_each(|network| network.names.report_lookups());
+        self.networks.own.iter().for_each(|network| network.names.report_lookups());
     }
 
     /// Takes one call through the four steps.
@@ -118,8 +120,11 @@ impl Supervisor {
             let decision = self.judge.decide(request, &caller);
             return self.respond(decision, caller, pace, Some(Emulation { call, pins }));
         }
-        let of_network =
-            self.network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
+        let network = self.networks.of(&caller);
+        let of_network = network.as_ref().and_then(|network| network.decide(&self.judge, &caller));
+        // A fenced inside an audited run enforces its own rules, as it would with no audit around it.
+        let is_audited = self.judge.rules.is_audit
+            && network.is_none_or(|network| network.gate.is_audit() || of_network.is_none());
         let decision = of_network.unwrap_or_else(|| {
             let request = match decode::decode(&caller) {
                 // The filter cannot see the flags of `openat2`.
@@ -130,7 +135,7 @@ impl Supervisor {
             };
             self.judge.decide(request, &caller)
         });
-        self.respond(decision, caller, pace, None);
+        self.respond(if is_audited { decision.audited() } else { decision }, caller, pace, None);
     }
 }
 

@@ -28,7 +28,7 @@ impl Judge {
         flags: Option<i32>,
         facts: &LiveFacts,
     ) -> Decision {
-        let is_left_to_landlock = !self.rules.hides_inside();
+        let is_left_to_landlock = !self.rules.needs_emulation();
         let path = match path {
             Ok(path) => path,
             Err(Unresolved::Fails(errno)) if !is_left_to_landlock => {

@@ -85,13 +85,17 @@ impl Supervisor {
             Response::Continue if emulation.is_some() && has_block => {
                 listener.respond(id, Err(Errno::EACCES))
             }
+            // In an audit, nothing else would stop the other threads of a runaway delete.
+            Response::Continue if has_block && self.job_of(&caller).is_being_ended.load(SeqCst) => {
+                listener.respond(id, Err(Errno::EACCES))
+            }
             Response::Continue => self.proceed(emulation, caller, pace),
             Response::EnterDomain => match self.domains.iter().try_for_each(|at| at.enter(&caller))
             {
                 Ok(()) => listener.respond_continue(id),
                 Err(errno) => listener.respond(id, Err(errno)),
             },
-            Response::Fail(errno) => listener.respond(id, Err(errno)),
+            Response::Fail(errno) | Response::Withhold(errno) => listener.respond(id, Err(errno)),
             Response::FailToDelete(folder, errno) => {
                 self.dispatch
                     .delete_failed(&folder, caller.process(), || proc::program(caller.process()));
@@ -158,6 +162,10 @@ impl Supervisor {
             Response::Control { question: 0, text, .. } if text.is_empty() => {
                 listener.respond(id, Ok(1))
             }
+            Response::Control { question: super::RESTRICT_NETWORK, text, .. } => listener.respond(
+                id,
+                self.networks.restrict(&text, &caller, &self.dispatch, self.judge.features),
+            ),
             Response::Control { question, text, room } => self.later(move |supervisor| {
                 supervisor.listener.respond(id, supervisor.answer(question, &text, room, &caller));
             }),

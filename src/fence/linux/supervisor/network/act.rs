@@ -1,5 +1,6 @@
 //! Step 4 for socket calls: makes them for the command.
 
+use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
@@ -12,11 +13,13 @@ use nix::sys::socket::{
 };
 use nix::sys::stat::fstat;
 
+use super::listeners::is_held_inside;
 use super::table::{SocketKind, TrackedSocket};
 use super::{NetworkSupervisor, SocketOp};
 use crate::fence::linux::supervisor::Supervisor;
 use crate::fence::linux::supervisor::caller::Caller;
-use crate::fence::net::{Asker, Route};
+use crate::fence::linux::supervisor::facts::LiveFacts;
+use crate::fence::net::Asker;
 use crate::sys::fs::SEARCH;
 use crate::sys::linux::proc::{self, Fields};
 use crate::sys::linux::{copy_descriptor, open_no_links, sockets};
@@ -40,12 +43,17 @@ impl Supervisor {
         op: SocketOp,
         caller: Caller,
     ) {
-        let Some(network) = &self.network else { return };
         let caller = &caller;
+        let Some(network) = &self.networks.of(caller) else {
+            return self.listener.respond(caller.id, Err(Errno::EACCES));
+        };
         let outcome = match op {
             SocketOp::Create { kind, flags } => network.create(kind, flags).and_then(|socket| {
                 let (inode, closes_on_exec) =
                     (fstat(&socket)?.st_ino, flags & libc::SOCK_CLOEXEC != 0);
+                if matches!(kind, SocketKind::Udp { .. }) {
+                    network.listeners.remember(inode);
+                }
                 let send = |socket: &OwnedFd| {
                     self.listener.respond_with_file(caller.id, socket.as_fd(), closes_on_exec)
                 };
@@ -66,10 +74,28 @@ impl Supervisor {
             SocketOp::ConnectToFile(socket, path) => {
                 self.connect_to_file(network, socket, &path, caller)
             }
-            SocketOp::Relay(socket, route) => self.relay(network, socket, route, caller),
+            SocketOp::Relay(socket, route) => self.enter_relay(network, socket, caller, |client| {
+                network.gate.relay(client, route, asker(caller))
+            }),
             SocketOp::Resolve { socket, server, continues } => (self
                 .resolve(network, socket, server, caller))
             .map(|()| if continues { CallResult::Continue } else { CallResult::Zero }),
+            SocketOp::Send(socket, datagram) => {
+                let own = network
+                    .table
+                    .duplicate(&socket)
+                    .or_else(|| copy_of(socket, caller))
+                    .ok_or(Errno::EACCES);
+                let sent = own.and_then(|own| datagram.send(&own, socket.kind, caller));
+                return self.listener.respond(caller.id, sent);
+            }
+            SocketOp::ResolveOverTcp(socket) => {
+                self.enter_relay(network, socket, caller, |client| {
+                    let (network, asker) = (network.clone(), asker(caller));
+                    let _ =
+                        thread::spawn_small(move || _ = network.names.serve_tcp(&client, &asker));
+                })
+            }
             SocketOp::NameSender(place, server) => {
                 caller.write(place, &server).map(|()| CallResult::Continue)
             }
@@ -90,9 +116,7 @@ impl Supervisor {
         socket: TrackedSocket,
         caller: &Caller,
     ) -> nix::Result<OwnedFd> {
-        let is_same = |copy: &OwnedFd| fstat(copy).is_ok_and(|found| found.st_ino == socket.inode);
-        let copy = || copy_descriptor(caller.process(), socket.fd).ok().filter(is_same);
-        match network.table.take(&socket).or_else(copy) {
+        match network.table.take(&socket).or_else(|| copy_of(socket, caller)) {
             Some(own) => Ok(own),
             None if network.table.is_connected(&socket) => Err(Errno::EISCONN),
             None => {
@@ -124,13 +148,24 @@ impl Supervisor {
         caller: &Caller,
     ) -> Connecting {
         let own = self.obtain(network, socket, caller)?;
-        let bound = caller.user().act(|| sockets::bind(own.as_fd(), address));
-        // Programs go on to try the next port with the same socket.
-        bound
-            .or_else(|errno| {
-                network.table.keep(socket.inode, socket.kind, own, |_| Ok(())).and(Err(errno))
-            })
-            .map(|()| CallResult::Zero)
+        // For a fenced inside, the kernel has made the socket. It refuses to tie one that is tied already.
+        let _ = sockets::tie_to_loopback(own.as_fd());
+        let bind = || caller.user().act(|| sockets::bind(own.as_fd(), address));
+        let (mut bound, is_udp) = (bind(), matches!(socket.kind, SocketKind::Udp { .. }));
+        if is_udp && bound == Err(Errno::EADDRINUSE) {
+            // The port may be held only by the table, for a socket that the command has closed.
+            let holders =
+                sockets::listed_at("udp", sockets::decode(address).map_or(0, |at| at.port()));
+            let facts = LiveFacts { judge: &self.judge, caller };
+            let closed = holders.into_iter().filter(|&inode| !is_held_inside(inode, &facts));
+            closed.for_each(|inode| _ = network.table.take_inode(inode));
+            bound = bind();
+        }
+        // Programs try the next port with the same socket, and each datagram needs a copy of it.
+        if bound.is_err() || is_udp && copy_of(socket, caller).is_none() {
+            network.table.keep(socket.inode, socket.kind, own, |_| Ok(()))?;
+        }
+        bound.map(|()| CallResult::Zero)
     }
 
     fn connect_to_file(
@@ -182,12 +217,13 @@ impl Supervisor {
         result.map(|()| CallResult::Zero)
     }
 
-    fn relay(
+    /// Connects the socket to this process, and hands the other end to `serve`.
+    fn enter_relay(
         &self,
         network: &NetworkSupervisor,
         socket: TrackedSocket,
-        route: Route,
         caller: &Caller,
+        serve: impl FnOnce(TcpStream),
     ) -> Connecting {
         let own = self.obtain(network, socket, caller)?;
         if socket.kind.is_v6() {
@@ -195,14 +231,14 @@ impl Supervisor {
         }
         let (client, result) = network.relay_listener.enter(&own, socket.kind)?;
         network.table.note_connected(socket.inode);
-        network.gate.relay(client, route, asker(caller));
+        serve(client);
         result.map(|()| CallResult::Zero)
     }
 
     /// Swaps a UDP socket for one end of a pair, and answers the queries that come from it.
     fn resolve(
-        self: &Arc<Self>,
-        network: &NetworkSupervisor,
+        &self,
+        network: &Arc<NetworkSupervisor>,
         socket: TrackedSocket,
         server: Vec<u8>,
         caller: &Caller,
@@ -210,13 +246,15 @@ impl Supervisor {
         network.table.take(&socket);
         let (theirs, ours) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
-        let (inode, asker, supervisor) = (fstat(&theirs)?.st_ino, asker(caller), self.clone());
+        let (inode, asker, shared) = (fstat(&theirs)?.st_ino, asker(caller), network.clone());
+        let address = sockets::decode(&server);
         network.table.add_resolver(inode, server)?;
         let answer = move || {
-            let Some(network) = &supervisor.network else { return };
+            let network = shared;
             let mut query = [0; LONGEST_QUERY];
             while let Ok(length @ 1..) = recv(ours.as_raw_fd(), &mut query, MsgFlags::empty()) {
-                if let Some(reply) = network.names.reply(&query[..length], &asker) {
+                if let Some(reply) = network.names.reply_over_udp(&query[..length], address, &asker)
+                {
                     let _ = send(ours.as_raw_fd(), &reply, MsgFlags::MSG_NOSIGNAL);
                 }
             }
@@ -246,7 +284,7 @@ impl NetworkSupervisor {
             sockets::filter_to_loopback(socket.as_fd())
                 .or_else(|errno| if is_udp { Err(errno) } else { Ok(()) })?;
         }
-        if is_udp {
+        if is_udp && !self.features.udp {
             // It reports that the socket is not connected, and takes effect all the same.
             let _ = shutdown(socket.as_raw_fd(), Shutdown::Write);
         }
@@ -269,6 +307,11 @@ fn without_waiting(
         .or_else(|errno| if errno == Errno::EINPROGRESS { connect(socket) } else { Err(errno) });
     let _ = fcntl(socket, FcntlArg::F_SETFL(flags));
     Some(result).filter(|result| !matches!(result, Err(Errno::EALREADY | Errno::EAGAIN)))
+}
+
+fn copy_of(socket: TrackedSocket, caller: &Caller) -> Option<OwnedFd> {
+    let is_same = |copy: &OwnedFd| fstat(copy).is_ok_and(|found| found.st_ino == socket.inode);
+    copy_descriptor(caller.process(), socket.fd).ok().filter(is_same)
 }
 
 fn name_self(address: &[u8], caller: &Caller) -> Connecting {

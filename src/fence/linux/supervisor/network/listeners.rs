@@ -33,18 +33,21 @@ impl Listeners {
 
     /// Whether the server at a loopback address is inside the fence. `None` if there is none.
     pub fn is_own(&self, at: SocketAddr, facts: &LiveFacts) -> Option<bool> {
+        self.are_own(self.find(at), facts)
+    }
+
+    pub fn is_own_udp(&self, port: u16, facts: &LiveFacts) -> Option<bool> {
+        self.are_own(sockets::listed_at("udp", port), facts)
+    }
+
+    fn are_own(&self, inodes: Vec<u64>, facts: &LiveFacts) -> Option<bool> {
         let is_inside = |inode: u64| {
             if self.lock().own.contains(&inode) {
                 return true;
             }
             // It may be a peer's, or one that the command was given.
-            let pids = Stat::all().into_iter().map(|process| process.pid);
-            let inside = pids.filter(|&pid| facts.is_inside(pid) == Some(true)).collect();
-            let is_held =
-                facts.judge.brokers.any_holds(inside, vec![format!("socket:[{inode}]").into()]);
-            is_held.then(|| self.remember(inode)).is_some()
+            is_held_inside(inode, facts).then(|| self.remember(inode)).is_some()
         };
-        let inodes = self.find(at);
         (!inodes.is_empty()).then(|| inodes.into_iter().all(is_inside))
     }
 
@@ -64,7 +67,7 @@ impl Listeners {
         }
     }
 
-    fn remember(&self, inode: u64) {
+    pub fn remember(&self, inode: u64) {
         let own = &mut self.lock().own;
         if own.len() == MOST_REMEMBERED {
             own.clear();
@@ -75,4 +78,10 @@ impl Listeners {
     fn lock(&self) -> MutexGuard<'_, KnownListeners> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+pub fn is_held_inside(inode: u64, facts: &LiveFacts) -> bool {
+    let pids = Stat::all().into_iter().map(|process| process.pid);
+    let inside = pids.filter(|&pid| facts.is_inside(pid) == Some(true)).collect();
+    facts.judge.brokers.any_holds(inside, vec![format!("socket:[{inode}]").into()])
 }

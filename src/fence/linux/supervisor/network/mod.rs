@@ -3,18 +3,22 @@
 //! Another thread can change an address, or swap a descriptor, after the supervisor has looked. So
 //! nothing rests on what a continued call will do:
 //!
-//! - The supervisor makes each IP socket itself, tied to loopback. A UDP socket cannot send at all.
+//! - The supervisor makes each IP socket itself, tied to loopback. A UDP socket cannot name a
+//!   destination, so `datagrams` sends for it.
 //! - It makes each `connect` itself, from its own copy of the address. Only where Landlock checks
 //!   both again does it let a Unix socket's `connect` continue.
 //! - A socket that is aimed at a name server is swapped for one that leads to `Names`.
 
 mod act;
+mod datagrams;
+pub mod inner;
 mod listeners;
 mod op;
 mod relay_listener;
 mod table;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -25,7 +29,7 @@ use super::facts::LiveFacts;
 use super::judge::Judge;
 use super::request::{CallRequest, Unresolved};
 use super::{decode, resolve};
-use crate::fence::events::Target;
+use crate::fence::events::{CONNECTED_UDP, Target};
 use crate::fence::linux::calls::{self, Call, FileCall, NetworkCall};
 use crate::fence::linux::landlock::LandlockFeatures;
 use crate::fence::net::names::Names;
@@ -34,6 +38,7 @@ use crate::rules::network::DNS;
 use crate::rules::{Action, Endpoint, Rule, Verdict, is_abstract};
 use crate::sys::linux::sockets;
 use crate::sys::net::own_addresses;
+use datagrams::{Datagram, Form};
 pub use op::SocketOp;
 use table::{SocketKind, TrackedSocket};
 
@@ -58,14 +63,27 @@ impl NetworkSupervisor {
     pub fn decide(&self, judge: &Judge, caller: &Caller) -> Option<Decision> {
         let facts = &LiveFacts { judge, caller };
         let decided = match calls::numbered(caller.number, caller.is_32_bit)? {
+            Call::Network(NetworkCall::SendMessage(flags))
+                if caller.int(flags) & libc::MSG_FASTOPEN == 0 =>
+            {
+                let form = if flags == 2 { Form::Message } else { Form::Messages };
+                let sent = datagrams::address_in_message(caller)
+                    .map(|to| self.decide_datagram(to, form, facts));
+                sent.and_then(Result::transpose).unwrap_or(Ok(Response::Continue.quietly()))
+            }
             Call::Network(call) => Ok(self.decide_other(call, caller)),
             Call::Connect(1) => self.decide_connect(facts),
-            Call::Connect(_) => self.decide_send(caller).transpose()?,
+            Call::Connect(_) => self.decide_send(facts).transpose()?,
             Call::File(FileCall::Bind) => Ok(self.decide_bind(caller)?),
             _ => return None,
         };
         Some(match decided {
-            Ok(decision) => decision,
+            Ok(mut decision) => {
+                if let Some((_, target, rule @ Rule::Network)) = &mut decision.denial {
+                    *rule = self.gate.rule_against(target);
+                }
+                decision
+            }
             Err(Unresolved::Fails(errno)) => Response::Fail(errno).quietly(),
             Err(_) => blindly(
                 self.features.guards_connections(),
@@ -128,7 +146,7 @@ impl NetworkSupervisor {
             return None;
         }
         // Connections to this machine's other addresses are sent to loopback, so the server waits there.
-        let on_loopback = |mut at: SocketAddr| {
+        let moved = |mut at: SocketAddr| {
             if !at.ip().is_loopback()
                 && !at.ip().is_unspecified()
                 && own_addresses().contains(&at.ip())
@@ -138,31 +156,55 @@ impl NetworkSupervisor {
             at
         };
         // Encoding drops the last field of an IPv6 address, which names a device and would untie the socket.
-        let address = sockets::decode(&address).map(on_loopback).map_or(address, sockets::encode);
+        let address = sockets::decode(&address).map(moved).map_or(address, sockets::encode);
         Some(Response::Socket(SocketOp::Bind(socket, address)).quietly())
     }
 
-    fn decide_send(&self, caller: &Caller) -> Result<Option<Decision>, Unresolved> {
+    fn decide_send(&self, facts: &LiveFacts) -> Result<Option<Decision>, Unresolved> {
+        let caller = facts.caller;
         let Ok(address) = address(caller, 4) else {
             return Ok(self.refuse_fast_open(caller, None));
         };
-        let to = sockets::decode(&address);
-        if let Some(refusal) = self.refuse_fast_open(caller, to) {
+        if let Some(refusal) = self.refuse_fast_open(caller, sockets::decode(&address)) {
             return Ok(Some(refusal));
         }
-        let Some(to) = to else { return Ok(None) };
+        self.decide_datagram(address, Form::SendTo, facts)
+    }
+
+    /// `None` unless it is aimed at an IP address.
+    fn decide_datagram(
+        &self,
+        address: Vec<u8>,
+        form: Form,
+        facts: &LiveFacts,
+    ) -> Result<Option<Decision>, Unresolved> {
+        let caller = facts.caller;
+        let Some(to) = sockets::decode(&address) else { return Ok(None) };
         if caller.has_own_network() {
             return Ok(None);
         }
         let socket = self.table.find(caller)?;
-        Ok(Some(match socket.kind {
-            SocketKind::Udp { .. } if to.port() == DNS => {
-                Response::Socket(SocketOp::Resolve { socket, server: address, continues: true })
-                    .quietly()
-            }
-            SocketKind::Udp { .. } => self.refuse_datagram(to),
-            _ => Response::Continue.quietly(),
-        }))
+        if !matches!(socket.kind, SocketKind::Udp { .. }) {
+            return Ok(Some(Response::Continue.quietly()));
+        }
+        let send = |to| {
+            Ok::<_, Unresolved>(
+                Response::Socket(SocketOp::Send(socket, Datagram::read(to, form, caller)?))
+                    .quietly(),
+            )
+        };
+        Ok(Some(
+            match on_loopback(to).map(|local| (local, self.listeners.is_own_udp(to.port(), facts)))
+            {
+                Some((local, Some(true))) => send(Some(local))?,
+                _ if to.port() == DNS => {
+                    Response::Socket(SocketOp::Resolve { socket, server: address, continues: true })
+                        .quietly()
+                }
+                Some((_, None)) => send(None)?,
+                _ => self.refuse_datagram(to),
+            },
+        ))
     }
 
     fn refuse_fast_open(&self, caller: &Caller, to: Option<SocketAddr>) -> Option<Decision> {
@@ -180,7 +222,11 @@ impl NetworkSupervisor {
     fn refuse_datagram(&self, to: SocketAddr) -> Decision {
         let named = self.named(to);
         // QUIC is tried beside TCP, which is there to fall back on.
-        if !to.ip().is_loopback() && self.gate.judge(&named).refusal().is_none() {
+        let is_listed = self.gate.judge(&named).refusal().is_none();
+        // In an audit a name has all its addresses, and C libraries connect to each only to sort them.
+        if !to.ip().is_loopback()
+            && (is_listed || self.gate.is_audit() && named.address().is_none())
+        {
             return Response::Fail(Errno::EACCES).quietly();
         }
         refuse_other(&named.to_string())
@@ -213,7 +259,7 @@ impl NetworkSupervisor {
                 Response::Socket(SocketOp::Resolve { socket, server: address, continues: false })
                     .quietly()
             }
-            SocketKind::Udp { .. } => self.decide_udp(socket, to),
+            SocketKind::Udp { .. } => self.decide_udp(socket, to, facts),
             _ => self.decide_tcp(socket, to, facts),
         };
         if !matches!(decision.response, Response::Socket(_)) {
@@ -223,13 +269,20 @@ impl NetworkSupervisor {
     }
 
     /// C libraries connect a UDP socket to each address of a name, only to sort them.
-    fn decide_udp(&self, socket: TrackedSocket, to: SocketAddr) -> Decision {
-        let is_probe = to.port() == 0
-            || to.ip().is_loopback() && sockets::listed_at("udp", to.port()).is_empty();
-        match is_probe {
-            true if to.ip().is_loopback() => direct(socket, to),
-            true => Response::Fail(Errno::ENETUNREACH).quietly(),
-            false => self.refuse_datagram(to),
+    fn decide_udp(&self, socket: TrackedSocket, to: SocketAddr, facts: &LiveFacts) -> Decision {
+        let Some(local) = on_loopback(to) else {
+            return if to.port() == 0 {
+                Response::Fail(Errno::ENETUNREACH).quietly()
+            } else {
+                self.refuse_datagram(to)
+            };
+        };
+        match self.listeners.is_own_udp(to.port(), facts) {
+            None => direct(socket, local),
+            Some(true) if self.features.udp || self.gate.is_audit() => direct(socket, local),
+            // It would go on to `write`, which is never supervised.
+            Some(true) => refuse_other(CONNECTED_UDP),
+            Some(false) => self.refuse_datagram(to),
         }
     }
 
@@ -246,12 +299,11 @@ impl NetworkSupervisor {
             return direct(socket, local);
         }
         let (port, address) = (to.port(), Endpoint::at(to.ip(), to.port()));
-        let in_file = self.names.in_hosts_file(to.ip()).iter().cloned();
         let mut names: Vec<_> = made_up
             .clone()
             .into_iter()
-            .chain(in_file)
-            .map(|host| Endpoint { host, port })
+            .chain(self.names.of_real(to.ip()))
+            .map(|host| Endpoint::new(host, port))
             .collect();
         if made_up.is_none() {
             names.insert(if is_loopback { 0 } else { names.len() }, address);
@@ -263,6 +315,9 @@ impl NetworkSupervisor {
         let is_listed = |name: &&Endpoint| matches!(self.gate.judge(name), Verdict::ListedHost { is_exact, .. } if is_exact || !is_local);
         let name = match names.iter().find(is_listed) {
             Some(listed) => listed.clone(),
+            None if port == DNS && made_up.is_none() => {
+                return Response::Socket(SocketOp::ResolveOverTcp(socket)).quietly();
+            }
             None if is_loopback && is_own.is_none() => {
                 return Response::Fail(Errno::ECONNREFUSED).quietly();
             }
@@ -293,6 +348,13 @@ impl NetworkSupervisor {
         let request =
             resolve::resolve(CallRequest::Connect(Ok(name)), caller, judge.has_seen_chroot());
         let CallRequest::Connect(path) = request else { return Err(Errno::EINVAL.into()) };
+        let resolves_names = |path: &PathBuf| {
+            self.gate.network.resolver_sockets.iter().any(|at| path.starts_with(at))
+        };
+        // The C library then falls back on DNS, where the names can be seen.
+        if path.as_ref().is_ok_and(resolves_names) {
+            return Ok(Response::Withhold(Errno::EACCES).quietly());
+        }
         let decision = judge.decide(CallRequest::Connect(path.clone()), caller);
         if self.features.guards_connections() || decision.response != Response::Continue {
             return Ok(decision);
@@ -309,11 +371,11 @@ impl NetworkSupervisor {
     fn named(&self, to: SocketAddr) -> Endpoint {
         let (ip, port) = (to.ip().to_canonical(), to.port());
         let in_file =
-            || if ip.is_loopback() { None } else { self.names.in_hosts_file(ip).first().cloned() };
+            || if ip.is_loopback() { None } else { self.names.of_real(ip).into_iter().next() };
         self.names
             .made_up_for(ip)
             .or_else(in_file)
-            .map_or(Endpoint::at(ip, port), |host| Endpoint { host, port })
+            .map_or(Endpoint::at(ip, port), |host| Endpoint::new(host, port))
     }
 }
 
@@ -350,6 +412,16 @@ fn refuse_other(what: &str) -> Decision {
 /// For an address on loopback.
 fn direct(socket: TrackedSocket, to: SocketAddr) -> Decision {
     Response::Socket(SocketOp::Connect(socket, socket.kind.encode(to))).quietly()
+}
+
+/// `None` for another machine's address. The command's sockets are reached only on loopback.
+fn on_loopback(to: SocketAddr) -> Option<SocketAddr> {
+    match as_routed(to.ip()) {
+        address if address.is_loopback() => Some((address, to.port()).into()),
+        address => {
+            own_addresses().contains(&address).then(|| (loopback_like(address), to.port()).into())
+        }
+    }
 }
 
 /// The kernel takes "any address" for loopback.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::datagrams::Datagram;
 use super::table::{SocketKind, TrackedSocket};
 use crate::fence::net::Route;
 
@@ -18,6 +19,9 @@ pub enum SocketOp {
     Connect(TrackedSocket, Vec<u8>),
     ConnectToFile(TrackedSocket, PathBuf),
     Relay(TrackedSocket, Route),
+    Send(TrackedSocket, Datagram),
+    /// Connects a TCP socket to `Names`.
+    ResolveOverTcp(TrackedSocket),
     /// The caller takes it for this name server. A `sendto` then continues.
     Resolve {
         socket: TrackedSocket,
@@ -28,4 +32,17 @@ pub enum SocketOp {
     NameSender(u64, Vec<u8>),
     /// Answers `getsockname` with this address.
     NameSelf(Vec<u8>),
+}
+
+impl SocketOp {
+    /// Whether it only serves to learn the names of hosts, as an audit has to.
+    pub fn only_observes(&self) -> bool {
+        matches!(
+            self,
+            Self::Resolve { .. }
+                | Self::NameSender(..)
+                | Self::NameSelf(_)
+                | Self::Relay(_, Route::Proxy)
+        )
+    }
 }

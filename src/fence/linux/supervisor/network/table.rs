@@ -101,8 +101,16 @@ impl SocketTable {
     }
 
     pub fn take(&self, socket: &TrackedSocket) -> Option<OwnedFd> {
+        self.take_inode(socket.inode)
+    }
+
+    pub fn take_inode(&self, inode: u64) -> Option<OwnedFd> {
         let kept = &mut self.lock().kept;
-        kept.remove(kept.iter().rposition(|entry| entry.0 == socket.inode)?).map(|entry| entry.2)
+        kept.remove(kept.iter().rposition(|entry| entry.0 == inode)?).map(|entry| entry.2)
+    }
+
+    pub fn duplicate(&self, socket: &TrackedSocket) -> Option<OwnedFd> {
+        self.lock().kept.iter().rfind(|entry| entry.0 == socket.inode)?.2.try_clone().ok()
     }
 
     pub fn note_connected(&self, inode: u64) {

@@ -22,7 +22,7 @@ use crate::text;
 const MOST_FILES: usize = 2000;
 const MOST_LINES: usize = 5;
 
-pub struct Audit {
+pub struct ProtectedState {
     files: BTreeMap<PathBuf, FileState>,
     configs: BTreeMap<PathBuf, Vec<u8>>,
     /// Each file, key and entry under that key, in the JSON files that an agent has to write.
@@ -48,9 +48,9 @@ enum FileState {
 }
 
 #[derive(Serialize)]
-pub struct AuditFinding {
+pub struct ProtectedChange {
     #[serde(serialize_with = "lossy")]
-    path: PathBuf,
+    pub path: PathBuf,
     /// `created`, `changed`, `deleted` or `configured`.
     change: &'static str,
     /// For `configured`: the key that runs a program.
@@ -58,13 +58,19 @@ pub struct AuditFinding {
     key: Option<String>,
 }
 
-impl Audit {
+impl ProtectedChange {
+    pub fn of_file(path: &Path) -> Self {
+        Self { path: path.to_owned(), change: "changed", key: None }
+    }
+}
+
+impl ProtectedState {
     pub fn take(policy: &Policy) -> Self {
         Self::with(policy.project.git_config(&policy.host), policy)
     }
 
     fn with(config: &GitConfig, policy: &Policy) -> Self {
-        let mut audit = Self {
+        let mut taken = Self {
             files: BTreeMap::new(),
             configs: BTreeMap::new(),
             commands: commands_of_agents(policy),
@@ -74,31 +80,34 @@ impl Audit {
             .rules
             .protections
             .iter()
-            .filter(|found| !matches!(found.extent, Extent::Deletion(_)))
+            // The runner adds files of its own, and `runner_files` watches those that are there.
+            .filter(|found| {
+                !matches!(found.extent, Extent::Deletion(_)) && found.source != Source::Runner
+            })
         {
             // Runs themselves write to the rest of the state folder.
             let is_state =
                 protection.source == Source::Own && state().as_ref() == Some(&protection.path);
             let path = protection.path.clone();
-            audit.walk(if is_state { path.join("approvals") } else { path }, protection);
+            taken.walk(if is_state { path.join("approvals") } else { path }, protection);
         }
         for (file, bytes) in &config.files {
             if let Ok(traced) = policy.host.trace(file)
                 && !matches!(policy.judge(Action::Write, &traced.path), Verdict::Outside)
             {
-                audit.configs.insert(traced.path, bytes.clone());
+                taken.configs.insert(traced.path, bytes.clone());
             }
         }
-        audit
+        taken
     }
 
-    pub fn changes(&self, policy: &Policy) -> Vec<AuditFinding> {
+    pub fn changes(&self, policy: &Policy) -> Vec<ProtectedChange> {
         let now = Self::with(
             &GitConfig::read(&policy.project.root, policy.project.git_as_named(), &policy.host),
             policy,
         );
         let change =
-            |path: &PathBuf, change| AuditFinding { path: path.clone(), change, key: None };
+            |path: &PathBuf, change| ProtectedChange { path: path.clone(), change, key: None };
         let is_gone =
             |path: &&PathBuf| !now.files.contains_key(*path) && path.symlink_metadata().is_err();
         let mut changes: Vec<_> =
@@ -120,12 +129,15 @@ impl Audit {
             let risky =
                 new.filter(|(key, value)| runs_later(key, &value.to_string_lossy(), policy));
             changes.extend(
-                risky.map(|(key, _)| AuditFinding { key: Some(key), ..change(path, "configured") }),
+                risky.map(|(key, _)| ProtectedChange {
+                    key: Some(key),
+                    ..change(path, "configured")
+                }),
             );
         }
         let new: BTreeSet<_> =
             now.commands.difference(&self.commands).map(|(path, key, _)| (path, key)).collect();
-        changes.extend(new.into_iter().map(|(path, key)| AuditFinding {
+        changes.extend(new.into_iter().map(|(path, key)| ProtectedChange {
             key: Some(key.clone()),
             ..change(path, "configured")
         }));
@@ -228,8 +240,8 @@ fn runs_later(key: &str, value: &str, policy: &Policy) -> bool {
 }
 
 /// One line for each of the first few changes.
-pub fn describe(changes: &[AuditFinding], policy: &Policy) -> Vec<String> {
-    let line = |AuditFinding { path, change, key }: &AuditFinding| match key {
+pub fn describe(changes: &[ProtectedChange], policy: &Policy) -> Vec<String> {
+    let line = |ProtectedChange { path, change, key }: &ProtectedChange| match key {
         Some(key) if !key.contains('.') => {
             format!(
                 "warning: {} has a new entry under {key}, which a later run of the agent starts",
