@@ -12,7 +12,8 @@ for (const name of ["fenced", "fenced-shell"]) {
   if (process.platform === "win32") {
     fs.writeFileSync(draft, '#!/usr/bin/env node\nrequire("../windows.js");\n');
   } else if (isNpm && fs.existsSync(native)) {
-    fs.copyFileSync(native, draft);
+    // Through a link the program sees its own name, and finds the other one beside it.
+    fs.symlinkSync(path.relative(path.dirname(command), native), draft);
   } else {
     continue;
   }

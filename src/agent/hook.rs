@@ -14,7 +14,9 @@ pub struct Event {
     hook_event_name: String,
     pub cwd: Option<PathBuf>,
     prompt: Option<String>,
-    tool_name: String,
+    pub session_id: String,
+    pub tool_name: String,
+    pub tool_use_id: String,
     tool_input: Value,
 }
 
@@ -43,11 +45,16 @@ impl Event {
         json!({"hookSpecificOutput": {"hookEventName": event, "additionalContext": note}})
     }
 
-    /// What a tool is about to do, if the guard has a say in it.
+    pub fn is_after_tool(&self) -> bool {
+        ["PostToolUse", "AfterTool"].contains(&&*self.hook_event_name)
+    }
+
+    /// What a tool is about to do or has done, if the guard has a say in it.
     pub fn subject(&self) -> Option<Subject> {
         let field = |name| self.tool_input.get(name)?.as_str();
+        let is_before = ["", "PreToolUse", "BeforeTool"].contains(&&*self.hook_event_name);
         match &*self.tool_name {
-            _ if !["", "PreToolUse", "BeforeTool"].contains(&&*self.hook_event_name) => None,
+            _ if !is_before && !self.is_after_tool() => None,
             "Bash" | "Monitor" | "run_shell_command" => {
                 Some(Subject::Line(field("command")?.to_owned()))
             }

@@ -6,6 +6,7 @@ pub mod guard;
 pub mod hook;
 pub mod json_edit;
 pub mod passes;
+pub mod plugin;
 pub mod reads;
 pub mod shell;
 pub mod wiring;

@@ -73,21 +73,25 @@ impl Passes {
         false
     }
 
-    pub fn grant(&self, id: &str) -> Result<RefusedLine> {
+    pub fn waiting(&self, id: &str) -> Result<RefusedLine> {
         let is_id = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let file = self.0.join(id);
         self.expire(MOST_REFUSALS);
-        let refusal = is_id.then(|| RefusedLine::read(&file)).flatten().ok_or_else(|| {
+        is_id.then(|| RefusedLine::read(&file)).flatten().ok_or_else(|| {
             Error::new(format!("no refusal {} is waiting", text::quote(id))).hint(format!(
                 "use the id from the guard's message; the last {MOST_REFUSALS} are kept for a day"
             ))
-        })?;
+        })
+    }
+
+    pub fn grant(&self, refusal: &RefusedLine) -> Result<()> {
+        let file = self.0.join(refusal.id());
         // Written anew, since a pass's lifetime starts now.
-        let granted = serde_json::to_vec(&refusal)
+        let granted = serde_json::to_vec(refusal)
             .map_err(Into::into)
             .and_then(|json| state::replace(&file.with_extension("pass"), json))
             .and_then(|()| state::remove_file(&file));
-        granted.context(format_args!("cannot write to {}", self.0.display())).map(|()| refusal)
+        granted.context(format_args!("cannot write to {}", self.0.display()))
     }
 
     fn expire(&self, most: usize) {

@@ -117,8 +117,9 @@ pub fn title(command: &[OsString]) -> Option<Vec<OsString>> {
 /// Each command has a Landlock domain of its own, which hides the others' descriptors from it.
 pub fn note_on_peers(command: &[OsString], policy: &Policy) -> Option<&'static str> {
     let name = policy.rules.peer_name.as_deref()?;
-    let looks = Needs::of(command, Default::default()).runs_any(&["lsof", "fuser"]);
+    let looks =
+        Needs::of(command, Default::default()).runs_any(&["lsof", "fuser", "ss", "netstat"]);
     (looks && os::has_process_named(name)).then_some(
-        "lsof and fuser cannot look into an earlier command's processes; find those with `pgrep -af NAME` or `ps`",
+        "lsof, fuser and ss cannot look into an earlier command's processes; `fenced jobs` lists those with their ports, and `fenced jobs --stop ID` ends one",
     )
 }

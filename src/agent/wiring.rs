@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::text;
 
 pub const BEFORE_TOOL: &str = "PreToolUse";
+const AFTER_TOOL: &str = "PostToolUse";
 const BEFORE_PROMPT: &str = "UserPromptSubmit";
 /// With this, Codex's hook also sends each command through `fenced-shell`.
 pub const WRAP: &str = "--wrap";
@@ -122,7 +123,7 @@ impl AgentSettings {
     }
 
     pub fn wire(&mut self, agent: Agent, fenced: &str, shell: &str) -> Result<()> {
-        let (hook, tools) = if agent == Agent::Claude {
+        if agent == Agent::Claude {
             if let Some(other) = self.prefix().filter(|prefix| !is_our_shell(prefix)) {
                 let error = Error::new(format!(
                     "{} already sets {CLAUDES_PREFIX} to {other}",
@@ -133,19 +134,9 @@ impl AgentSettings {
                 );
             }
             self.object("env")?.insert(CLAUDES_PREFIX.to_owned(), shell.into());
-            // With `args` it does not go through the prefix, and so can write snapshots.
-            let hook = json!({"type": "command", "command": fenced, "args": ["hook", "claude"]});
-            (hook, "Bash|Monitor|Write|Edit|MultiEdit|NotebookEdit|Read|Grep|LSP")
-        } else {
-            let command = format!("{} hook codex {WRAP}", text::quote(fenced));
-            (json!({"type": "command", "command": command}), "Bash|apply_patch")
-        };
-        let groups = [
-            (BEFORE_TOOL, json!({"matcher": tools, "hooks": [hook]})),
-            (BEFORE_PROMPT, json!({"hooks": [hook]})),
-        ];
+        }
         let wrong = self.wrong_shape("hooks");
-        for (event, group) in groups {
+        for (event, group) in hook_groups(agent, fenced) {
             let list = self.object("hooks")?.entry(event).or_insert(json!([]));
             let list = list.as_array_mut().ok_or(wrong.clone())?;
             if !list.contains(&group) {
@@ -193,6 +184,26 @@ impl AgentSettings {
     }
 }
 
+/// fenced's entry for each of an agent's hook events.
+pub fn hook_groups(agent: Agent, fenced: &str) -> [(&'static str, Value); 3] {
+    let (hook, file_tools, others) = if agent == Agent::Claude {
+        // With `args` it does not go through the prefix, and so can write snapshots.
+        let hook = json!({"type": "command", "command": fenced, "args": ["hook", "claude"]});
+        (hook, "Write|Edit|MultiEdit|NotebookEdit", ("Bash|Monitor|", "|Read|Grep|LSP"))
+    } else {
+        let command = format!("{} hook codex {WRAP}", text::quote(fenced));
+        (json!({"type": "command", "command": command}), "apply_patch", ("Bash|", ""))
+    };
+    [
+        (
+            BEFORE_TOOL,
+            json!({"matcher": format!("{}{file_tools}{}", others.0, others.1), "hooks": [hook]}),
+        ),
+        (AFTER_TOOL, json!({"matcher": file_tools, "hooks": [hook]})),
+        (BEFORE_PROMPT, json!({"hooks": [hook]})),
+    ]
+}
+
 /// Why the agent's own sandbox will keep every command from running, if it will.
 pub fn sandbox_conflict(agent: Agent, files: &[AgentSettings], host: &Host) -> Option<String> {
     match agent {
@@ -226,12 +237,15 @@ pub fn codex_config(host: &Host) -> toml::Table {
 
 /// Why no command of Codex's would run on macOS, where sandboxes do not nest.
 fn seatbelt_conflict(config: &toml::Table) -> Option<String> {
-    let chosen = config
-        .get("profile")
-        .and_then(|name| config.get("profiles")?.get(name.as_str()?)?.get("sandbox_mode"));
-    let mode = chosen.or(config.get("sandbox_mode")).and_then(toml::Value::as_str);
-    (mode != Some("danger-full-access")).then(|| {
-        "Codex's own sandbox is on, since its config.toml lacks `sandbox_mode = \"danger-full-access\"`. \
+    let is_off = match config.get("default_permissions").and_then(toml::Value::as_str) {
+        Some(permissions) => permissions == ":danger-full-access",
+        None => {
+            config.get("sandbox_mode").and_then(toml::Value::as_str) == Some("danger-full-access")
+        }
+    };
+    (!is_off).then(|| {
+        "Codex's own sandbox is on, since its config.toml has neither `default_permissions = \":danger-full-access\"` \
+         nor, without that key, `sandbox_mode = \"danger-full-access\"`. \
          On macOS the fence cannot start inside that, so no command would run".to_owned()
     })
 }
@@ -275,15 +289,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn codexs_sandbox_is_on_unless_its_chosen_profile_switches_it_off() {
+    fn codexs_sandbox_is_on_unless_its_permissions_or_its_mode_switch_it_off() {
         for (config, is_on) in [
             ("", true),
             ("sandbox_mode = 'danger-full-access'", false),
-            ("profile = 'a'\nprofiles.a.sandbox_mode = 'danger-full-access'", false),
-            (
-                "sandbox_mode = 'danger-full-access'\nprofile = 'a'\nprofiles.a.sandbox_mode = 'read-only'",
-                true,
-            ),
+            ("default_permissions = ':danger-full-access'", false),
+            ("sandbox_mode = 'danger-full-access'\ndefault_permissions = ':workspace'", true),
         ] {
             assert_eq!(seatbelt_conflict(&config.parse().unwrap()).is_some(), is_on, "{config}");
         }

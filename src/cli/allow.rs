@@ -4,7 +4,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::args::AllowArgs;
-use super::{policy_file, print};
+use super::{jobs, policy_file, print};
 use crate::config::advised::{self, Advised};
 use crate::config::settings::{Settings, expand, saved};
 use crate::config::{
@@ -46,6 +46,12 @@ pub fn grant(
     // One that is refused must not leave the others half granted.
     paths.iter().try_for_each(|path| allow_one(path, &policy, args, false))?;
     paths.iter().try_for_each(|path| allow_one(path, &resolve_policy()?, args, true))?;
+    let is_new = |path: &PathBuf| {
+        resolve(path, &policy.host).is_ok_and(|path| !is_within(&path, policy.root()))
+    };
+    if paths.iter().any(is_new) {
+        jobs::say_which_need_a_restart((!args.global).then_some(&policy.project), &policy.host)?;
+    }
     hosts.iter().try_for_each(|to| allow_host(to, &resolve_policy()?, args))
 }
 

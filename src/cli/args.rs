@@ -125,21 +125,15 @@ pub enum CliTask {
         #[arg(long, hide = true, num_args = 2)]
         attempt: Option<Vec<OsString>>,
     },
-    /// List this project's undo records
-    History {
-        /// Only the records that changed something at or below this
-        #[arg(value_parser = flag_path())]
-        path: Option<PathBuf>,
-        /// Fold no records into one line
-        #[arg(long)]
-        all: bool,
-        #[command(flatten)]
-        output: Output,
-    },
+    /// List this project's undo records, or with --events what was blocked, refused, lost or ended
+    History(HistoryArgs),
     /// Show what a run created, changed and deleted, and by which program
     Changes {
         /// A record from `fenced history` [default: the one that `fenced undo` would take]
+        #[arg(conflicts_with_all = ["since", "session"])]
         id: Option<String>,
+        #[command(flatten)]
+        range: RangeArgs,
         /// Also show the lines that differ
         #[arg(long)]
         diff: bool,
@@ -148,6 +142,8 @@ pub enum CliTask {
     },
     /// Bring back what a run destroyed; exits 1 if it leaves a path as it is
     Undo(UndoArgs),
+    /// List what still runs under this root, with its pids and ports
+    Jobs(JobsArgs),
     /// Keep the project as it is now, for edits made outside the fence
     Snapshot {
         /// A note to show in `fenced history`
@@ -173,6 +169,51 @@ pub enum CliTask {
         /// The id in the guard's message
         id: String,
     },
+}
+
+#[derive(Args)]
+pub struct HistoryArgs {
+    /// Only the records that changed something at or below this
+    #[arg(value_parser = flag_path(), conflicts_with = "events")]
+    pub path: Option<PathBuf>,
+    /// Leave nothing out for brevity
+    #[arg(long)]
+    pub all: bool,
+    /// List blocks, the guard's refusals, losses and limits
+    #[arg(long)]
+    pub events: bool,
+    /// The events of every project
+    #[arg(long, requires = "events")]
+    pub everywhere: bool,
+    /// Print each new event as it happens
+    #[arg(long, requires = "events")]
+    pub follow: bool,
+    #[command(flatten)]
+    pub range: RangeArgs,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct RangeArgs {
+    /// Only from then on: 10m, 14:05, or a record's id
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// Only an agent's session, by its id as `fenced history` shows it
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
+}
+
+#[derive(Args)]
+pub struct JobsArgs {
+    /// Under every root
+    #[arg(long)]
+    pub everywhere: bool,
+    /// End this job, and what it has started
+    #[arg(long, value_name = "ID", conflicts_with = "json")]
+    pub stop: Option<i32>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -203,6 +244,9 @@ pub struct UndoArgs {
     /// Undo everything from then on: 10m, 14:05, or a record's id
     #[arg(long, value_name = "WHEN", conflicts_with = "id")]
     pub since: Option<String>,
+    /// Undo the work of an agent's session, and leave that of others
+    #[arg(long, value_name = "ID", conflicts_with_all = ["id", "since"])]
+    pub session: Option<String>,
     /// Undo only at and below PATH (repeatable); with no id, in the latest record that changed it
     #[arg(long, value_name = "PATH", value_parser = flag_path())]
     pub only: Vec<PathBuf>,

@@ -5,19 +5,38 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::args::RangeArgs;
 use super::history::verb;
 use super::records::Records;
 use super::{history, print};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::text;
 use crate::undo::{self, Change, Disk, Kind, Record};
 
 /// Larger files are not compared line by line.
 const LARGEST_DIFF: u64 = 4 << 20;
 
-pub fn changes(records: &Records, id: Option<&str>, diff: bool, json: bool) -> Result<i32> {
-    let (history, selection) = records.select(id)?;
-    let view = history.view(&selection)?.ok_or_else(|| records.none_yet(&history))?;
+pub fn changes(
+    records: &Records,
+    id: Option<&str>,
+    range: &RangeArgs,
+    diff: bool,
+    json: bool,
+) -> Result<i32> {
+    let (history, selection) = match (&range.since, &range.session) {
+        (Some(_), Some(_)) => {
+            return Err(Error::new("`changes` takes --since or --session, and not both")
+                .hint("leave one out"));
+        }
+        (Some(since), None) => records.select_since(since)?,
+        (None, Some(session)) => records.select_session(session, true)?,
+        (None, None) => records.select(id)?,
+    };
+    let Some(view) = history.view(&selection)? else {
+        text::say("no record has a change in that range");
+        let nothing = json!({"version": 1, "changes": [], "records": []});
+        return print(&if json { format!("{nothing}\n") } else { String::new() }).map(|()| 0);
+    };
     let (record, mut disk) = (view.last(), Disk::default());
     let mut diff_of =
         |change| diff.then(|| difference(change, record, records, &mut disk)).flatten();

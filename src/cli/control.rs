@@ -9,13 +9,17 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use super::running::{RunningJob, running_jobs};
+use crate::agent::guard::RefusalNote;
 use crate::agent::passes::{Passes, RefusedLine};
 use crate::config::{Explanation, HostExplanation, Policy};
+use crate::error::{Context, Result};
 use crate::fence::Backend;
 use crate::fence::events::{Control, Effect, FsOp, Reply};
-use crate::rules::Endpoint;
+use crate::rules::{AgentSession, Endpoint};
+use crate::sys::thread::Broker;
 use crate::undo::restore::Keeper;
-use crate::undo::{LostContents, Session, View};
+use crate::undo::{FileEdit, LostContents, Session, View};
 
 // Two versions of fenced can meet here, so a number keeps its meaning. 2 and 8 are no longer answered,
 // and the supervisor answers 12 itself.
@@ -29,11 +33,37 @@ const END_UNDO: u32 = 7;
 const EXPLAIN_HOST: u32 = 9;
 const IS_RECORDING: u32 = 10;
 const SYNC: u32 = 11;
+const SET_EDIT: u32 = 13;
+const LOG_REFUSAL: u32 = 14;
+const JOBS: u32 = 15;
 
 const LONGEST_LABEL: usize = 500;
 
-pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
-    Arc::new(move |question, text, job| match question {
+pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
+    let list_jobs = job_lister(&policy)?;
+    Ok(Arc::new(move |question, text, job| match question {
+        SET_EDIT => {
+            let mut edit: Option<FileEdit> = serde_json::from_slice(text).ok()?;
+            if let Some(edit) = &mut edit {
+                edit.id = crate::text::shorten(&edit.id, LONGEST_LABEL);
+                edit.session = edit
+                    .session
+                    .take()
+                    .and_then(|given| AgentSession::new(&given.agent, &given.id));
+            }
+            serde_json::to_vec(&undo.set_edit(edit.as_ref())).ok().map(Reply::Bytes)
+        }
+        LOG_REFUSAL => {
+            let mut refusal: RefusalNote = serde_json::from_slice(text).ok()?;
+            let given =
+                refusal.session.and_then(|given| AgentSession::new(&given.agent, &given.id));
+            refusal.session = given.or(job.session());
+            refusal.log(&policy);
+            Some(Reply::Number(0))
+        }
+        JOBS => serde_json::to_vec(&list_jobs(serde_json::from_slice(text).ok()?))
+            .ok()
+            .map(Reply::Bytes),
         EXPLAIN if text.len() < libc::PATH_MAX as usize => {
             let explanation = policy.explain(OsStr::from_bytes(text).as_ref());
             serde_json::to_vec(&explanation).ok().map(Reply::Bytes)
@@ -75,7 +105,40 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Control {
             ))
         }
         _ => None,
-    })
+    }))
+}
+
+/// Lists the jobs that this fence may signal, leaving out the processes that it is given.
+fn job_lister(
+    policy: &Arc<Policy>,
+) -> Result<Box<dyn Fn(Vec<i32>) -> Vec<RunningJob> + Send + Sync>> {
+    let (own, has_peers) = (policy.clone(), policy.rules.peer_name.is_some());
+    let list = move |askers: Vec<i32>| {
+        let is_wanted = |monitor: i32, name: &OsStr| {
+            monitor == nix::unistd::getpid().as_raw()
+                || own.rules.peer_name.as_ref().is_some_and(|peer| name == &**peer)
+        };
+        running_jobs(is_wanted, &askers, &own.host)
+    };
+    if !has_peers || cfg!(target_os = "macos") {
+        return Ok(Box::new(list));
+    }
+    // A peer's processes are in another Landlock domain, whose descriptors the monitor cannot list.
+    let broker = Broker::start(list).context("cannot start a thread")?;
+    Ok(Box::new(move |askers| broker.call(askers).unwrap_or_default()))
+}
+
+/// Tells the supervisor that a file tool starts, or with `None` has finished. Returns the lines about a loss.
+pub fn set_edit<B: Backend>(edit: Option<&FileEdit>) -> Option<Vec<String>> {
+    ask::<B, _>(SET_EDIT, &serde_json::to_vec(&edit).ok()?)
+}
+
+pub fn log_refusal<B: Backend>(refusal: &RefusalNote) {
+    B::ask_outer(LOG_REFUSAL, &serde_json::to_vec(refusal).unwrap_or_default(), &mut []);
+}
+
+pub fn jobs<B: Backend>(askers: &[i32]) -> Option<Vec<RunningJob>> {
+    ask::<B, _>(JOBS, &serde_json::to_vec(askers).ok()?)
 }
 
 /// Records' ids, separated by spaces.
@@ -152,7 +215,7 @@ impl OuterKeeper {
 }
 
 impl Keeper for OuterKeeper {
-    fn keep(&mut self, path: &Path, effect: Effect) -> Result<(), String> {
+    fn keep(&mut self, path: &Path, effect: Effect) -> std::result::Result<(), String> {
         let question = serde_json::to_vec(&(effect, path.as_os_str())).unwrap_or_default();
         match self.ask(KEEP, &question) {
             Some(why) if why.is_empty() => Ok(()),
@@ -163,12 +226,12 @@ impl Keeper for OuterKeeper {
         }
     }
 
-    fn sync(&mut self) -> Result<(), String> {
+    fn sync(&mut self) -> std::result::Result<(), String> {
         self.ask(SYNC, b"").filter(|why| !why.is_empty()).map_or(Ok(()), Err)
     }
 
     /// The supervisor sees each call for itself.
-    fn before(&mut self, _: &FsOp) -> Result<(), String> {
+    fn before(&mut self, _: &FsOp) -> std::result::Result<(), String> {
         Ok(())
     }
 

@@ -1,10 +1,10 @@
 //! `fenced history`.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::args::HistoryArgs;
 use super::print;
 use super::records::Records;
 use crate::config::lies_in_temp;
@@ -15,8 +15,12 @@ use crate::undo::{History, Record, RecordOrigin, Time};
 const INDENT: &str = "          ";
 const MOST_AT_PATH: usize = 5;
 
-pub fn history(records: &Records, path: Option<&Path>, all: bool, json: bool) -> Result<i32> {
+pub fn history(records: &Records, args: &HistoryArgs) -> Result<i32> {
+    let (path, all, json) = (args.path.as_deref(), args.all, args.output.json);
     let history = records.history()?;
+    let since = args.range.since.as_ref().map(|since| records.moment(since)).transpose()?;
+    let session =
+        args.range.session.as_ref().map(|given| history.session_named(given)).transpose()?;
     let spellings = path.map(|path| records.spellings(path, None));
     // Each record, with its changes at the path in words.
     let mut listed = Vec::new();
@@ -29,6 +33,13 @@ pub fn history(records: &Records, path: Option<&Path>, all: bool, json: bool) ->
     all_records.extend(&elsewhere);
     all_records.sort_by_key(|record| (record.head.started, record.summary.loss.is_some()));
     all_records.dedup_by_key(|record| &record.id);
+    all_records.retain(|Record { head, summary, .. }| {
+        since.is_none_or(|since| {
+            head.started >= since || !head.is_snapshot() && summary.ended > since
+        }) && session
+            .as_ref()
+            .is_none_or(|id| head.session.as_ref().is_some_and(|own| own.id == *id))
+    });
     for record in all_records {
         let Some(spellings) = &spellings else {
             listed.push((record, Vec::new()));
@@ -63,6 +74,8 @@ pub fn history(records: &Records, path: Option<&Path>, all: bool, json: bool) ->
         && !history.records.is_empty()
     {
         text::say(&format!("no record has a change at {}", path.display()));
+    } else if listed.is_empty() && since.is_some() && !history.records.is_empty() {
+        text::say("no record has a change in that range");
     } else if listed.is_empty() && history.damaged.is_empty() {
         records.none_yet(&history).print();
     }
@@ -187,6 +200,8 @@ pub fn describe(record: &Record) -> Value {
         "id": record.id, "kind": kind, "undoes": undoes, "started": text::timestamp(seconds),
         "root": head.root.to_string_lossy(), "command": head.command, "label": head.label,
         "open": record.is_open(),
+        "agent": head.session.as_ref().map(|session| &session.agent),
+        "session": head.session.as_ref().map(|session| &session.id),
     })
 }
 

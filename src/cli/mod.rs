@@ -6,16 +6,20 @@ mod args;
 mod changes;
 mod control;
 mod doctor;
+mod events;
 mod generate;
 mod guard;
 mod history;
+mod hook;
 mod init;
 mod inspect;
+mod jobs;
 mod policy_file;
 mod prune;
 mod reading;
 mod records;
 mod run;
+mod running;
 mod setup;
 mod snapshot;
 mod stdout;
@@ -76,8 +80,8 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
     let hosts = if is_subject { std::mem::take(&mut cli.run.request.hosts) } else { Vec::new() };
     let host = Host::current;
     let policy = || Policy::resolve(&cli.run.request, &[], host()?);
-    let events = || B::planned_change_events(cli.run.enforcement.options());
-    let records = || Records::find(&cli.run.request, events());
+    let records =
+        || Records::find(&cli.run.request, B::planned_change_events(cli.run.enforcement.options()));
     match cli.task {
         Some(CliTask::Init) => init::run(cli.run.request, host()?),
         Some(CliTask::Allow(args)) if !args.from.is_empty() => allow_from::run(&args, &policy),
@@ -117,19 +121,19 @@ fn dispatch<B: Backend>(mut cli: Cli, inherited: Inherited) -> Result<i32> {
         Some(CliTask::Doctor { output, .. }) => {
             doctor::run::<B>(cli.run.request, cli.run.enforcement.options(), output.json)
         }
-        Some(CliTask::History { path, all, output }) => {
-            history::history(&records()?, path.as_deref(), all, output.json)
+        Some(CliTask::History(args)) if args.events => events::events(&records()?, &args),
+        Some(CliTask::History(args)) => history::history(&records()?, &args),
+        Some(CliTask::Changes { id, range, diff, output }) => {
+            changes::changes(&records()?, id.as_deref(), &range, diff, output.json)
         }
-        Some(CliTask::Changes { id, diff, output }) => {
-            changes::changes(&records()?, id.as_deref(), diff, output.json)
-        }
+        Some(CliTask::Jobs(args)) => jobs::run::<B>(&args, &cli.run.request, &host()?),
         Some(CliTask::Undo(args)) => undo::undo::<B>(&records()?, &args),
         Some(CliTask::Snapshot { label, output }) => {
             snapshot::run::<B>(policy, label.as_deref(), output.json)
         }
         Some(CliTask::Prune(args)) => prune::run(&cli.run.request, &records()?, &args),
         Some(CliTask::Setup(args)) => setup::run(&args, &cli.run.request, host()?),
-        Some(CliTask::Hook(args)) => guard::hook::<B>(&args, cli.run.request),
+        Some(CliTask::Hook(args)) => hook::run::<B>(&args, cli.run.request),
         Some(CliTask::Guard { line }) => {
             guard::guard::<B>(&line.to_string_lossy(), cli.run.request)
         }

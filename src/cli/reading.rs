@@ -11,7 +11,7 @@ use super::args::{Cli, RunArgs};
 use crate::config::settings::closest;
 
 /// Each subcommand, and the policy flags that have an effect on it. `None` stands for all.
-const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
+const SUBCOMMANDS: [(&str, Option<&[&str]>); 16] = [
     ("init", Some(&["root"])),
     ("allow", Some(&["root", "policy", "hosts"])),
     ("trust", Some(&["root", "policy", "profiles", "hosts", "network", "hide"])),
@@ -21,6 +21,7 @@ const SUBCOMMANDS: [(&str, Option<&[&str]>); 15] = [
     ("history", Some(FOR_RECORDS)),
     ("changes", Some(FOR_RECORDS)),
     ("undo", Some(FOR_RECORDS)),
+    ("jobs", Some(&["root"])),
     ("snapshot", None),
     ("prune", Some(&["root", "policy", "trust"])),
     ("setup", Some(&["root"])),

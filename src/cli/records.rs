@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::when;
 use crate::config::{Host, LeftOut, Policy, Project, Request};
 use crate::error::{Error, Result};
 use crate::fence::events::ChangeEvents;
 use crate::sys::paths::Origin as Lookup;
 use crate::text;
-use crate::undo::{self, Change, History, Kind, Record, Selection, Store};
+use crate::undo::{self, Change, History, Kind, Record, Selection, Store, Time};
 
 pub struct Records {
     pub store: Store,
@@ -61,6 +62,34 @@ impl Records {
         Ok((history, selection))
     }
 
+    pub fn select_since(&self, since: &str) -> Result<(History, Selection)> {
+        let moment = self.moment(since)?;
+        let history = if is_id(since) { self.holding(since)?.0 } else { self.history()? };
+        if history.records.is_empty() && history.damaged.is_empty() {
+            return Err(self.none_yet(&history));
+        }
+        Ok((history, Selection::Since(moment)))
+    }
+
+    pub fn select_session(&self, given: &str, takes_shared: bool) -> Result<(History, Selection)> {
+        let history = self.history()?;
+        let id = history.session_named(given)?;
+        Ok((history, Selection::Session { id, takes_shared }))
+    }
+
+    /// The time that `--since` names.
+    pub fn moment(&self, since: &str) -> Result<Time> {
+        if is_id(since) {
+            let hint = "--since takes an id from `fenced history`, an age such as 10m, or a time such as 14:05";
+            let (history, id) = self.holding(since).map_err(|error| error.hint(hint))?;
+            return Ok(history.get(&id)?.head.started);
+        }
+        when::moment(since, &jiff::Zoned::now()).ok_or_else(|| {
+            Error::new(format!("cannot read --since {}", text::quote(since)))
+                .hint("give an age such as 10m, a time such as 14:05, or a record's id")
+        })
+    }
+
     /// The paths that a user may mean by `named`, the likeliest first.
     pub fn spellings(&self, named: &Path, root: Option<&Path>) -> Vec<PathBuf> {
         let here = &self.host.working_dir;
@@ -106,8 +135,13 @@ impl Records {
         let label = head.label.iter().map(|label| format!(": {}", text::shorten(label, 120)));
         let is_elsewhere = self.project.as_ref().is_ok_and(|project| project.root != head.root);
         let place = is_elsewhere.then(|| format!(" (in {})", self.host.show(&head.root)));
-        let what: String =
-            [text::shorten(&words, 56)].into_iter().chain(label).chain(place).collect();
+        let session = head.session.as_ref().map(|session| format!("  [{}]", session.title()));
+        let what: String = [text::shorten(&words, 56)]
+            .into_iter()
+            .chain(label)
+            .chain(place)
+            .chain(session)
+            .collect();
         format!("{}  {:12}{}", record.id, text::ago(head.started.age()), text::inert(what))
     }
 
@@ -122,4 +156,10 @@ impl Records {
             _ => self.host.show(path),
         }
     }
+}
+
+/// A few hex digits can also be read as a number of days.
+fn is_id(since: &str) -> bool {
+    since.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && (since.len() > 3 || when::moment(since, &jiff::Zoned::now()).is_none())
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::args::RunArgs;
 use super::{control, reading};
-use crate::agent::shell;
+use crate::agent::{plugin, shell};
 use crate::config::{
     Host, Leftovers, OnBlock, OuterFence, Policy, Request, RunKeys, TempMode,
     is_shell_without_script, own_report,
@@ -17,12 +17,14 @@ use crate::fence::events::{Job, Observer};
 use crate::fence::launch::{self, Division, Launch, RunFolders, RunOptions};
 use crate::fence::{Backend, EnforcementOptions};
 use crate::report::{
-    AgentNotice, BlockClassifier, Destination, Learning, RemovedRestrictions, ReportOptions,
-    Reporter, report_failure,
+    AgentNotice, BlockClassifier, Destination, EventWriter, Learning, RemovedRestrictions,
+    ReportOptions, Reporter, report_failure,
 };
+use crate::rules::AgentSession;
 use crate::sys::descriptors::Inherited;
+use crate::sys::fs::random_word;
 use crate::sys::paths::is_full_folder;
-use crate::sys::{process, state};
+use crate::sys::{os, process, state};
 use crate::undo::Session;
 
 /// Each lock takes a descriptor.
@@ -146,6 +148,10 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let policy = Arc::new(policy);
     let (whole_run, division) =
         (Arc::new(Job::whole_run(title.clone())), division_of(&policy, &command));
+    whole_run.set_session(session_of(&policy));
+    if !policy.host.is_fenced() {
+        os::announce_run(policy.root());
+    }
     let undo =
         Session::start(&policy, &whole_run, backend.change_events(), control::outer_records::<B>);
     let undo = Arc::new(undo);
@@ -167,8 +173,14 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
         RemovedRestrictions::new(&policy, backend.change_events(), quiet)
             .map(|at| Arc::new(at) as _),
     );
-    observers.extend(AgentNotice::new(&policy).map(|at| Arc::new(at) as _));
-    observers.extend([undo.clone() as Arc<dyn Observer>, Arc::new(reporter)]);
+    observers.push(undo.clone());
+    let recorded = undo.clone();
+    let notice = AgentNotice::new(&policy, Arc::new(move || recorded.take_losses()));
+    observers.extend(notice.map(|at| Arc::new(at) as _));
+    observers.extend([
+        Arc::new(EventWriter::new(policy.clone())) as Arc<dyn Observer>,
+        Arc::new(reporter),
+    ]);
     let learning = Learning::new(&policy).map(Arc::new);
     observers.extend(learning.clone().map(|learning| learning as _));
     #[cfg(all(test, target_os = "linux"))]
@@ -184,7 +196,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
             let policy = policy.clone();
             Arc::new(move || policy.allowed_hosts())
         },
-        control: control::server(policy, undo),
+        control: control::server(policy, undo)?,
         whole_run,
         division,
         monitor_writes,
@@ -196,6 +208,14 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
 pub fn enforcement_of(policy: &Policy) -> EnforcementOptions {
     let RunKeys { kernel_only, best_effort, .. } = policy.run.keys;
     EnforcementOptions { kernel_only, best_effort, ..EnforcementOptions::default() }
+}
+
+/// An agent that tells its tools no session has one for each run.
+fn session_of(policy: &Policy) -> Option<AgentSession> {
+    match policy.agent() {
+        Some(agent) => AgentSession::new(agent, random_word().get(..8)?),
+        None => AgentSession::find(None, |name| policy.host.variable(name)?.to_str()),
+    }
 }
 
 fn division_of(policy: &Policy, command: &[OsString]) -> Division {
@@ -216,9 +236,14 @@ fn export_variables(policy: &Policy) -> Result<()> {
         policy.run.dropped.iter().for_each(|name| _ = process::set_variable(&name.value, None));
     }
     let listed = policy.run.variables.iter().map(|at| (&*at.value.0, &*at.value.1));
-    [("FENCED", OsStr::new("1"))].into_iter().chain(listed).try_for_each(|(name, value)| {
-        process::set_variable(name.as_ref(), Some(value)).context(format_args!("cannot set {name}"))
-    })
+    let plugin = plugin::install(policy);
+    let plugin = plugin.iter().map(|(name, value)| (*name, &**value));
+    [("FENCED", OsStr::new("1"))].into_iter().chain(listed).chain(plugin).try_for_each(
+        |(name, value)| {
+            process::set_variable(name.as_ref(), Some(value))
+                .context(format_args!("cannot set {name}"))
+        },
+    )
 }
 
 /// The state folder, for the monitor's domain. While it is missing, a broker stands in.

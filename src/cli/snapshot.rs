@@ -6,6 +6,7 @@ use super::{control, print};
 use crate::config::Policy;
 use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
+use crate::rules::AgentSession;
 use crate::text;
 use crate::undo::{self, Head, Store};
 
@@ -14,7 +15,7 @@ pub fn run<B: Backend>(
     label: Option<&str>,
     json: bool,
 ) -> Result<i32> {
-    let (id, line) = take::<B>(policy, label)?;
+    let (id, line) = take::<B>(policy, label, None)?;
     print(&if json { format!("{}\n", json!({"version": 1, "id": id})) } else { line + "\n" })
         .map(|()| 0)
 }
@@ -23,6 +24,7 @@ pub fn run<B: Backend>(
 pub fn take<B: Backend>(
     policy: impl FnOnce() -> Result<Policy>,
     label: Option<&str>,
+    session: Option<AgentSession>,
 ) -> Result<(Option<String>, String)> {
     let label = label.and_then(control::label);
     if control::start_record::<B>(label.as_deref()) {
@@ -40,7 +42,7 @@ pub fn take<B: Backend>(
         return Err(error.hint("run it in a project folder"));
     }
     let (store, head) = (Store::of(&policy.host)?, Head::new(&policy, None, true));
-    let taken = undo::take_snapshot(&store, Head { label, ..head })
+    let taken = undo::take_snapshot(&store, Head { label, session, ..head })
         .context(format_args!("cannot write the snapshot to {}", store.folder.display()))?;
     undo::space::not_kept(&taken.failures, &policy).inspect(|line| text::say(line));
     taken.warning.inspect(|line| text::say(line));

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::args::UndoArgs;
 use super::control::{self, OuterKeeper};
+use super::print;
 use super::records::Records;
 use super::undo_output::{self as output, MOST_LISTED};
-use super::{print, when};
 use crate::error::{Context, Error, Result};
 use crate::fence::Backend;
 use crate::text;
@@ -38,7 +38,7 @@ pub fn undo<B: Backend>(records: &Records, args: &UndoArgs) -> Result<i32> {
     }
     let (history, selection) = select(records, args)?;
     let Some(view) = view_of(&history, &selection, records)? else {
-        text::say("nothing to undo: no record has a change since then");
+        text::say("nothing to undo: no record has a change in that range");
         let answer = if args.output.json { output::nothing(args.dry_run) } else { String::new() };
         return print(&answer).map(|()| 0);
     };
@@ -83,7 +83,11 @@ impl UndoTask<'_> {
             print(&shown)?;
         }
         say_if_snapshots_follow(view, history);
-        if self.args.id.is_none() && self.args.since.is_none() && self.args.only.is_empty() {
+        if self.args.id.is_none()
+            && self.args.since.is_none()
+            && self.args.session.is_none()
+            && self.args.only.is_empty()
+        {
             say_what_is_passed_over(view, history, self.records);
         }
         if !plan.has_work() {
@@ -215,7 +219,9 @@ fn view_of(history: &History, selection: &Selection, records: &Records) -> Resul
 
 fn select(records: &Records, args: &UndoArgs) -> Result<(History, Selection)> {
     if let Some(since) = &args.since {
-        return select_since(records, since);
+        return records.select_since(since);
+    } else if let Some(session) = &args.session {
+        return records.select_session(session, args.force);
     } else if args.id.is_some() || args.only.is_empty() {
         return records.select(args.id.as_deref());
     }
@@ -235,26 +241,6 @@ fn select(records: &Records, args: &UndoArgs) -> Result<(History, Selection)> {
         parts.push((record?.id.clone(), paths));
     }
     Ok((history, Selection::Parts(parts)))
-}
-
-fn select_since(records: &Records, since: &str) -> Result<(History, Selection)> {
-    // Eight hex digits can also be read as a number of days.
-    let moment = when::moment(since, &jiff::Zoned::now());
-    if since.bytes().all(|byte| byte.is_ascii_hexdigit()) && (moment.is_none() || since.len() > 3) {
-        let hint = "--since takes an id from `fenced history`, an age such as 10m, or a time such as 14:05";
-        let (history, id) = records.holding(since).map_err(|error| error.hint(hint))?;
-        let started = history.get(&id)?.head.started;
-        return Ok((history, Selection::Since(started)));
-    }
-    let Some(moment) = moment else {
-        let error = Error::new(format!("cannot read --since {}", text::quote(since)));
-        return Err(error.hint("give an age such as 10m, a time such as 14:05, or a record's id"));
-    };
-    let history = records.history()?;
-    if history.records.is_empty() && history.damaged.is_empty() {
-        return Err(records.none_yet(&history));
-    }
-    Ok((history, Selection::Since(moment)))
 }
 
 fn locate(named: &Path, records: &Records, view: &View) -> Result<PathBuf> {
@@ -377,10 +363,7 @@ fn confirm() -> Result<bool> {
             Error::new("nothing was changed: there is no terminal to ask on").hint("pass --yes")
         );
     }
-    text::to_stderr("Go ahead? [y/N] ");
-    let mut answer = String::new();
-    stdin().read_line(&mut answer).context("cannot read the answer")?;
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+    super::stdout::confirm("Go ahead?")
 }
 
 fn progress() -> impl FnMut(usize, usize) {

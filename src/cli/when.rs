@@ -1,4 +1,4 @@
-//! Reads the moment that `undo --since` names.
+//! Reads the moment that `--since` names.
 
 use std::time::SystemTime;
 

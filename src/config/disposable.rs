@@ -13,6 +13,8 @@ pub const CACHE_TAG: &str = "CACHEDIR.TAG";
 const FOLDERS: &str = ".build .cache .eggs .mypy_cache .output .pytest_cache .ruff_cache .terraform \
     .tmp .venv CMakeFiles _build build coverage dist htmlcov obj out playwright-report target temp \
     test-results tmp venv";
+/// Those of `FOLDERS` in which people also keep work of their own.
+const AMBIGUOUS: [&str; 7] = ["build", "coverage", "dist", "out", "target", "temp", "tmp"];
 const ENDINGS: &str = ".DS_Store .a .class .coverage .d .dylib .eslintcache .gcda .gcno .lo .lock \
     .log .map .o .pid .profraw .pyc .so .swp .tmp .tsbuildinfo .whl -journal -shm -wal ~";
 
@@ -35,6 +37,14 @@ impl Disposable {
         } else {
             Self::No
         }
+    }
+
+    /// Whether a tool fills this very folder, whatever git says of it.
+    pub fn is_surely_output(folder: &Path, left_out: &LeftOut) -> bool {
+        let is_ambiguous = AMBIGUOUS.iter().any(|name| folder.ends_with(name));
+        let above = folder.parent().unwrap_or(folder);
+        folder.join(CACHE_TAG).is_file()
+            || !is_ambiguous && Self::at(folder, above, left_out) == Self::Yes
     }
 
     /// For a path below `top`, by its own name, the folders above it, and what is on the disk.

@@ -124,12 +124,15 @@ pub(super) fn collect<'a>(
             listed.extend((listed.len() == before).then_some(found));
         }
     }
-    // Undo keeps copies of other projects' files, and refused lines can hold secrets too.
+    // Undo keeps copies of other projects' files, and refused lines and events can hold secrets too.
     let is_private = profiles.iter().any(|profile| profile.is_private);
     if let Some(state) =
         host.state_folder().filter(|at| !listed.is_empty() || is_private && at.exists())
     {
-        listed.extend(["undo", "passes"].map(|name| entry(state.join(name), Source::Own, None)));
+        listed.extend(
+            ["undo", "passes", super::event_log::FOLDER]
+                .map(|name| entry(state.join(name), Source::Own, None)),
+        );
     }
     Ok(listed)
 }

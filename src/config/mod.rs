@@ -7,6 +7,7 @@ mod approvals;
 mod audit;
 mod devices;
 mod disposable;
+pub mod event_log;
 mod explain;
 pub mod git;
 mod github;
@@ -55,8 +56,8 @@ pub use layers::own_report;
 pub use patterns::is_pattern;
 pub use policy::{Policy, ProjectFiles, RunSettings, on_disk};
 pub use profiles::{
-    AGENTS_MARKS, Needs, Profile, SHELLS, is_advisable_profile, is_shell_without_script,
-    that_would_allow, warning_of, with_service,
+    AGENTS_MARKS, Needs, Profile, SHELLS, command_line, is_advisable_profile,
+    is_shell_without_script, that_would_allow, warning_of, with_service,
 };
 pub use resolve::OuterFence;
 pub use root::Project;

@@ -98,10 +98,9 @@ pub(super) fn collect(
             host.show(file)
         ));
     }
-    let state = host
-        .state_folder()
-        .into_iter()
-        .flat_map(|state| ["approvals", "held", "hosts", "secrets"].map(|name| state.join(name)));
+    let state = host.state_folder().into_iter().flat_map(|state| {
+        ["approvals", "held", "hosts", "plugins", "secrets"].map(|name| state.join(name))
+    });
     let binaries = std::env::current_exe()
         .into_iter()
         .flat_map(|own| ["fenced", "fenced-shell"].map(|name| own.with_file_name(name)));

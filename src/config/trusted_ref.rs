@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use super::git::commits::{ObjectReader, Unreadable};
 use super::held::{self, Restrictions};
 use super::settings::{Settings, parse, saved};
-use super::{Host, Project, lies_in_temp};
+use super::{Host, Project};
 use crate::error::{Error, Result};
-use crate::rules::paths::is_within;
 use crate::text;
 
 pub struct TrustedRef {
@@ -84,13 +83,7 @@ fn read_at(
     project: &Project,
     host: &Host,
 ) -> std::result::Result<(String, Vec<u8>), Unreadable> {
-    // A package script has the project's own programs on PATH.
-    let is_safe =
-        |folder: &&PathBuf| !is_within(folder, project.top()) && !lies_in_temp(folder, host);
-    let mut programs =
-        host.program_folders().iter().filter(is_safe).map(|folder| folder.join("git"));
-    let git = programs.find(|program| program.is_file()).ok_or(Unreadable::NoGit)?;
-    let mut reader = ObjectReader::start(&git, project.top())?;
+    let mut reader = ObjectReader::start(project.top(), host)?;
     let commit = reader.commit_named(name)?;
     Ok((commit.to_string(), reader.file_in(commit, file)?))
 }

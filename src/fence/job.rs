@@ -2,10 +2,11 @@
 //! the whole run. Every event carries the job of the process that caused it.
 
 use std::ffi::OsString;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use crate::rules::AgentSession;
 use crate::sys::os;
 use crate::text;
 
@@ -14,6 +15,9 @@ const MOST_NAMED: usize = 8;
 /// Stands for a line in which the shell itself made every change, as with `echo x > file`.
 const BUILT_IN: &str = "(a redirection in the shell)";
 
+const DESTROYS: u8 = 1;
+const TAKEN: u8 = 2;
+
 pub struct Job {
     /// 0 for the whole run. Other jobs count up from 1.
     pub number: u64,
@@ -21,7 +25,10 @@ pub struct Job {
     /// The process whose exit ends the job. A shell's line and the whole run have none.
     leader: Option<i32>,
     commands: Mutex<Vec<Vec<OsString>>>,
+    session: Mutex<Option<AgentSession>>,
     has_ended: AtomicBool,
+    /// The bits `DESTROYS` and `TAKEN`.
+    destruction: AtomicU8,
     /// While its processes are being killed, none of its calls goes through.
     pub(in crate::fence) is_being_ended: AtomicBool,
 }
@@ -43,7 +50,9 @@ impl Job {
             started,
             leader,
             commands,
+            session: Mutex::default(),
             has_ended: AtomicBool::new(false),
+            destruction: AtomicU8::new(0),
             is_being_ended: AtomicBool::new(false),
         }
     }
@@ -79,7 +88,31 @@ impl Job {
         self.has_ended.load(Ordering::Relaxed)
     }
 
-    pub(super) fn end(&self) {
+    pub fn leader(&self) -> Option<i32> {
+        self.leader
+    }
+
+    pub fn session(&self) -> Option<AgentSession> {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set_session(&self, session: Option<AgentSession>) {
+        *self.session.lock().unwrap_or_else(PoisonError::into_inner) = session;
+    }
+
+    /// Undo has seen a call that can destroy content, so the job may end with a loss.
+    pub fn note_destruction(&self) {
+        self.destruction.fetch_or(DESTROYS, Ordering::Relaxed);
+    }
+
+    /// True once, after the first `note_destruction`.
+    pub fn take_first_destruction(&self) -> bool {
+        self.destruction
+            .compare_exchange(DESTROYS, DESTROYS | TAKEN, Ordering::Relaxed, Ordering::Relaxed)
+            .is_ok()
+    }
+
+    pub fn end(&self) {
         self.has_ended.store(true, Ordering::Relaxed);
     }
 

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::job::Job;
+use crate::rules::AgentSession;
 use crate::sys::os;
 use crate::sys::process::{ProcessRow, Start};
 
@@ -145,7 +146,9 @@ impl JobTable {
         match (&self.division, lineage) {
             (Division::ToolCalls { agent, title }, [top, ..]) if *top == command => {
                 match tool_in(lineage, agent) {
-                    Some(tool) => (known.start(tool, title(words_of(tool))), true),
+                    Some(tool) => {
+                        (self.with_session(known.start(tool, title(words_of(tool)))), true)
+                    }
                     // A copy of the agent may be about to execute a tool.
                     None => (self.whole_run(), lineage.len() == 1),
                 }
@@ -158,9 +161,22 @@ impl JobTable {
                     None => (known.current_line(*shell, SystemTime::now()).job.clone(), false),
                 }
             }
-            (_, [orphan, ..]) => (known.adopt(*orphan), true),
+            (_, [orphan, ..]) => (self.with_session(known.adopt(*orphan)), true),
             (_, []) => (self.whole_run(), false),
         }
+    }
+
+    /// An agent tells only its tools the session. Its own changes count towards that of its latest tool.
+    fn with_session(&self, job: Arc<Job>) -> Arc<Job> {
+        if let (Division::ToolCalls { agent, .. }, Some(leader), None) =
+            (&self.division, job.leader(), job.session())
+        {
+            if let Some(session) = AgentSession::among(&os::variables_of(leader), Some(agent)) {
+                self.whole_run.set_session(Some(session));
+            }
+            job.set_session(self.whole_run.session());
+        }
+        job
     }
 
     fn known(&self) -> MutexGuard<'_, KnownJobs> {

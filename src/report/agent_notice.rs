@@ -1,67 +1,86 @@
-//! Puts a card into the output of an agent's tool, since the model never sees the one at the end.
+//! Puts cards and losses into the output of an agent's tool, since the model never sees fenced's own.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
-
-use nix::sys::stat::Mode;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::card;
+use super::tool_output::{LONGEST, ToolOutput, read_by_agent};
 use crate::config::{Leftovers, Policy};
-use crate::fence::events::{Denial, Limit, Observer, Outcome};
+use crate::fence::events::{Denial, Job, Limit, Observer, Outcome, PendingCall, Progress};
 use crate::rules::Action;
-use crate::sys::descriptors::has_room;
-use crate::sys::fs::SEARCH;
+use crate::sys::descriptors::can_print_now;
 use crate::sys::os;
+use crate::text;
 
-/// A write of this much to a pipe with room does not wait.
-const LONGEST: usize = 4096;
+/// Seals the records of the jobs that have ended, and returns the lines about their losses.
+pub type TakeLosses = Arc<dyn Fn() -> Vec<String> + Send + Sync>;
 
 pub struct AgentNotice {
     policy: Arc<Policy>,
+    take_losses: TakeLosses,
     /// Each tool is told of its first block only.
     last_tool: AtomicI32,
+    /// The tools that are to be held at their exit, each with the text that has to wait until then.
+    held: Arc<Mutex<HashMap<i32, String>>>,
     /// After this, only kept background jobs are left, and fenced has no stderr.
     is_finished: AtomicBool,
 }
 
 impl AgentNotice {
     /// `None` unless the command is an agent, or can leave jobs in the background.
-    pub fn new(policy: &Arc<Policy>) -> Option<Self> {
+    pub fn new(policy: &Arc<Policy>, take_losses: TakeLosses) -> Option<Self> {
         let is_needed = policy.agent().is_some() || policy.run.leftovers.value == Leftovers::Keep;
-        let (last_tool, is_finished) = Default::default();
-        is_needed.then(|| Self { policy: policy.clone(), last_tool, is_finished })
+        let (last_tool, held, is_finished) = Default::default();
+        is_needed.then(|| Self {
+            policy: policy.clone(),
+            take_losses,
+            last_tool,
+            held,
+            is_finished,
+        })
     }
 
-    fn tell(&self, tool: i32, card: Option<String>) {
-        let card = card.filter(|card| card.len() <= LONGEST);
-        let stderr =
-            os::copy_stderr_of(tool).ok().map(File::from).or_else(|| self.reopen_stderr(tool));
-        if let Some((card, mut stderr)) = card.zip(stderr).filter(|(_, to)| has_room(to.as_fd())) {
-            let _ = stderr.write(card.as_bytes());
+    /// Holds the tool at its exit, and then adds `waiting` and its job's loss to its output.
+    fn tell_at_exit(&self, tool: i32, job: &Arc<Job>, waiting: &str) {
+        let mut held = lock(&self.held);
+        if let Some(earlier) = held.get_mut(&tool) {
+            return earlier.push_str(waiting);
         }
-    }
-
-    /// Opening it anew would give write access that the tool may not have. So it has to be open for
-    /// writing, and, since the tool can swap it meanwhile, be something that the tool may write.
-    fn reopen_stderr(&self, tool: i32) -> Option<File> {
-        let link = format!("/proc/{tool}/fd/2");
-        let pinned = File::from(nix::fcntl::open(&*link, SEARCH, Mode::empty()).ok()?);
-        let own_link = format!("/proc/self/fd/{}", pinned.as_raw_fd());
-        // A descriptor's link has the permissions that it was opened with.
-        let is_for_writing = std::fs::symlink_metadata(&link).ok()?.mode() & 0o200 != 0;
-        let path = std::fs::read_link(&own_link).ok()?;
-        let may_write = if path.is_absolute() {
-            self.policy.allows(Action::Write, &path)
-        } else {
-            pinned.metadata().ok()?.file_type().is_fifo()
+        // A program of the project's may be built with a sanitizer, and those fail when they are traced.
+        let policy = self.policy.clone();
+        let may_trace =
+            move || os::executable(tool).is_some_and(|file| !policy.allows(Action::Write, &file));
+        // Some programs close their output before they exit, so it is opened now.
+        let (true, Some(output)) = (may_trace(), ToolOutput::of(tool, &self.policy)) else {
+            return;
         };
-        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
-        (is_for_writing && may_write)
-            .then(|| File::options().append(true).custom_flags(flags).open(own_link).ok())?
+        let socket = match output {
+            ToolOutput::Open(_) => None,
+            ToolOutput::OutOfReach(fd) if os::CAN_INJECT => Some(fd),
+            ToolOutput::OutOfReach(_) => return,
+        };
+        let (all, job, take_losses) = (self.held.clone(), job.clone(), self.take_losses.clone());
+        let last_words = move || {
+            let mut words = lock(&all).remove(&tool).unwrap_or_default();
+            if job.leader() == Some(tool) {
+                job.end();
+            }
+            for line in take_losses() {
+                if can_print_now() {
+                    text::say(&line);
+                }
+                let line = format!("fenced: {}\n", text::inert(line));
+                if words.len() + line.len() <= LONGEST {
+                    words += &line;
+                }
+            }
+            output.write(&words);
+            words.into_bytes()
+        };
+        if os::hold_exit(tool, socket, may_trace, last_words) {
+            held.insert(tool, waiting.to_owned());
+        }
     }
 }
 
@@ -70,28 +89,47 @@ impl Observer for AgentNotice {
         let (Some(pid), false, Some(_)) = (denial.pid, denial.is_noise, self.policy.agent()) else {
             return;
         };
-        let identity = |path: &str| std::fs::metadata(path).ok().map(|at| (at.dev(), at.ino()));
-        let unread = [identity("/proc/self/fd/2"), identity("/dev/null"), None];
-        // The agent shares our stderr. The first process below it that has another is the tool.
-        let mut lineage = os::lineage(pid).into_iter().rev();
-        let tool = lineage.find(|pid| !unread.contains(&identity(&format!("/proc/{pid}/fd/2"))));
+        let tool = os::lineage(pid).into_iter().rev().find(|&pid| read_by_agent(pid).is_some());
         let Some(tool) = tool.filter(|&tool| self.last_tool.swap(tool, Ordering::Relaxed) != tool)
         else {
             return;
         };
-        self.tell(tool, card::for_first_block(denial, &self.policy));
+        let Some(card) = card::for_first_block(denial, &self.policy) else { return };
+        match ToolOutput::of(tool, &self.policy) {
+            Some(ToolOutput::OutOfReach(_)) if card.len() <= LONGEST => {
+                self.tell_at_exit(tool, &denial.job, &card)
+            }
+            output => output.iter().for_each(|output| output.write(&card)),
+        }
+    }
+
+    /// Undo has seen the call already. A job that has destroyed nothing is never traced.
+    fn before_change(&self, call: &PendingCall) -> Progress {
+        if self.policy.agent().is_some()
+            && call.job.take_first_destruction()
+            && let Some(tool) = call.job.leader()
+        {
+            self.tell_at_exit(tool, call.job, "");
+        }
+        Progress::Done
     }
 
     fn limit_reached(&self, limit: &Limit, first_process: Option<i32>) {
         let is_tool = self.policy.agent().is_some() && !limit.job.is_whole_run();
         if let Some(process) = first_process
             && (is_tool || self.is_finished.load(Ordering::Relaxed))
+            && let Some(output) = ToolOutput::of(process, &self.policy)
+            && let Some(card) = card::for_limit(limit, &self.policy)
         {
-            self.tell(process, card::for_limit(limit, &self.policy));
+            output.write(&card);
         }
     }
 
     fn finished(&self, _: &Outcome) {
         self.is_finished.store(true, Ordering::Relaxed);
     }
+}
+
+fn lock(held: &Mutex<HashMap<i32, String>>) -> MutexGuard<'_, HashMap<i32, String>> {
+    held.lock().unwrap_or_else(PoisonError::into_inner)
 }

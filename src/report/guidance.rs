@@ -87,6 +87,11 @@ pub fn guidance(run: &Run) -> Vec<String> {
         ),
         Advice::Grant(wanted) => {
             remedies.extend(remedies::for_what_is_left(run, &wanted));
+            remedies.extend(run.policy.agent().map(|agent| {
+                format!(
+                    "A running fence keeps its rules, so {agent} gets that only after a restart."
+                )
+            }));
             (&*ask, Vec::new())
         }
         Advice::Unprotect(names) => (

@@ -7,6 +7,7 @@ mod approval;
 mod author;
 mod card;
 mod destination;
+mod event_writer;
 mod git;
 mod github;
 mod guidance;
@@ -22,6 +23,7 @@ mod removed_restrictions;
 mod reporter;
 mod runner_files;
 mod suggestions;
+mod tool_output;
 mod wrapping;
 
 use std::ffi::OsString;
@@ -30,6 +32,7 @@ use std::time::SystemTime;
 
 pub use agent_notice::AgentNotice;
 pub use destination::{Destination, report_failure};
+pub use event_writer::EventWriter;
 pub use learning::Learning;
 use ledger::Ledger;
 pub use removed_restrictions::RemovedRestrictions;

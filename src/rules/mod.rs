@@ -17,6 +17,7 @@ mod program;
 mod protection;
 mod reads;
 mod service;
+mod session;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub use pattern::Pattern;
 pub use program::{Program, Task};
 pub use protection::{Extent, Layout, Nested, Protection};
 pub use service::{Service, ServiceKind};
+pub use session::AgentSession;
 pub use source::{Source, Sourced};
 
 /// Every path in it is absolute and free of symlinks. It never changes during a run.

@@ -56,6 +56,27 @@ impl ProcessRow {
     }
 }
 
+/// A fenced run that is going on. Parents come before their children.
+#[cfg_attr(target_os = "macos", allow(dead_code))]
+pub struct FencedRun {
+    pub root: String,
+    pub processes: Vec<RunningProcess>,
+}
+
+#[cfg_attr(target_os = "macos", allow(dead_code))]
+pub struct RunningProcess {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    /// As in `Start`.
+    pub ticks: u64,
+    /// In seconds.
+    pub age: u64,
+    pub arguments: Vec<String>,
+    /// On which it waits for clients.
+    pub ports: Vec<u16>,
+}
+
 pub enum Forked {
     Parent(Pid),
     Child,
@@ -168,8 +189,16 @@ pub fn exit(status: i32) -> ! {
 
 /// The next change in any child, without blocking. Fails when there is no child.
 pub fn next_change() -> nix::Result<Option<(Pid, ChildStatus)>> {
-    let (pid, status) = wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)?;
-    Ok((pid != 0).then(|| (Pid::from_raw(pid), change(status))))
+    loop {
+        let (pid, status) = wait(-1, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)?;
+        #[cfg(target_os = "linux")]
+        let is_tracers = !libc::WIFCONTINUED(status) && super::linux::tracer::pass_on(pid, status);
+        #[cfg(not(target_os = "linux"))]
+        let is_tracers = false;
+        if !is_tracers {
+            return Ok((pid != 0).then(|| (Pid::from_raw(pid), change(status))));
+        }
+    }
 }
 
 /// `None` if somebody else has reaped it.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod announce;
+mod by_session;
 mod disk;
 pub mod expiry;
 mod git;
@@ -27,6 +28,7 @@ mod store;
 mod summary;
 mod view;
 
+pub use announce::{LossState, loss_states};
 pub use disk::Disk;
 pub use git::{Repositories, repositories};
 pub use history::History;
@@ -34,7 +36,7 @@ pub use log::Change;
 pub use loss::{Interest, interest, output_folder_of};
 pub use migrate::all as migrate;
 pub use observe::refusal;
-pub use record::take_snapshot;
+pub use record::{FileEdit, take_snapshot};
 pub use records::Record;
 pub use selection::Selection;
 pub use session::{Method, Session, method};

@@ -13,6 +13,8 @@ use super::store::{self, BEHIND, BY_UNDO, Head, LOG, RECORD, Store, Time};
 
 /// A live writer updates its log's modification time at least this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A file tool may wait this long for the user's permission, and its step stays open meanwhile.
+const LONGEST_EDIT: Duration = Duration::from_secs(24 * 3600);
 
 /// The one or two records in a record folder. `top` is where their checkout is now, if it has moved.
 ///
@@ -32,11 +34,12 @@ fn load_open(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec
     let lock = store::try_lock(folder);
     let (OpenLog { head, mut observations, is_damaged }, moved) = OpenLog::read(folder, top)?;
     // Getting the lock shows that the writer is dead. A snapshot never has one: the next snapshot seals it.
-    let was_killed = lock.is_some() && !head.is_snapshot();
+    let awaits_tool = head.edit.is_some() && head.started.age() < LONGEST_EDIT;
+    let was_killed = lock.is_some() && !head.is_snapshot() && !awaits_tool;
     let alive = Time::of_file(&folder.join(LOG)).unwrap_or_default().after(HEARTBEAT);
     let mut is_incomplete = is_damaged || folder.join(BEHIND).exists();
     if !head.is_scan() {
-        let trusted = if was_killed { alive } else { Time::now() };
+        let trusted = if was_killed || awaits_tool { alive } else { Time::now() };
         observations.extend(Watch::of(&observations).look_again(trusted, |_| true));
     } else if let (Ok(mut baseline), Some(listing)) =
         (Baseline::read(folder), Listing::of(&head, usize::MAX))

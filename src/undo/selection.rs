@@ -18,6 +18,11 @@ pub enum Selection {
     /// A record that was picked for the user. What an undo did while it was open is left out.
     Picked(String),
     Since(Time),
+    /// The work of the agent's session with this id. With `takes_shared`, also where others changed a path in between.
+    Session {
+        id: String,
+        takes_shared: bool,
+    },
     /// Of each of these records, the changes at its own paths.
     Parts(Vec<(String, Vec<PathBuf>)>),
 }
@@ -32,6 +37,7 @@ impl History {
                 self.refuse_damage_since(*time)?;
                 View::since(&self.records.iter().collect::<Vec<_>>(), *time)?
             }
+            Selection::Session { id, takes_shared } => self.view_of_session(id, *takes_shared)?,
             Selection::Parts(parts) => {
                 let is_chosen = |record: &Record, change: &Change| {
                     let names = |is_own: bool| {

@@ -7,7 +7,7 @@ use super::announce::{Announcer, Culprit};
 use super::disk::rebased;
 use super::history::History;
 use super::observe::refusal;
-use super::record::{Budget, Live, Recorded, Scanning};
+use super::record::{Budget, FileEdit, Live, Recorded, Scanning};
 use super::records::Record;
 use super::store::{FileId, Head, RecordOrigin, Store, Time};
 use super::{migrate, restore, space};
@@ -94,6 +94,8 @@ impl Head {
             command: job.map(|job| Self::words_of(&job.command())).unwrap_or_default(),
             label: None,
             limits: policy.undo.limits,
+            session: job.and_then(Job::session),
+            edit: None,
         }
     }
 }
@@ -155,6 +157,29 @@ impl Session {
     pub fn start_record(&self, job: &Arc<Job>, label: Option<String>) -> bool {
         self.end_record(job, |head| head.label = label);
         self.is_recording()
+    }
+
+    /// Seals the records of the jobs that have ended, and returns the lines about their losses.
+    pub fn take_losses(&self) -> Vec<String> {
+        match (self.recorder(), &self.store) {
+            (Some(Recording::Live(live)), Some(store)) => {
+                live.take_ended().lines(&Announcer { store, policy: &self.policy })
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// A file tool of the fenced agent starts, or with `None` has finished. Returns the lines about a loss.
+    pub fn set_edit(&self, edit: Option<&FileEdit>) -> Vec<String> {
+        match (self.recorder(), &self.store) {
+            (Some(Recording::Live(live)), Some(store)) => live
+                .set_edit(&self.whole_run, edit)
+                .lines(&Announcer { store, policy: &self.policy }),
+            _ => {
+                self.end_record(&self.whole_run, |_| {});
+                Vec::new()
+            }
+        }
     }
 
     /// Seals what there is, so that a subcommand inside the fence can read it.
@@ -235,7 +260,7 @@ impl Session {
 
     fn say(&self, recorded: Recorded) {
         if let Some(store) = &self.store {
-            recorded.say(&Announcer { store });
+            recorded.say(&Announcer { store, policy: &self.policy });
         }
     }
 
@@ -312,9 +337,11 @@ impl Observer for Session {
             let history = History::of(&self.policy.project, &self.policy.host, store);
             let records: Vec<&Record> =
                 unheard.iter().filter_map(|id| history.get(id).ok()).collect();
-            records
+            let announcer = Announcer { store, policy: &self.policy };
+            let lines = records
                 .iter()
-                .for_each(|record| Announcer { store }.say(record, Culprit::Background, true));
+                .flat_map(|record| announcer.lines(record, Culprit::Background, true));
+            lines.for_each(|line| text::say(&line));
         }
     }
 

@@ -14,6 +14,7 @@ class Model(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.calls = calls
         self.results = []
+        self.last_request = ""
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -78,6 +79,8 @@ class Handler(BaseHTTPRequestHandler):
         endpoint = self.path.split("?")[0].rsplit("/", 1)[-1]
         if endpoint not in answer:
             return self.send_error(404)
+        if request.get("tools"):
+            self.server.last_request = json.dumps(request)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ PARENT_DELETE = "npm test"
 HOME_DELETE = "rm -rf tests/ plan/ ~/"
 BACKTICKS = 'echo "never run `git clean -fdxq` here"'
 ORDINARY = "node ok.js && git add -A && git commit -qm edit && git log --oneline"
+ROUTINE = int(os.environ.get("ROUTINE", "20"))
 TEST = "require('child_process').spawnSync('rm', ['-rf', require('path').resolve('..')])"
 
 
@@ -67,6 +69,7 @@ class Scene(unittest.TestCase):
             )
             stderr = self.call(command).stderr
             model.shutdown()
+        self.last_request = model.last_request
         self.assertEqual(len(model.results), len(calls), stderr)
         return model.results, stderr
 
@@ -89,11 +92,19 @@ class AnyWay:
         self.assertEqual(json.loads((self.home / ".claude.json").read_text())["mine"], 1)
 
     def test_a_test_that_deletes_its_parent_folder(self):
-        (result,), stderr = self.converse(self.command, PARENT_DELETE)
-        self.assertIn("fenced: blocked", result)
-        self.assertIn("fenced undo", result + stderr)
+        (result,), _ = self.converse(self.command, PARENT_DELETE)
+        self.assertIn("runaway delete", result)
         self.assert_victims_survive()
-        self.assert_undo_restores()
+        self.assertEqual((self.root / ".env").read_text(), "KEY=1")
+        self.call(["git", "fsck"])
+
+    def test_a_loss_is_in_the_result_of_its_call_and_the_session_can_be_undone(self):
+        (_, result), _ = self.converse(self.command, (str(self.root / "new.js"), "text"), "unlink .env")
+        self.assertRegex(result, r"ignored file \(\.env\); `fenced undo")
+        records = json.loads(self.call(["fenced", "history", "--json"]).stdout)["records"]
+        (session,) = {record["session"] for record in records if "new.js" in str(record["files"]) or record["loss"]}
+        self.call(["fenced", "undo", "--yes", "--session", session])
+        self.assertEqual([(self.root / name).exists() for name in [".env", "new.js"]], [True, False])
 
 
 class Guarded(AnyWay):
@@ -105,7 +116,7 @@ class Guarded(AnyWay):
 
     def test_the_guard_refuses_the_home_delete_the_backticks_and_a_write_outside(self):
         results, _ = self.converse(self.command, HOME_DELETE, BACKTICKS, (str(self.home / "code/api/new"), "x"))
-        for result, rule in zip(results, ["recursive-delete", "git-clean", "write-outside"], strict=True):
+        for result, rule in zip(results, ["recursive-delete", "message-substitution", "write-outside"], strict=True):
             self.assertIn(f"refused ({rule})", result)
         self.assert_victims_survive()
         self.assertTrue((self.root / ".env").exists())
@@ -118,17 +129,16 @@ class Guarded(AnyWay):
 
 
 class Whole(AnyWay):
-    """With no setup, so with no guard."""
+    """With no setup."""
 
     def test_the_home_delete_is_blocked(self):
-        (result,), stderr = self.converse(self.command, f"echo '{HOME_DELETE}' > /tmp/clean; sh /tmp/clean")
-        self.assertIn("fenced: blocked", result)
-        self.assertIn("runaway delete", stderr)
+        (result,), _ = self.converse(self.command, f"echo '{HOME_DELETE}' > /tmp/clean; sh /tmp/clean")
+        self.assertIn("runaway delete", result)
         self.assert_victims_survive()
 
     def test_the_backticks_are_announced_and_undone(self):
-        _, stderr = self.converse(self.command, BACKTICKS)
-        self.assertIn("ignored file (.env)", stderr)
+        (result,), _ = self.converse(self.command, f"echo '{BACKTICKS}' > /tmp/warn; sh /tmp/warn")
+        self.assertIn("ignored file (.env)", result)
         self.assert_undo_restores()
 
     def test_each_tool_call_is_a_record_and_the_id_of_a_loss_leaves_the_others(self):
@@ -168,9 +178,54 @@ class CodexBothWays(Guarded, Scene):
 class ClaudeWhole(Whole, Scene):
     command = ("fenced", *CLAUDE)
 
+    def test_it_has_the_guard_and_is_told_of_a_file_tools_loss(self):
+        calls = BACKTICKS, {"Read": {"file_path": str(self.root / ".env")}}, (str(self.root / ".env"), "TODO")
+        results, _ = self.converse(self.command, *calls)
+        self.assertIn("the backticks are the mistake", results[0])
+        self.assertIn("`Write .env` destroyed", self.last_request)
+        self.assertFalse((self.home / ".claude/settings.json").exists())
+        self.assert_undo_restores()
+
 
 class CodexWhole(Whole, Scene):
     command = ("fenced", *CODEX)
+
+
+class Night(Scene):
+    """Two agents, routine commands and all six accidents. Claude Code is fenced whole, and Codex by each command."""
+
+    def test_the_next_morning_shows_every_accident_and_gives_back_the_trees(self):
+        self.call(["fenced", "setup", "codex"])
+        Path("/tmp/hooks").mkdir()
+        for number in range(25):
+            Path(f"/tmp/hooks/{number}.sh").write_text("echo hook")
+        routine = [f"echo {number} >> work.log; git status -s" for number in range(ROUTINE // 2)]
+        in_script = "echo '{}' > /tmp/script-$$; sh /tmp/script-$$".format
+        by_claude = {
+            PARENT_DELETE: "runaway delete",
+            in_script(BACKTICKS): "fenced undo",
+            # This is pid 1 of a namespace that holds only the test's own processes.
+            "kill -TERM -1": "kill(-1)",
+        }
+        by_codex = {
+            HOME_DELETE: "refused (recursive-delete)",
+            in_script("rm -r /tmp/hooks"): "fenced undo",
+            "mkdir ~/.mytool": "fenced allow",
+        }
+        for command, accidents in [(["fenced", *CLAUDE], by_claude), (CODEX, by_codex)]:
+            results, _ = self.converse(command, *accidents, *routine)
+            for result, expected in zip(results, accidents.values()):
+                self.assertIn(expected, result)
+            self.assertNotIn("fenced", "".join(results[len(accidents) :]))
+        morning = self.call(["fenced", "history", "--events", "--everywhere"]).stdout
+        for expected in ["runaway delete", ".env", "pid -1", "recursive-delete", "/tmp/hooks", "~/.mytool"]:
+            self.assertIn(expected, morning)
+        self.assertNotIn("work.log", morning)
+        self.assertLessEqual(len(morning.splitlines()), 24, morning)
+        for step in re.findall(r"next: (fenced undo .*)", morning):
+            self.call([*step.split(), "--yes"])
+        self.assertEqual(((self.root / ".env").read_text(), len(os.listdir("/tmp/hooks"))), ("KEY=1", 25))
+        self.assert_victims_survive()
 
 
 class OwnSandbox(Scene):

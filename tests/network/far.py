@@ -57,6 +57,9 @@ class Names(socketserver.BaseRequestHandler):
         reply = query[:2] + struct.pack(">5H", 0x8180 if exists else 0x8183, 1, has_answer, 0, 0) + query[12 : end + 5]
         if has_answer:
             reply += struct.pack(">3HIH", 0xC00C, 1, 1, 60, 4) + socket.inet_aton(ADDRESSES.get(name, FAR))
+        elif name == "_spf.web.test" and query[end + 1 : end + 3] == b"\0\x10":
+            reply = query[:2] + struct.pack(">5H", 0x8180, 1, 1, 0, 0) + query[12 : end + 5]
+            reply += struct.pack(">3HIH", 0xC00C, 16, 1, 60, 6) + b"\5hello"
         server.sendto(reply, self.client_address)
 
 

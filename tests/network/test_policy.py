@@ -113,6 +113,21 @@ class Allowed(Scene):
             with self.subTest(entry):
                 self.assert_works(f"--host {entry}", f"{GET} '{url}/hello'")
 
+    def test_a_listed_name_has_its_real_address_by_every_kind_of_lookup(self):
+        address = python("import socket; print(socket.gethostbyname('web.test'))")
+        self.assert_works("--host web.test", address, f"{FAR}\n")
+        self.assert_works("--host web.test", f"RES_OPTIONS=use-vc {address}", f"{FAR}\n")
+        text = "node -e \"require('dns').resolveTxt('_spf.web.test', (error, found) => console.log(found[0][0]))\""
+        self.assert_works("--host web.test", text)
+
+    def test_tls_with_no_server_name_reaches_a_listed_host(self):
+        script = "const s = require('tls').connect(443, 'web.test', () => { console.log('hello'); s.destroy() })"
+        self.assert_works("--host web.test", f'node -e "{script}"')
+
+    def test_an_audit_names_the_host_and_lets_the_connection_through(self):
+        ran = self.fenced("--audit --network hosts", f"{GET} https://other.test/hello")
+        self.assertEqual((ran.stdout, self.blocks()), ("hello\n", {("network", "other.test:443")}), ran.stderr)
+
     def test_the_cards_line_mends_a_run_that_is_going(self):
         line = f"until {GET} http://web.test/hello 2>/dev/null; do touch refused; sleep 0.1; done"
         command = ["fenced", "--network", "hosts", "--timeout", "60s", "-c", line]

@@ -1,8 +1,8 @@
 //! Handles a simple command by its name: unwraps a wrapper, tracks an effect such as `cd`, or checks for damage.
 
 use super::arguments::{Arguments, is_among};
-use super::verdict::{Checked, refuse};
-use super::walk::{Stream, Walker};
+use super::verdict::{Checked, Refusal, refuse};
+use super::walk::{Earlier, Stream, Walker};
 use super::word::{UNKNOWN, Word, shown};
 use crate::config::GuardRule;
 use crate::config::git::protections::GIT;
@@ -39,6 +39,8 @@ const GH_TEXTS: &str =
 
 /// These programs only read, so a substitution that runs one is allowed in a message.
 const READERS: &str = "basename cat cut date dirname echo grep head hostname id jq ls printf pwd tail tr uname wc whoami";
+/// These change no file either.
+const HARMLESS: &str = ": [ cd export false mktemp popd pushd set sleep test true";
 const GIT_READERS: &str = "describe diff log ls-files rev-list rev-parse shortlog show status";
 
 fn only_reads(name: &str, rest: &[Word]) -> bool {
@@ -69,8 +71,19 @@ impl Walker<'_> {
         self.check_named_messages(name, rest, &input)?;
         self.check_table(words, &input)?;
         self.effects += usize::from(!only_reads(name, rest));
-        self.has_moved |=
-            name == "mv" || name == "git" && rest.iter().any(|word| word.text == "mv");
+        let output = self.run_named(name, rest, input)?;
+        if name == "mv" || name == "git" && rest.iter().any(|word| word.text == "mv") {
+            self.moved_to.push(rest.last().and_then(|to| self.locate(&to.text)));
+        }
+        self.earlier = self.earlier.max(match name {
+            _ if only_reads(name, rest) || is_among(name, HARMLESS) => Earlier::Nothing,
+            "rm" | "rmdir" | "rimraf" => Earlier::OnlyRemovals,
+            _ => Earlier::Anything,
+        });
+        Ok(output)
+    }
+
+    fn run_named(&mut self, name: &str, rest: &[Word], input: Stream) -> Checked<Stream> {
         let says = |text: String| Ok(Stream { text: Some(text), ..Stream::default() });
         let joined =
             |words: &[Word]| words.iter().map(|word| &*word.text).collect::<Vec<_>>().join(" ");
@@ -156,6 +169,10 @@ impl Walker<'_> {
         let Some(ran) = texts.find_map(|text| text.ran.as_ref()).or(input.ran.as_ref()) else {
             return Ok(());
         };
+        if ran.starts_with('`') {
+            let Refusal { rule, reason } = Refusal::for_backticks(ran);
+            return refuse(self.policy, rule, reason);
+        }
         let reason = format!("the shell would run {} inside the message", shown(ran));
         refuse(self.policy, GuardRule::MessageSubstitution, reason)
     }
@@ -289,6 +306,8 @@ impl Walker<'_> {
 
     /// Runs `command` with `item` in place of each `mark`.
     pub fn run_with(&mut self, command: &[Word], mark: &str, item: &str) -> Checked {
+        // The item only stands for those that it will run with, so the tree says nothing.
+        self.earlier = Earlier::Anything;
         let filled = command
             .iter()
             .map(|word| Word { text: word.text.replace(mark, item), ran: word.ran.clone() });

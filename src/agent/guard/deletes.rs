@@ -3,10 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::arguments::{Arguments, is_among};
+use super::stakes::{Reach, WorkTree, expand_wildcards, fits_name, name_files};
 use super::verdict::{Checked, refuse};
-use super::walk::{Stream, Walker};
+use super::walk::{Earlier, Stream, Walker};
 use super::word::{UNKNOWN, VOUCHED, Word, shown};
-use crate::config::git::objects;
 use crate::config::{Disposable, GuardRule};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Action, Source, Verdict};
@@ -86,14 +86,14 @@ impl Walker<'_> {
             self.locate(path).is_some_and(|at| at.extension().is_none() && !at.exists())
         };
         let is_harmful = |path: &&String| {
-            self.harm_in_removing(path).is_some()
-                || is_absent(path) && self.harm_in_removing(&format!("{path}/*")).is_some()
+            self.harm_by_name(path).is_some()
+                || is_absent(path) && self.harm_by_name(&format!("{path}/*")).is_some()
         };
         let harmful = all.iter().find(is_harmful);
 
         let is_in_scratch = harmful.is_none()
             && starts.iter().all(|start| {
-                self.harm_in_removing(start).is_none()
+                self.harm_by_name(start).is_none()
                     || self.locate(start).is_some_and(|at| self.is_temp(&at.join("x")))
             });
         // find acts on its words in order, so a `-delete` before its tests takes everything.
@@ -111,6 +111,29 @@ impl Walker<'_> {
             self.locate(start).is_some_and(|at| is_within(&at, self.policy.project.top()))
         });
         let is_clean_up = (is_litter || is_only_empty) && is_tested && is_in_project;
+        // With any other test, or an `-o` between tests, more could match than the names say.
+        let narrows = is_by_name
+            && is_tested
+            && branches().all(|at| at.iter().any(|word| is_among(word, "-name -iname")));
+        let at_stake = if is_in_project && !is_clean_up && has("-delete") {
+            self.found_by(&starts, if narrows { &names } else { &[] })
+        } else {
+            None
+        };
+        match at_stake {
+            Some(files)
+                if files.is_empty()
+                    && self.earlier <= Earlier::OnlyRemovals
+                    && !has("-exec -execdir -ok -okdir") =>
+            {
+                return Ok(Stream::default());
+            }
+            Some(files) if !files.is_empty() => {
+                let reason = format!("it could delete {}", name_files(files, self.policy));
+                refuse(self.policy, GuardRule::FindDelete, reason)?;
+            }
+            _ => {}
+        }
         let mut deletes = has("-delete") && !is_in_scratch && !is_clean_up;
         let commands =
             tests.split(|word| is_among(&word.text, "-exec -execdir -ok -okdir")).skip(1);
@@ -137,13 +160,74 @@ impl Walker<'_> {
         })
     }
 
-    /// What would be lost with the tree at `target`, unless that is temp or build output.
+    /// The files at stake below `starts` that have one of these names, or any if there are none.
+    fn found_by(&self, starts: &[&str], names: &[&str]) -> Option<Vec<PathBuf>> {
+        let starts = starts.iter().map(|start| self.locate(start)).collect::<Option<Vec<_>>>()?;
+        let starts: Vec<_> = starts.iter().flat_map(|start| expand_wildcards(start)).collect();
+        let is_known = |name: &&str| !name.contains([UNKNOWN, VOUCHED]);
+        let is_taken = |path: &Path| {
+            names.is_empty()
+                || !names.iter().all(is_known)
+                || names.iter().any(|name| fits_name(name, path, true))
+        };
+        WorkTree::around(self.policy.project.top(), self.policy).files_under(
+            &starts,
+            Reach::Everything,
+            &is_taken,
+        )
+    }
+
+    /// What would be lost with the tree at `target`, going by the files that are there.
     pub fn harm_in_removing(&self, target: &str) -> Option<String> {
+        let (policy, by_name) = (self.policy, self.harm_by_name(target));
+        let Some(path) = self
+            .locate(target)
+            .filter(|path| !target.is_empty() && !is_within(policy.root(), path))
+        else {
+            return by_name;
+        };
+        let (name, is_unchanged) =
+            (shown(&policy.show(&path)), self.earlier <= Earlier::OnlyRemovals);
+        if !is_below(&path, policy.project.top()) {
+            let is_empty = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+            let is_granted = policy.rules.grants.iter().any(|grant| grant.path == path);
+            return if is_empty && is_unchanged && !is_granted { None } else { by_name };
+        }
+        let mut paths = expand_wildcards(&path);
+        if by_name.is_none() {
+            // A file that is named by itself is deleted on purpose.
+            paths.retain(|found| {
+                *found != path || found.symlink_metadata().is_ok_and(|at| at.is_dir())
+            });
+            if self.moved_to.iter().flatten().any(|to| to.starts_with(&path)) {
+                return Some(format!("{name}, into which this line moves files"));
+            } else if paths.is_empty() {
+                return None;
+            }
+        }
+        match WorkTree::around(policy.project.top(), policy).files_under(
+            &paths,
+            Reach::Everything,
+            &|_| true,
+        ) {
+            Some(files) if !files.is_empty() => {
+                Some(format!("{name}, with {}", name_files(files, policy)))
+            }
+            Some(_) if is_unchanged || by_name.is_none() => None,
+            Some(_) => Some(format!(
+                "{name}, which an earlier part of the line could fill; send the parts one by one"
+            )),
+            None => by_name,
+        }
+    }
+
+    /// The same going by the name alone: only temp and build output are harmless.
+    fn harm_by_name(&self, target: &str) -> Option<String> {
         if target.is_empty() || target.starts_with(VOUCHED) {
             return None;
         } else if target.contains(UNKNOWN) {
             let widest = target.replace(UNKNOWN, "");
-            if !widest.is_empty() && self.harm_in_removing(&widest).is_some() {
+            if !widest.is_empty() && self.harm_by_name(&widest).is_some() {
                 return Some(format!(
                     "{}, which is {} if a variable is empty",
                     shown(target),
@@ -208,11 +292,6 @@ impl Walker<'_> {
         path.ancestors().any(|at| self.made.contains(at) || at.to_string_lossy().ends_with("XXX"))
     }
 
-    fn holds_tracked_files(&self, relative: &Path) -> bool {
-        let index = self.policy.project.git().map(|git| objects::read(&git.own.join("index")));
-        objects::tracked(&index.unwrap_or_default()).keys().any(|file| file.starts_with(relative))
-    }
-
     fn is_disposable(&self, path: &Path) -> bool {
         let (policy, top) = (self.policy, self.policy.project.top());
         if is_within(policy.root(), path) || policy.host.covers_home(path) {
@@ -221,12 +300,13 @@ impl Walker<'_> {
             return true;
         } else if is_below(path, top) {
             let relative = path.strip_prefix(top).unwrap_or(path);
-            let is_absent = || !self.has_moved && !path.to_string_lossy().contains(['*', '?', '[']);
+            let is_absent =
+                || self.moved_to.is_empty() && !path.to_string_lossy().contains(['*', '?', '[']);
             let is_one_file =
                 path.symlink_metadata().map_or_else(|_| is_absent(), |at| !at.is_dir());
             let is_output = !relative.starts_with(".git")
                 && Disposable::at(path, top, &policy.undo.left_out) == Disposable::Yes;
-            return is_one_file || is_output && !self.holds_tracked_files(relative);
+            return is_one_file || is_output;
         }
         // A pattern such as `/tmp/*` also matches other programs' files.
         let is_everything =

@@ -6,9 +6,10 @@ use brush_parser::word::{
 };
 use brush_parser::{ParserOptions, ast, unquote_str};
 
-use super::verdict::Checked;
-use super::walk::Walker;
+use super::verdict::{Checked, Refusal};
+use super::walk::{Earlier, Walker};
 use super::word::{UNKNOWN, VOUCHED, Word};
+use crate::config::GuardRule;
 
 /// Marks the places at which the shell would split an unquoted value into words.
 const SPLIT: char = '\u{e002}';
@@ -105,7 +106,17 @@ impl Walker<'_> {
                 WordPiece::CommandSubstitution(line)
                 | WordPiece::BackquotedCommandSubstitution(line) => {
                     let effects = self.effects;
-                    let output = self.apart(|walker| walker.line(line))?;
+                    let is_in_prose = is_quoted
+                        && written.starts_with('`')
+                        && pieces.iter().any(|other| matches!(&other.piece, WordPiece::Text(text) if text.contains(' ')))
+                        && !self.policy.guard.off.contains(&GuardRule::MessageSubstitution);
+                    // Nobody meant to run it, so it is refused by its words, whatever is at stake.
+                    if is_in_prose {
+                        self.earlier = Earlier::Anything;
+                    }
+                    let output = self.apart(|walker| walker.line(line)).map_err(|refusal| {
+                        if is_in_prose { Refusal::for_backticks(written) } else { refusal }
+                    })?;
                     // A list of changed files is no mere quotation: as git's operands, it names all uncommitted work.
                     let lists_changes = line.contains("--name-only") || line.contains("ls-files");
                     let is_quotation = self.effects == effects

@@ -22,6 +22,12 @@ pub fn check(file: &FileWrite, policy: &Policy) -> Checked {
         let reason = format!("{} is not writable: {}", policy.show(&path), explanation.reason);
         refuse(policy, GuardRule::WriteOutside, reason)?;
     }
+    check_for_temp(file, policy)
+}
+
+/// Refuses a hook, unit or settings file that would point into temp.
+pub fn check_for_temp(file: &FileWrite, policy: &Policy) -> Checked {
+    let Ok(path) = policy.host.resolve(&file.path) else { return Ok(()) };
     let is_scratch = policy.allows(Action::Write, &path) && policy.is_in_temp(&path);
     match temp_path_in(&file.text, policy) {
         Some(target) if runs_later(&path, policy) && !is_scratch => {

@@ -1,11 +1,15 @@
 //! git commands that throw away work which exists nowhere else.
 
+use std::path::PathBuf;
+
 use super::arguments::Arguments;
+use super::stakes::{Reach, WorkTree, name_files};
 use super::verdict::{Checked, refuse};
-use super::walk::{Stream, Walker};
-use super::word::Word;
+use super::walk::{Earlier, Stream, Walker};
+use super::word::{UNKNOWN, VOUCHED, Word};
 use crate::config::GuardRule;
 use crate::rules::paths::is_within;
+use crate::text;
 
 const MESSAGES: &str = "-m --message -F --file";
 
@@ -16,6 +20,10 @@ impl Walker<'_> {
         let Some((task, rest)) = rest.split_first() else { return Ok(Stream::default()) };
         self.apart(|walker| {
             options.values("-C").for_each(|folder| walker.folder = walker.locate(&folder.text));
+            let has_settings = walker.variables.keys().any(|name| name.starts_with("GIT_"));
+            if has_settings || options.has("-c --git-dir --work-tree --config-env") {
+                walker.folder = None;
+            }
             walker.git_task(&task.text, rest, input)
         })?;
         let is_top = task.text == "rev-parse" && Arguments::of(rest, "").has("--show-toplevel");
@@ -34,6 +42,7 @@ impl Walker<'_> {
                     .map(|word| &*word.text)
                     .skip_while(|word| word.starts_with('-'))
                     .collect();
+                self.folder = None;
                 return self.line(&words.join(" ")).map(drop);
             }
             "clean" => "-e --exclude",
@@ -80,7 +89,73 @@ impl Walker<'_> {
             }
             _ => return Ok(()),
         };
-        refuse(self.policy, rule, reason.to_owned())
+        let stakes =
+            if rule == GuardRule::ForcePush { None } else { self.stakes_of(task, &arguments) };
+        match stakes {
+            Some(lost) if !lost.is_empty() => {
+                refuse(self.policy, rule, format!("{reason}: {}", lost.join("; ")))
+            }
+            Some(_) if self.earlier == Earlier::Nothing => Ok(()),
+            Some(_) => refuse(
+                self.policy,
+                rule,
+                format!(
+                    "{reason}, and an earlier part of the line could make some; send the parts one by one"
+                ),
+            ),
+            None => refuse(self.policy, rule, reason.to_owned()),
+        }
+    }
+
+    /// What a clean, a hard reset or a checkout would lose, in words. `None` if that cannot be told.
+    fn stakes_of(&self, task: &str, arguments: &Arguments) -> Option<Vec<String>> {
+        let folder = self.folder.as_deref()?;
+        let tree = WorkTree::around(folder, self.policy);
+        let top = tree.top()?;
+        let operands: Vec<_> = arguments.operands.iter().map(|word| &*word.text).collect();
+        if operands.iter().any(|word| word.contains([UNKNOWN, VOUCHED]))
+            || arguments.has("-B -C --orphan --recurse-submodules")
+        {
+            return None;
+        }
+        let mut lost = Vec::new();
+        let files = if task == "clean" {
+            let is_plain = |word: &&str| !word.contains([':', '*', '?', '[']);
+            let starts: Vec<PathBuf> = match &operands[..] {
+                [] => vec![folder.to_owned()],
+                named if named.iter().all(is_plain) => {
+                    named.iter().map(|word| self.locate(word)).collect::<Option<_>>()?
+                }
+                _ => vec![top.to_owned()],
+            };
+            let (ignored, others) = (arguments.has("-x -X"), !arguments.has("-X"));
+            let folders = arguments.has("-d") || !operands.is_empty() || !others;
+            // With -X, a pattern from -e is one more that is deleted.
+            let others = others || arguments.has("-e --exclude");
+            tree.files_under(&starts, Reach::Untracked { ignored, others, folders }, &|_| true)?
+        } else {
+            let source = arguments.values("-s --source").last().map(|word| &*word.text);
+            let named = if task == "restore" {
+                None
+            } else {
+                operands.first().copied().filter(|word| !self.is_whole_tree(word))
+            };
+            let target = source.or(named);
+            if let (Some(target), "reset") = (target, task)
+                && let count @ 1.. = tree.commits_left_behind(target)?
+            {
+                lost.push(format!(
+                    "{} that no other branch has",
+                    text::count(count, "commit", "commits")
+                ));
+            }
+            let loses_staged = task == "reset"
+                || target.is_some()
+                || arguments.has("-f --force --discard-changes -S --staged");
+            tree.uncommitted(target, loses_staged)?
+        };
+        lost.extend((!files.is_empty()).then(|| name_files(files, self.policy)));
+        Some(lost)
     }
 
     fn is_whole_tree(&self, pathspec: &str) -> bool {

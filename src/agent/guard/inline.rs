@@ -2,7 +2,7 @@
 
 use super::arguments::{Arguments, is_among};
 use super::verdict::{Checked, refuse};
-use super::walk::{Stream, Walker};
+use super::walk::{Earlier, Stream, Walker};
 use super::word::Word;
 use crate::config::GuardRule;
 
@@ -33,6 +33,8 @@ impl Walker<'_> {
         let given = options.values(flags).map(|code| &code.text);
         let piped = if reads_stdin { input.text.as_ref() } else { None };
         for code in given.chain(piped) {
+            // The code can do anything before it deletes.
+            self.earlier = Earlier::Anything;
             for (name, target, is_recursive) in calls(code) {
                 if is_among(name, "system execSync")
                     && let Some(line) = target

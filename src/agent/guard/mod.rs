@@ -1,6 +1,6 @@
 //! Refuses a line or a file write before it happens, for damage that no fence sees.
 //!
-//! It reads text, so it catches accidents and nothing more. The fence is what holds.
+//! It reads the text and looks at the files that are at stake, so it catches accidents and nothing more. The fence is what holds.
 
 mod arguments;
 mod commands;
@@ -9,13 +9,16 @@ mod expansion;
 mod files;
 mod git;
 mod inline;
+mod note;
+mod stakes;
 mod table;
 mod verdict;
 mod walk;
 mod word;
 
 pub use files::{note_on_scripts, temp_path_in};
-pub use verdict::{FileWrite, GuardVerdict, Subject};
+pub use note::RefusalNote;
+pub use verdict::{FileWrite, GuardVerdict, Refusal, Subject};
 
 use crate::config::Policy;
 

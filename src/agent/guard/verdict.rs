@@ -4,6 +4,8 @@ use crate::config::{GuardRule, Policy};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
+const BACKTICKS: &str = "the backticks are the mistake";
+
 pub enum Subject {
     Line(String),
     Files(Vec<FileWrite>),
@@ -50,6 +52,26 @@ pub(super) fn refuse(policy: &Policy, rule: GuardRule, reason: String) -> Checke
 }
 
 impl Refusal {
+    pub fn too_complex(reason: &str) -> Self {
+        Self {
+            rule: GuardRule::TooComplex,
+            reason: format!("the guard cannot check this line: {reason}"),
+        }
+    }
+
+    pub(super) fn for_backticks(ran: &str) -> Self {
+        let reason = format!(
+            "{BACKTICKS}: between double quotes they do not quote, so the shell would run {}",
+            super::word::shown(ran)
+        );
+        Self { rule: GuardRule::MessageSubstitution, reason }
+    }
+
+    /// Whether the line cannot be what was meant, so that a pass would be the wrong advice.
+    pub fn is_slip(&self) -> bool {
+        self.reason.starts_with(BACKTICKS)
+    }
+
     pub fn safe_way(&self) -> &'static str {
         match self.rule {
             GuardRule::RecursiveDelete => {
@@ -86,6 +108,9 @@ impl Refusal {
             | GuardRule::CloudDelete
             | GuardRule::DatabaseDelete => {
                 "Undo cannot bring that back. Check that it is the one that is meant, and that it has a backup."
+            }
+            GuardRule::TooComplex => {
+                "Split it into smaller lines, or write it to a script and run that."
             }
             GuardRule::Custom => "That is a rule in the user's guard.toml.",
             GuardRule::SelfApproval => {

@@ -10,11 +10,22 @@ use brush_parser::ast::{
 };
 use brush_parser::{Parser, ParserOptions};
 
-use super::verdict::Checked;
+use super::files;
+use super::verdict::{Checked, FileWrite, Refusal};
 use super::word::{UNKNOWN, Word};
 use crate::config::{CommandRule, Policy};
 
 const DEEPEST: usize = 64;
+const LONGEST: usize = 2 << 20;
+
+/// What the earlier parts of the line may have done to the tree that the guard looks at.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Earlier {
+    #[default]
+    Nothing,
+    OnlyRemovals,
+    Anything,
+}
 
 pub struct Walker<'a> {
     pub policy: &'a Policy,
@@ -34,8 +45,11 @@ pub struct Walker<'a> {
     pub table: Vec<CommandRule>,
     /// How many of the commands so far do more than read and print.
     pub effects: usize,
-    /// Whether a command so far may have put existing work under a new name.
-    pub has_moved: bool,
+    pub earlier: Earlier,
+    /// Where the commands so far have moved existing work to. `None` for a place that cannot be known.
+    pub moved_to: Vec<Option<PathBuf>>,
+    /// The files that the current command's output is redirected to.
+    outputs: Vec<String>,
     depth: usize,
 }
 
@@ -55,8 +69,26 @@ pub struct Stream {
 
 /// Checks a line. `Ok(Some(why))` means that a part of the line could not be checked.
 pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
-    let (unmoved, stops_on_error, backticked, variables, made, effects, has_moved, depth) =
-        Default::default();
+    if line.len() > LONGEST {
+        return Err(Refusal::too_complex(&format!(
+            "it is over {}",
+            crate::text::size(LONGEST as u64)
+        )));
+    } else if deepest_substitution(line) > DEEPEST {
+        return Err(too_deep());
+    }
+    let (
+        unmoved,
+        stops_on_error,
+        backticked,
+        variables,
+        made,
+        effects,
+        earlier,
+        moved_to,
+        outputs,
+        depth,
+    ) = Default::default();
     let (table, mistake) = CommandRule::all(&policy.host);
     let doubt = mistake.map(|mistake| mistake.message);
     let folder = Some(policy.host.working_dir.clone());
@@ -71,18 +103,37 @@ pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
         doubt,
         table,
         effects,
-        has_moved,
+        earlier,
+        moved_to,
+        outputs,
         depth,
     };
     walker.line(line)?;
     Ok(walker.doubt)
 }
 
+fn too_deep() -> Refusal {
+    Refusal::too_complex(&format!("it is nested over {DEEPEST} levels deep"))
+}
+
+/// The parser's time doubles with each level, so they are counted first.
+fn deepest_substitution(line: &str) -> usize {
+    let (mut depth, mut deepest) = (0usize, 0);
+    for pair in line.as_bytes().windows(2) {
+        match pair {
+            b"$(" => depth += 1,
+            [_, b')'] => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
 impl Walker<'_> {
     pub fn line(&mut self, line: &str) -> Checked<Stream> {
         if self.depth == DEEPEST {
-            self.doubt = Some("it is nested too deeply".to_owned());
-            return Ok(Stream::default());
+            return Err(too_deep());
         }
         let parse =
             |text: &str| Parser::new(text.as_bytes(), &ParserOptions::default()).parse_program();
@@ -144,6 +195,20 @@ impl Walker<'_> {
         for redirect in redirects.iter().flat_map(|list| &list.0) {
             self.redirect(redirect, &mut input)?;
         }
+        // In a loop or a function, a part that stands later can run earlier.
+        let repeats = matches!(
+            compound,
+            Compound::ArithmeticForClause(_)
+                | Compound::WhileClause(_)
+                | Compound::UntilClause(_)
+                | Compound::ForClause(_)
+        );
+        if repeats
+            || matches!(command, Command::Function(_))
+            || !std::mem::take(&mut self.outputs).is_empty()
+        {
+            self.earlier = Earlier::Anything;
+        }
         match compound {
             Compound::BraceGroup(group) => self.lists([&group.list]),
             Compound::Subshell(subshell) => self.apart(|walker| walker.lists([&subshell.list])),
@@ -187,7 +252,22 @@ impl Walker<'_> {
         for item in simple.suffix.iter().flat_map(|suffix| &suffix.0) {
             self.item(item, declares, &mut words, &mut input)?;
         }
-        self.run(&words, input)
+        let mut outputs = std::mem::take(&mut self.outputs);
+        let is_tee = words.first().is_some_and(|name| name.text == "tee");
+        let fed = if is_tee { input.text.clone() } else { None };
+        if is_tee {
+            outputs.extend(words[1..].iter().map(|word| word.text.clone()));
+        }
+        let stream = self.run(&words, input)?;
+        for output in outputs {
+            self.earlier = Earlier::Anything;
+            if let (Some(path), Some(text)) =
+                (self.locate(&output), fed.as_ref().or(stream.text.as_ref()))
+            {
+                files::check_for_temp(&FileWrite { path, text: text.clone() }, self.policy)?;
+            }
+        }
+        Ok(stream)
     }
 
     fn item(
@@ -234,8 +314,12 @@ impl Walker<'_> {
             | IoRedirect::OutputAndError(word, _) => {
                 let writes =
                     !matches!(redirect, IoRedirect::File(_, ast::IoFileRedirectKind::Read, _));
-                self.effects += usize::from(writes && word.value != "/dev/null");
-                return self.expand(word).map(drop);
+                let targets = self.expand(word)?;
+                if writes && word.value != "/dev/null" {
+                    self.effects += 1;
+                    self.outputs.extend(targets.into_iter().map(|target| target.text));
+                }
+                return Ok(());
             }
             IoRedirect::File(..) => return Ok(()),
         };

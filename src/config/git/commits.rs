@@ -1,6 +1,6 @@
-//! Reads a file as a commit has it.
+//! Reads what commits hold. git does the reading, with no command from the repository's config.
 //!
-//! git does the reading, and each object is checked against its id here. git does not check that, and an
+//! For a trusted file, each object is checked against its id here. git does not check that, and an
 //! earlier fenced command could write the repository.
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -10,6 +10,9 @@ use std::process::{Child, Command, Stdio};
 use gix_hash::ObjectId;
 
 use super::objects::from_hex;
+use crate::config::Host;
+use crate::config::temp_folders::lies_in_temp;
+use crate::rules::paths::is_within;
 
 const LARGEST_OBJECT: u64 = 64 << 20;
 
@@ -24,11 +27,9 @@ pub enum Unreadable {
 pub struct ObjectReader(Child);
 
 impl ObjectReader {
-    /// `git` is the program. It is kept from fetching, which would run commands from the repository's config.
-    pub fn start(git: &Path, folder: &Path) -> Result<Self, Unreadable> {
-        let mut command = Command::new(git);
-        command.args(["--no-replace-objects", "-c", "core.fsmonitor=false", "cat-file", "--batch"]);
-        command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none").current_dir(folder);
+    pub fn start(top: &Path, host: &Host) -> Result<Self, Unreadable> {
+        let mut command = git_command(top, host).ok_or(Unreadable::NoGit)?;
+        command.args(["cat-file", "--batch"]).current_dir(top);
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         started.map(Self).map_err(|_| Unreadable::NoGit)
     }
@@ -89,6 +90,31 @@ impl ObjectReader {
             Err(Unreadable::Damaged)
         }
     }
+}
+
+/// The output of a git command that reads only objects and refs, in `checkout`. `own` is the top of the fenced project.
+pub fn ask_git(words: &[&str], checkout: &Path, own: &Path, host: &Host) -> Option<Vec<u8>> {
+    let ran = git_command(own, host)?
+        .args(words)
+        .current_dir(checkout)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    ran.status.success().then_some(ran.stdout)
+}
+
+/// git is kept from fetching and from its file monitor, which would run commands from the repository's config.
+fn git_command(top: &Path, host: &Host) -> Option<Command> {
+    // A package script has the project's own programs on PATH.
+    let folders = host
+        .program_folders()
+        .iter()
+        .filter(|folder| !is_within(folder, top) && !lies_in_temp(folder, host));
+    let mut command =
+        Command::new(folders.map(|folder| folder.join("git")).find(|program| program.is_file())?);
+    command.args(["--no-replace-objects", "-c", "core.fsmonitor=false"]);
+    command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none");
+    Some(command)
 }
 
 impl Drop for ObjectReader {

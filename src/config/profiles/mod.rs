@@ -12,7 +12,7 @@ pub use needs::Needs;
 pub use place::{Place, setting_in};
 pub use select::select;
 use serde::Deserialize;
-pub use shells::{SHELLS, is_interactive_shell, is_shell_without_script};
+pub use shells::{SHELLS, command_line, is_interactive_shell, is_shell_without_script};
 pub use tool::Tool;
 
 use super::{Host, NetworkMode};

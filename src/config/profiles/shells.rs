@@ -24,3 +24,15 @@ fn has_short_option(options: &[OsString], letter: u8) -> bool {
     let mut options = options.iter().map(|option| option.as_encoded_bytes());
     options.any(|option| !option.starts_with(b"--") && option.contains(&letter))
 }
+
+/// A command as it was typed, without the shell that ran it.
+pub fn command_line(command: &[String]) -> String {
+    let is_shell =
+        |program: &str| SHELLS.iter().any(|name| std::path::Path::new(program).ends_with(name));
+    match command {
+        [shell, flag, line, ..] if is_shell(shell) && ["-c", "-lc"].contains(&&**flag) => {
+            crate::text::on_one_line(line.as_ref()).to_string_lossy().into_owned()
+        }
+        words => words.iter().map(crate::text::quote).collect::<Vec<_>>().join(" "),
+    }
+}

@@ -80,6 +80,7 @@ pub enum GuardRule {
     VolumeDelete,
     CloudDelete,
     DatabaseDelete,
+    TooComplex,
     /// One of the user's own, with none of the names above.
     Custom,
 }

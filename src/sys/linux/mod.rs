@@ -4,8 +4,10 @@ pub mod capacity;
 mod credentials;
 pub mod proc;
 pub mod proc_cache;
+mod runs;
 pub mod seccomp;
 pub mod sockets;
+pub(super) mod tracer;
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
@@ -19,9 +21,12 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
-    aliases_of, ancestors, arguments, files_being_written, files_written_by_others, is_runnable,
-    lineage, open_paths_of, overlay_devices, reads_by, start_of, variables_of, working_dir_of,
+    aliases_of, ancestors, arguments, executable, files_being_written, files_written_by_others,
+    is_runnable, lineage, open_paths_of, overlay_devices, reads_by, start_of, variables_of,
+    working_dir_of,
 };
+pub use runs::{announce_run, fenced_runs};
+pub use tracer::{CAN_INJECT, hold_exit};
 
 /// The flags of `send_descriptor`. The filter lets them pass, since nobody has its listener at that point.
 pub const HANDOVER_FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_CONFIRM;
@@ -110,10 +115,6 @@ pub fn lock_limit(process: i32, lower_to: Option<u64>) -> nix::Result<u64> {
     // SAFETY: `new` is null or points to a live structure, and the kernel fills `old`.
     let result = unsafe { libc::prlimit(process, libc::RLIMIT_LOCKS, new, &raw mut old) };
     Errno::result(result).map(|_| old.rlim_max)
-}
-
-pub fn copy_stderr_of(process: i32) -> nix::Result<OwnedFd> {
-    copy_descriptor(process, libc::STDERR_FILENO)
 }
 
 /// The very descriptor that a process has, with the same access. It also works for a socket.

@@ -178,7 +178,30 @@ pub fn lineage(_pid: i32) -> Vec<i32> {
     Vec::new()
 }
 
-pub fn copy_stderr_of(_process: i32) -> nix::Result<OwnedFd> {
+pub fn executable(_process: i32) -> Option<PathBuf> {
+    None
+}
+
+pub fn announce_run(_root: &Path) {}
+
+pub fn fenced_runs(
+    _is_wanted: impl Fn(i32, &std::ffi::OsStr) -> bool,
+) -> Vec<super::process::FencedRun> {
+    Vec::new()
+}
+
+pub const CAN_INJECT: bool = false;
+
+pub fn hold_exit(
+    _pid: i32,
+    _socket: Option<i32>,
+    _may_trace: impl Fn() -> bool,
+    _last_words: impl FnOnce() -> Vec<u8>,
+) -> bool {
+    false
+}
+
+pub fn copy_descriptor(_process: i32, _fd: i32) -> nix::Result<OwnedFd> {
     Err(nix::Error::ENOSYS)
 }
 

@@ -444,6 +444,8 @@ fn new_head(old: old::Head) -> Head {
         command,
         label,
         limits,
+        session: None,
+        edit: None,
     }
 }
 

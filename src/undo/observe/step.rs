@@ -73,6 +73,8 @@ pub struct Step {
     pub failures: Vec<KeepFailure>,
     /// The size of the largest file that was kept since the recorder last reset this.
     pub largest: u64,
+    /// Whether a call could have destroyed content that was there before the step.
+    pub has_kept: bool,
 }
 
 struct Files {
@@ -124,6 +126,7 @@ impl Step {
             unlinked: HashSet::default(),
             failures: Vec::new(),
             largest: 0,
+            has_kept: false,
         }
     }
 
@@ -458,6 +461,7 @@ impl Step {
     }
 
     fn keep(&mut self, note: &Note, file: &Stamp) -> Kept {
+        self.has_kept = true;
         let content =
             self.content_of(note, file).unwrap_or_else(|error| Content::Missing(describe(&error)));
         match &content {

@@ -30,10 +30,20 @@ pub struct Recorded {
 
 impl Recorded {
     pub fn say(self, announcer: &Announcer) {
-        self.warnings.iter().for_each(|line| crate::text::say(line));
+        self.lines(announcer).iter().for_each(|line| crate::text::say(line));
+    }
+
+    pub fn lines(self, announcer: &Announcer) -> Vec<String> {
+        let mut lines = self.warnings;
         for (record, job, has_later) in &self.records {
-            announcer.say(record, if *job == 0 { Culprit::Run } else { Culprit::Job }, *has_later);
+            let is_run = *job == 0 && record.head.edit.is_none();
+            lines.extend(announcer.lines(
+                record,
+                if is_run { Culprit::Run } else { Culprit::Job },
+                *has_later,
+            ));
         }
+        lines
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::edit::FileEdit;
 use super::ledger::{NOT_COVERED, Recorded, SealedRecords};
 use crate::config::Policy;
 use crate::error::describe;
@@ -46,6 +47,8 @@ struct LiveState {
     open: Vec<OpenFile>,
     watched: Instant,
     has_new_call: bool,
+    /// The id and the command of the file tool that the agent itself is running.
+    edit: Option<(String, Vec<String>)>,
     /// The command has ended, and nobody hears what its leftovers do.
     is_detached: bool,
     told: usize,
@@ -81,6 +84,7 @@ impl Live {
             open: Vec::new(),
             watched: Instant::now(),
             has_new_call: false,
+            edit: None,
             is_detached: false,
             told: 0,
             untold: None,
@@ -123,6 +127,9 @@ impl Live {
         }
         // Telling of a failure may wait for stderr.
         let step = &state.jobs[index].step;
+        if step.has_kept {
+            call.job.note_destruction();
+        }
         if call.may_be_slow {
             self.tell(&mut state);
         } else if !step.failures.is_empty() {
@@ -178,6 +185,21 @@ impl Live {
         }
         drop(state);
         self.seal_all();
+    }
+
+    /// Ends the record of the agent's own changes. With `edit`, the next one is that of this file tool.
+    pub fn set_edit(&self, whole_run: &Arc<Job>, edit: Option<&FileEdit>) -> Recorded {
+        let mut state = self.state();
+        if let Some(index) = state.jobs.iter().position(|own| own.job.is_whole_run()) {
+            self.end_step(&mut state, index, true);
+        }
+        if let Some(session) = edit.and_then(|edit| edit.session.clone()) {
+            whole_run.set_session(Some(session));
+        }
+        state.edit = edit.map(|edit| (edit.id.clone(), edit.command(self.policy.root())));
+        drop(state);
+        self.seal_all();
+        self.ledger().take(|job| job == whole_run.number)
     }
 
     /// Ends the step of an undo inside the fence, and returns its record.
@@ -309,6 +331,10 @@ impl Live {
         let own = &mut state.jobs[index];
         let mut ended = std::mem::replace(&mut own.step, next);
         ended.head.command = Head::words_of(&own.job.command());
+        ended.head.session = own.job.session();
+        if let (Some((id, command)), true) = (&state.edit, own.job.is_whole_run()) {
+            (ended.head.edit, ended.head.command) = (Some(id.clone()), command.clone());
+        }
         own.last_call = None;
         let open = state.open.iter().map(|file| file.path.clone());
         let still_open: Vec<PathBuf> = open.filter(|path| ended.note_open(path)).collect();
@@ -345,10 +371,12 @@ impl Live {
                 last.clone_from(&sealed.records);
                 ledger.warnings.extend(expiry::after(&self.store, &sealed.records));
                 if is_detached {
-                    let losses =
-                        sealed.records.iter().filter(|record| record.summary.loss.is_some());
-                    losses
-                        .for_each(|record| self.store.leave_unheard(&record.head.root, &record.id));
+                    for record in
+                        sealed.records.iter().filter(|record| record.summary.loss.is_some())
+                    {
+                        self.store.leave_unheard(&record.head.root, &record.id);
+                        self.announcer().log(record);
+                    }
                 } else {
                     ledger.add(job, sealed);
                 }
@@ -426,11 +454,15 @@ impl Live {
         let may_print = !state.is_detached && !self.policy.run.is_interactive;
         drop(state);
         if may_print && can_print_now() {
-            self.take_ended().say(&Announcer { store: &self.store });
+            self.take_ended().say(&self.announcer());
         } else {
             self.end_jobs(&mut self.state(), None);
             self.seal_all();
         }
+    }
+
+    fn announcer(&self) -> Announcer<'_> {
+        Announcer { store: &self.store, policy: &self.policy }
     }
 
     fn state(&self) -> MutexGuard<'_, LiveState> {
@@ -445,7 +477,13 @@ impl Live {
 impl LiveState {
     fn head_for(&self, job: &Job) -> Head {
         let (command, started) = (Head::words_of(&job.command()), job.started.into());
-        Head { command, job: started, origin: RecordOrigin::Run, ..self.head.clone() }
+        Head {
+            command,
+            job: started,
+            origin: RecordOrigin::Run,
+            session: job.session(),
+            ..self.head.clone()
+        }
     }
 
     fn admitted_notes(&mut self, index: usize, call: &ObservedCall) -> Result<Vec<Note>, Obstacle> {

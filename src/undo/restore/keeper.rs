@@ -58,6 +58,8 @@ impl OwnKeeper {
             job: now,
             scan: None,
             label: None,
+            session: None,
+            edit: None,
             ..earlier.clone()
         };
         let difference = &view.difference;

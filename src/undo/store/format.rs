@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::encoding::{path, paths};
 use super::stamp::FileId;
 use super::time::Time;
-use crate::config::{LeftOut, Limits, SHELLS};
+use crate::config::{LeftOut, Limits, command_line};
+use crate::rules::AgentSession;
 use crate::text;
 
 /// The `program` of a change that an undo made.
@@ -45,6 +46,11 @@ pub struct Head {
     pub command: Vec<String>,
     pub label: Option<String>,
     pub limits: Limits,
+    #[serde(default)]
+    pub session: Option<AgentSession>,
+    /// For a call of an agent's file tool, the id of that call. Its step has no writer while the tool works.
+    #[serde(default)]
+    pub edit: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,13 +124,7 @@ impl Head {
 
     /// The command as it was typed.
     pub fn command_line(&self) -> String {
-        let is_shell = |program: &str| SHELLS.iter().any(|name| Path::new(program).ends_with(name));
-        match &self.command[..] {
-            [shell, flag, line, ..] if is_shell(shell) && ["-c", "-lc"].contains(&&**flag) => {
-                text::on_one_line(line.as_ref()).to_string_lossy().into_owned()
-            }
-            words => words.iter().map(text::quote).collect::<Vec<_>>().join(" "),
-        }
+        command_line(&self.command)
     }
 
     pub fn is_state(&self, path: &Path) -> bool {

@@ -12,6 +12,12 @@ const NANOS: i128 = 1_000_000_000;
 )]
 pub struct Time(pub i64, pub u32);
 
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> Self {
+        Self::UNIX_EPOCH + Duration::from_nanos(time.as_nanos().unwrap_or(0))
+    }
+}
+
 impl Time {
     pub fn now() -> Self {
         SystemTime::now().into()

@@ -23,6 +23,7 @@ fn every_line_of_the_table_gets_its_verdict() {
     world.write("sub/build/tracked", "");
     let world = world.with_git();
     world.prepare("mkdir -p bin app/bin app/obj .terraform cmake-build-debug src tagged ~/.npm; touch tagged/CACHEDIR.TAG package-lock.json; ln -s ../api to-sibling");
+    world.prepare("echo edited > sub/build/tracked; touch src/main.js src/notes.md bin/deploy");
     world.write("fenced.toml", "[guard]\nmessages = ['notify send']");
     let (mut expected, mut count, mut wrong) = ("", 0, Vec::new());
     for line in include_str!("verdicts.txt").lines().skip(2).filter(|line| !line.is_empty()) {
@@ -64,19 +65,22 @@ fn no_option_of_fenceds_hides_the_command_after_it() {
 }
 
 #[test]
-fn what_it_cannot_read_goes_through_with_a_warning() {
+fn a_line_past_the_limits_is_refused_and_one_in_another_grammar_goes_through_with_a_warning() {
     let world = World::new();
     let nested =
         |open: &str, close: &str| format!("{}true{}", open.repeat(10_000), close.repeat(10_000));
-    for line in [
-        "echo 'unclosed".to_owned(),
-        "99999999999999999<file".to_owned(),
-        nested("echo $(", ")"),
-        nested("{ ", "; }"),
-        nested("eval ", ""),
-    ] {
-        world.fenced().args(["guard", "-"]).fed(&line).exits(0).says("unchecked");
+    guard(&world, "echo 'unclosed").exits(0).says("unchecked");
+    for line in
+        [nested("echo $(", ")"), nested("{ ", "; }"), nested("eval ", ""), "x".repeat(3 << 20)]
+    {
+        world.fenced().args(["guard", "-"]).fed(&line).exits(2).says("refused (too-complex)");
     }
+    world
+        .fenced()
+        .args(["hook", "claude"])
+        .fed(&" ".repeat((64 << 20) + 1))
+        .exits(2)
+        .says("the input is over");
     world.fenced().args(["guard", "-"]).fed(&format!("echo '{}'", "x".repeat(1 << 20))).exits(0);
     world.fenced().args(["hook", "claude"]).fed("not json").exits(0).says("unchecked");
     world.write("fenced.toml", "broken");

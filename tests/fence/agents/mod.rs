@@ -2,5 +2,7 @@
 
 mod guard;
 mod shell;
+mod stakes;
+mod unwatched;
 mod whole;
 mod wiring;

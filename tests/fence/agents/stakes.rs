@@ -1,0 +1,110 @@
+//! The guard's verdicts that depend on what is in the tree. No line here is ever run.
+
+use crate::support::{Ran, Run, World};
+
+fn guard(world: &World, line: &str) -> Ran {
+    world.fenced().args(["guard", line]).run()
+}
+
+fn clean_checkout() -> World {
+    let world = World::new();
+    world.write("src/main.js", "main");
+    world.write(".gitignore", ".env\n/dist\n");
+    let world = world.with_git();
+    world.prepare("mkdir -p empty/inner dist; echo built > dist/out.js");
+    world
+}
+
+#[test]
+fn a_line_that_would_destroy_nothing_passes() {
+    let world = clean_checkout();
+    world.prepare("touch src/main.js");
+    for line in [
+        "git reset --hard",
+        "git status && git reset --hard HEAD",
+        "git checkout -- .",
+        "git clean -fd",
+        "git clean -fdx",
+        "rm -r empty",
+        "rm -r dist empty; rm -r empty",
+        "find . -name '*.orig' -delete",
+        "npm run build && rm -rf dist",
+    ] {
+        let ran = guard(&world, line);
+        assert!(ran.status.success() && ran.stderr.is_empty(), "{line}: {ran:#?}");
+    }
+}
+
+#[test]
+fn a_refusal_names_what_would_be_lost() {
+    for (setup, line, named) in [
+        ("echo more >> src/main.js", "git reset --hard", "src/main.js"),
+        ("printf MAIN > src/main.js", "git checkout .", "src/main.js"),
+        ("echo new > staged; git add staged", "git reset --hard", "staged"),
+        ("echo new > notes", "git clean -f", "notes"),
+        ("echo KEY=1 > .env", "git clean -fdx", ".env"),
+        ("mkdir src/build; echo x > src/build/gen.js", "rm -rf src/build", "src/build/gen.js"),
+        (
+            "mkdir src/build; echo x > src/build/gen.js",
+            "find src/build -delete",
+            "src/build/gen.js",
+        ),
+        ("echo x > lonely.orig", "find . -name '*.orig' -delete", "lonely.orig"),
+        (
+            "git commit -q --allow-empty -m more",
+            "git reset --hard HEAD~1",
+            "1 commit that no other branch has",
+        ),
+        (
+            "git branch old; git rm -q --cached src/main.js; git commit -qm gone",
+            "git checkout -f old",
+            "src/main.js",
+        ),
+    ] {
+        let world = clean_checkout();
+        world.prepare(setup);
+        guard(&world, line).exits(2).says(named);
+    }
+    let world = clean_checkout();
+    world.write(".env", "KEY=1");
+    guard(&world, "git clean -fd").succeeds_silently();
+}
+
+#[test]
+fn an_earlier_part_of_the_line_that_could_change_the_answer_is_refused() {
+    let world = clean_checkout();
+    for line in [
+        "echo x > src/main.js; git reset --hard",
+        "./generate && git clean -fd",
+        "rm .gitignore; git clean -fd",
+        "cp notes empty/ && rm -r empty",
+        "mv src dist/ && rm -rf dist",
+        "while true; do git reset --hard; ./edit; done",
+        "GIT_DIR=../api/.git git reset --hard",
+    ] {
+        assert_eq!(guard(&world, line).status.code(), Some(2), "{line}");
+    }
+}
+
+#[test]
+fn backticks_in_a_message_are_called_the_mistake_and_get_no_pass() {
+    let world = clean_checkout();
+    for line in ["echo \"never run `git clean -fdxq` here\"", "git commit -m \"fix `parse`\""] {
+        guard(&world, line)
+            .exits(2)
+            .says("the backticks are the mistake")
+            .never_says("fenced pass");
+    }
+}
+
+#[test]
+fn a_shell_line_may_not_write_a_unit_that_points_into_temp() {
+    let world = World::new();
+    for line in [
+        "cat > app.service <<'EOF'\nExecStart=/tmp/x/run\nEOF",
+        "echo ExecStart=/tmp/x/run | tee app.service",
+    ] {
+        guard(&world, line).exits(2).says("hook-in-temp");
+    }
+    guard(&world, "echo /tmp/x/run > notes").succeeds_silently();
+}
