@@ -104,7 +104,9 @@ pub fn collect(
         }
     }
     if !lifted.contains(&GIT_HOOKS) {
-        let hooks = git::protections::hooks(project, host).into_iter();
+        let hooks = git::protections::hooks(project, host)
+            .into_iter()
+            .chain(git::protections::granted_remotes(grants));
         listed.extend(hooks.map(|hooks| Protection { name: Some(GIT_HOOKS), ..hooks }));
     }
     listed.extend(git::protections::history(project));

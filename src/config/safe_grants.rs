@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
+use super::git::protections::is_bare_repository;
 use super::{Host, Masker, Policy, is_secret_file, profiles};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Action, HiddenKind};
@@ -23,6 +24,14 @@ const SENSITIVE: &str = ".aider .aws .bash .cargo/config .cargo/env .claude .cod
     .npmrc .nvm .oh-my- .pi/ .profile .pyenv .rustup .ssh .tcshrc .tmux .vim .vscode .xinitrc .xprofile \
     .xsession .aliases .config/direnv .config/nushell .config/sops .dotfiles .env .fzf .local/share/direnv \
     .p10k .pam_environment .zlog .zprofile .zsh Library/LaunchAgents Library/pnpm";
+/// In home: where installers put programs, before they link them into a folder on PATH.
+const INSTALLED: [&str; 5] = [
+    ".cargo/.crates",
+    ".local/pipx",
+    ".local/share/pipx",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+];
 const CODE: [&str; 4] = ["bin", "lib", "libexec", "node_modules"];
 /// Folders with these names hold programs.
 const PROGRAMS: [&str; 3] = ["bin", "shims", "tools"];
@@ -67,7 +76,12 @@ impl<'a> Adviser<'a> {
 
     /// The tool's own folder, or as much of it as is safe to name. Elsewhere, the least that helps.
     pub fn grant_for(&self, action: Action, path: &Path) -> Option<PathBuf> {
-        let least = narrowest(action, path);
+        // A push takes locks all over the repository, one after the other.
+        let least = path
+            .ancestors()
+            .skip(1)
+            .find(|above| is_bare_repository(above))
+            .unwrap_or(narrowest(action, path));
         let own = self.own_folder(least).unwrap_or(least);
         let mut candidates: Vec<_> =
             least.ancestors().take_while(|above| is_within(above, own)).collect();
@@ -112,6 +126,18 @@ impl<'a> Adviser<'a> {
         let name = in_home.unwrap_or(Path::new("")).to_string_lossy();
         self.is_credential(path)
             || SENSITIVE.split_whitespace().any(|start| name.starts_with(start))
+    }
+
+    /// Whether writing there installs a program that later runs outside the fence.
+    pub fn installs_program(&self, path: &Path) -> bool {
+        let host = &self.policy.host;
+        let in_home = host.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
+        let is_on_path = path
+            .parent()
+            .is_some_and(|folder| host.program_folders().iter().any(|own| own == folder));
+        in_home.is_some_and(|name| {
+            is_on_path || INSTALLED.iter().any(|start| name.to_string_lossy().starts_with(start))
+        })
     }
 
     pub fn is_in_own_folder(&self, path: &Path) -> bool {
@@ -165,6 +191,8 @@ impl<'a> Adviser<'a> {
                 .iter()
                 .flatten()
                 .any(|own| overlaps(own))
+            || self.installs_program(path)
+            || INSTALLED.into_iter().filter_map(in_home).any(|place| is_within(&place, path))
             || path.iter().any(|name| name == "bin")
             || PROGRAMS.iter().any(|name| path.join(name).is_dir())
             || policy.rules.hidden_around(path).is_some()

@@ -16,6 +16,8 @@ use crate::rules::{Grant, GrantKind, Source, Sourced};
 use crate::sys::fs::random_word;
 
 const DURABLE: &str = "fenced/temp";
+/// A socket's path holds about 100 bytes, and a test runner's own folders take 65 of them.
+const SHORT_KEY: usize = 6;
 
 /// The machine's temp folders and the user's TMPDIR, with the links that lead to each.
 pub fn shared(
@@ -104,7 +106,11 @@ pub fn add(
         TempMode::Durable => {
             let homeless =
                 || Error::new("there is nowhere to keep a durable temp folder").hint("set HOME");
-            Some(host.cache_folder().ok_or_else(homeless)?.join(DURABLE).join(project.key()))
+            let (all, key) =
+                (host.cache_folder().ok_or_else(homeless)?.join(DURABLE), project.key());
+            // Users may have stored paths into a folder that has the whole key for its name.
+            let is_in_use = all.join(&key).is_dir();
+            Some(all.join(if is_in_use { &key } else { &key[key.len() - SHORT_KEY..] }))
         }
     };
     // Apple's tools also write to the system's folders whatever TMPDIR says.
@@ -160,7 +166,7 @@ pub fn durable_temps(host: &Host) -> Vec<(PathBuf, SystemTime, u64)> {
         .and_then(|cache| cache.join(DURABLE).canonicalize().ok()?.read_dir().ok());
     let is_ours = |entry: &DirEntry| {
         let name = entry.file_name();
-        name.len() == 16
+        [SHORT_KEY, 16].contains(&name.len())
             && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit)
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
     };

@@ -62,6 +62,11 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     if policy.profiles.iter().any(|profile| profile.is_private) {
         return Advice::None;
     }
+    if let Some(store) = outside.iter().find_map(|(block, path)| jj_store(block, path))
+        && policy.admitted.lock_on("writable").is_none()
+    {
+        return Advice::Grant(store);
+    }
     let top = policy.project.top();
     if top != policy.root() && outside.iter().any(|(_, path)| is_within(path, top)) {
         return Advice::WidenRoot(top.to_owned());
@@ -108,6 +113,19 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
     } else {
         Advice::Unprotect(names)
     }
+}
+
+/// A second workspace of jj keeps its history in the first. These folders hold that, and no config or hook.
+fn jj_store(block: &Block, path: &Path) -> Option<Vec<PathBuf>> {
+    let top = path
+        .ancestors()
+        .find(|above| block.program == "jj" && above.ends_with(".jj/repo"))?
+        .parent()?
+        .parent()?;
+    let own = ["index", "op_heads", "op_store", "store", "workspace_store"]
+        .map(|name| top.join(".jj/repo").join(name));
+    let gits = ["objects", "refs"].map(|name| top.join(".git").join(name));
+    Some(own.into_iter().chain(gits).filter(|folder| folder.is_dir()).collect())
 }
 
 /// Keeps a list free of grants that lie in another.

@@ -112,8 +112,13 @@ impl ProtectedState {
             |path: &&PathBuf| !now.files.contains_key(*path) && path.symlink_metadata().is_err();
         let mut changes: Vec<_> =
             self.files.keys().filter(is_gone).map(|path| change(path, "deleted")).collect();
+        let is_lfs_hook = |path: &Path| {
+            crate::sys::fs::read(path, 4096)
+                .is_ok_and(|script| crate::rules::lfs::is_stock_hook(path, &script))
+        };
         for (path, state) in &now.files {
             match self.files.get(path) {
+                None if is_lfs_hook(path) => {}
                 None => changes.push(change(path, "created")),
                 Some(before) if before != state => changes.push(change(path, "changed")),
                 Some(_) => {}

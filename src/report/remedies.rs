@@ -162,23 +162,22 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              `ControlPath /tmp/ssh-%C` in ~/.ssh/config."
         }
         Rule::Outside
-            if block.program == "jj"
-                && block.target.path().is_some_and(|at| at.iter().any(|name| name == ".jj")) =>
+            if block.target.path().is_some_and(|path| {
+                Adviser::new(run.policy).installs_program(path)
+                    && that_would_allow(path, &run.policy.profiles, &run.policy.host).is_none()
+            }) =>
         {
-            let repository = block
-                .target
-                .path()?
-                .ancestors()
-                .find(|above| above.file_name().is_some_and(|name| name == ".jj"))?;
-            let [jj, git] = [repository.to_owned(), repository.with_file_name(".git")]
-                .map(|at| text::quote_path(&at, run.policy.host.home.as_deref()));
-            let git = if repository.with_file_name(".git").is_dir() {
-                format!(" {git}")
-            } else {
-                String::new()
-            };
+            "That installs a program which later runs unfenced, so no grant is advised. Install it outside the fence, \
+             or run it without installing, as uvx, pipx run and npx do."
+        }
+        Rule::Network
+            if block.program == "ssh"
+                && run.policy.profiles.iter().any(|profile| profile.is_private) =>
+        {
+            let host = text::quote(block.target.host()?.short());
             return Some(format!(
-                "This workspace keeps its history in another one. `fenced allow {jj}{git}` opens that, its config and hooks included."
+                "ssh also needs its keys, which are hidden. Run that step by itself, with `--host {host} --readable ~/.ssh`, \
+                 and keep untrusted code out of it."
             ));
         }
         Rule::Outside => {

@@ -10,6 +10,7 @@ mod facts;
 mod grant;
 mod hidden;
 mod judge;
+pub mod lfs;
 pub mod network;
 pub mod paths;
 mod pattern;

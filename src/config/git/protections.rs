@@ -138,6 +138,25 @@ pub fn hooks(project: &Project, host: &Host) -> Vec<Protection> {
     all
 }
 
+pub fn is_bare_repository(folder: &Path) -> bool {
+    !folder.ends_with(".git")
+        && folder.join("HEAD").is_file()
+        && ["objects", "refs"].iter().all(|name| folder.join(name).is_dir())
+}
+
+/// A bare repository is granted for pushing to it, and a later push would run its hooks unfenced.
+pub fn granted_remotes(grants: &[Grant]) -> Vec<Protection> {
+    let remotes =
+        grants.iter().filter(|grant| grant.source.is_users() && is_bare_repository(&grant.path));
+    let protect = |grant: &Grant| {
+        [("hooks", HOOKS), ("config", Extent::Everything)].map(|(name, extent)| Protection {
+            extent,
+            ..Protection::new(grant.path.join(name), Source::Default)
+        })
+    };
+    remotes.flat_map(protect).collect()
+}
+
 /// Only git may delete history from a git directory outside the root.
 pub fn history(project: &Project) -> Option<Protection> {
     let git = project.git().filter(|git| !is_within(&git.common, &project.root))?;

@@ -11,7 +11,7 @@ use nix::unistd::{AccessFlags, Pid, access, getpgrp};
 
 use super::log::{Log, Seen};
 use super::tools::tool;
-use super::{SeatbeltProfile, processes, proxy, stage};
+use super::{SeatbeltProfile, processes, proxy, stage, variables};
 use crate::error::{Error, Result};
 use crate::fence::backend::{Aftermath, Attached, Channels};
 use crate::fence::backend::{cannot_audit, require_no_substitutes};
@@ -60,6 +60,7 @@ impl Backend for Seatbelt {
         }
         require_no_substitutes(&rules, "macOS has none")?;
         stage::carry_variables()?;
+        variables::export(&rules)?;
         let tag = format!("fenced-{}", random_word());
         let callers_group = getpgrp().as_raw();
         let earlier = processes::orphans_in(callers_group, &processes::list());

@@ -22,6 +22,8 @@ mod stage;
 mod tests;
 #[cfg(any(target_os = "macos", test))]
 mod tools;
+#[cfg(any(target_os = "macos", test))]
+mod variables;
 
 #[cfg(any(target_os = "macos", test))]
 pub use backend::Seatbelt;

@@ -4,9 +4,10 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
+use super::variables::{add_java_option, set};
 use crate::error::{Context, Result};
 use crate::fence::net::{Asker, Gate, Route};
-use crate::sys::{process, thread};
+use crate::sys::thread;
 
 const LOCAL: &str = "localhost,127.0.0.1,::1";
 
@@ -16,21 +17,15 @@ pub fn open() -> Result<TcpListener> {
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot open a port for the relay")?;
     let port = listener.local_addr().context("cannot open a port for the relay")?.port();
     let url = format!("http://127.0.0.1:{port}");
-    // Seatbelt's `localhost` misses the mapped addresses that Java would use.
-    let mut java = std::env::var_os("JAVA_TOOL_OPTIONS").unwrap_or_default();
-    java.push(" -Djava.net.preferIPv4Stack=true");
     for scheme in ["http", "https"] {
-        java.push(format!(" -D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"));
+        add_java_option(&format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"))?;
     }
-    let set = |name: &str, value: &std::ffi::OsStr| {
-        process::set_variable(name.as_ref(), Some(value)).context(format_args!("cannot set {name}"))
-    };
     for (name, value) in
         [("HTTP_PROXY", &*url), ("HTTPS_PROXY", &url), ("ALL_PROXY", &url), ("NO_PROXY", LOCAL)]
     {
-        set(name, value.as_ref()).and(set(&name.to_lowercase(), value.as_ref()))?;
+        set(name, value).and(set(&name.to_lowercase(), value))?;
     }
-    set("NODE_USE_ENV_PROXY", "1".as_ref()).and(set("JAVA_TOOL_OPTIONS", &java)).map(|()| listener)
+    set("NODE_USE_ENV_PROXY", "1").map(|()| listener)
 }
 
 pub fn serve(listener: TcpListener, gate: Arc<Gate>) -> Result<()> {

@@ -3,6 +3,8 @@
 //! What will be written is not known when the file is opened. So the installer gets a scratch file,
 //! the real one stays as it is, and a difference between the two is a block as soon as it is seen: at the
 //! next supervised call. From then on the installer's calls on that file fail.
+//!
+//! A missing hook is installed the same way, if what git-lfs writes turns out to be its stock script.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -17,10 +19,12 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::fence::dispatch::Dispatch;
 use crate::fence::events::{Block, Target};
-use crate::rules::{Action, Protection, Rule};
+use crate::rules::{Action, Protection, Rule, lfs};
+use crate::sys::fs::Dir;
 use crate::sys::linux::proc;
 
 const LARGEST: u64 = 1 << 20;
+const LARGEST_STOCK_HOOK: usize = 1024;
 
 #[derive(Default)]
 pub struct Reinstalls {
@@ -44,6 +48,10 @@ pub fn is_by_installer(protection: &Protection, path: &Path, process: i32, remov
         let name = proc::program(*pid);
         names.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
     };
+    if !removes && !names.is_empty() && lfs::is_hook_name(path) && path.symlink_metadata().is_err()
+    {
+        return proc::program(process) == "git-lfs";
+    }
     !names.is_empty()
         && path.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST)
         && (proc::lineage(process).iter().any(is_installer) || is_copying_alike(path, process))
@@ -101,6 +109,7 @@ impl Reinstalls {
     }
 
     fn report(&self, dispatch: &Dispatch, differs: impl Fn(&Reinstall) -> bool) {
+        lock(&self.pending).retain(|path, reinstall| !reinstall.install_stock_hook(path));
         let found: Vec<_> = lock(&self.pending).extract_if(.., |_, at| differs(at)).collect();
         for (path, Reinstall { program, scratch, .. }) in found {
             lock(&self.refused).insert(path.clone());
@@ -113,9 +122,23 @@ impl Reinstalls {
 }
 
 impl Reinstall {
+    /// Returns whether the scratch file was git-lfs's own hook, which is now in place.
+    fn install_stock_hook(&self, path: &Path) -> bool {
+        let Some(script) = self
+            .written()
+            .filter(|script| self.present.is_empty() && lfs::is_stock_hook(path, script))
+        else {
+            return false;
+        };
+        path.symlink_metadata().is_err()
+            && Dir::holding(path)
+                .and_then(|(folder, name)| folder.replace(name, &script, 0o755))
+                .is_ok()
+    }
+
     /// As much of the scratch file as a comparison needs.
     fn written(&self) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; self.present.len() + 1];
+        let mut bytes = vec![0; self.present.len().max(LARGEST_STOCK_HOOK) + 1];
         let length = self.scratch.as_ref()?.read_at(&mut bytes, 0).ok()?;
         bytes.truncate(length);
         Some(bytes)

@@ -11,7 +11,7 @@ use crate::fence::macos::SeatbeltProfile;
 
 const OPERATIONS: &str = "default appleevent-send file-clone file-ioctl file-mount file-read* file-read-data file-unmount file-write* \
     file-write-create file-write-data file-write-unlink iokit-open ipc-posix-sem ipc-posix-shm ipc-sysv-sem ipc-sysv-shm job-creation lsopen \
-    mach-lookup mach-register process-info-pidinfo system-sched network-bind network-inbound network-outbound process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
+    iokit-get-properties mach-priv-task-port mach-lookup mach-register process-info-pidinfo system-sched network-bind network-inbound network-outbound process-exec process-fork process-info* pseudo-tty signal sysctl-read sysctl-write \
     system-fcntl system-socket user-preference-read user-preference-write";
 /// Filters that compare their arguments with a fact about the attempt.
 const FACTS: &str = "control-name remote extension fcntl-command global-name ioctl-command iokit-registry-entry-class iokit-user-client-class sysctl-name target vnode-type";
