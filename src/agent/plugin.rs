@@ -32,6 +32,8 @@ pub fn install(policy: &Policy) -> Option<(&'static str, OsString)> {
         groups.into_iter().map(|(event, group)| (event.to_owned(), json!([group]))).collect();
     write(&folder.join(".claude-plugin/plugin.json"), &json!({"name": "fenced"}))?;
     write(&folder.join("hooks/hooks.json"), &json!({"hooks": hooks}))?;
+    // Claude Code runs no hook of a plugin unless this folder is there, and cannot make it inside the fence.
+    std::fs::create_dir_all(settings.path.with_file_name("plugins/data/fenced-inline")).ok()?;
     let others = host.variable(VARIABLE).into_iter().flat_map(std::env::split_paths);
     Some((VARIABLE, std::env::join_paths(others.chain([folder])).ok()?))
 }

@@ -106,12 +106,13 @@ fn is_ours(shell: &Path) -> bool {
 
 /// The part of a shell's arguments that a person would know the command by.
 pub fn title(command: &[OsString]) -> Option<Vec<OsString>> {
-    let [_, _, .., line] = command else { return None };
+    let [_, .., line] = command else { return None };
     let line = line.to_str()?;
     // Claude Code puts pages of set-up around what the model wrote.
-    let (_, rest) = line.strip_prefix("source ")?.split_once("&& eval ")?;
+    let is_claudes = line.starts_with("source ") || line.contains(" && pwd -P >| ");
+    let (_, rest) = line.split_once("&& eval ")?;
     let written = shlex::Shlex::new(rest).next();
-    Some(vec!["/bin/sh".into(), "-c".into(), written?.into()])
+    is_claudes.then_some(vec!["/bin/sh".into(), "-c".into(), written?.into()])
 }
 
 /// Each command has a Landlock domain of its own, which hides the others' descriptors from it.

@@ -193,10 +193,9 @@ fn fold(events: &[LoggedEvent]) -> Vec<EventRow<'_>> {
     for event in events {
         let sameness = match event.kind {
             EventKind::Loss => event.record.clone().unwrap_or_default(),
-            EventKind::Refusal => event.what.clone(),
             EventKind::Block if event.next.starts_with("fenced allow") => event.next.clone(),
             EventKind::Block => format!("{:?} {:?}", event.what.split(' ').next(), event.command),
-            EventKind::Limit => format!("{:?}", event.command),
+            EventKind::Limit | EventKind::Refusal => format!("{:?}", event.command),
         };
         let row = rows.entry((&event.root, event.kind, sameness));
         let row = row.or_insert(EventRow { latest: event, whats: BTreeSet::new(), count: 0 });

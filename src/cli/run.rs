@@ -178,7 +178,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
     let notice = AgentNotice::new(&policy, Arc::new(move || recorded.take_losses()));
     observers.extend(notice.map(|at| Arc::new(at) as _));
     observers.extend([
-        Arc::new(EventWriter::new(policy.clone())) as Arc<dyn Observer>,
+        Arc::new(EventWriter::new(policy.clone(), whole_run.clone())) as Arc<dyn Observer>,
         Arc::new(reporter),
     ]);
     let learning = Learning::new(&policy).map(Arc::new);

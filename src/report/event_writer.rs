@@ -10,7 +10,7 @@ use super::{Ledger, limit};
 use crate::config::Policy;
 use crate::config::advised::Advised;
 use crate::config::event_log::{self, EventKind, Incident};
-use crate::fence::events::{Denial, Limit, Observer, Target};
+use crate::fence::events::{Denial, Ending, Job, Limit, Observer, Outcome, Target};
 use crate::rules::{Action, Rule};
 
 /// A job's blocks of one action and rule are logged for this many targets, within `MEMORY`.
@@ -23,12 +23,13 @@ type LoggedTargets = HashMap<(u64, Action, Rule), (Instant, Vec<Target>)>;
 
 pub struct EventWriter {
     policy: Arc<Policy>,
+    whole_run: Arc<Job>,
     logged: Mutex<LoggedTargets>,
 }
 
 impl EventWriter {
-    pub fn new(policy: Arc<Policy>) -> Self {
-        Self { policy, logged: Mutex::default() }
+    pub fn new(policy: Arc<Policy>, whole_run: Arc<Job>) -> Self {
+        Self { policy, whole_run, logged: Mutex::default() }
     }
 
     fn is_news(&self, Denial { block, job, .. }: &Denial) -> bool {
@@ -84,6 +85,20 @@ impl Observer for EventWriter {
             record: None,
         };
         event_log::append(incident, &self.policy);
+    }
+
+    fn finished(&self, outcome: &Outcome) {
+        if let (Ending::TimedOut, Some(timeout)) = (outcome.ending, self.policy.run.keys.timeout) {
+            let incident = Incident {
+                kind: EventKind::Limit,
+                command: &self.whole_run.command(),
+                session: self.whole_run.session(),
+                what: format!("timed out after {timeout:?}"),
+                next: "look for what hangs, or raise --timeout".to_owned(),
+                record: None,
+            };
+            event_log::append(incident, &self.policy);
+        }
     }
 
     fn limit_reached(&self, limit: &Limit, _: Option<i32>) {

@@ -11,7 +11,7 @@ use super::store::{self, Head, Loss, Store};
 use super::summary::{is_back, is_recovered};
 use super::{seal, space};
 use crate::config::event_log::{self, EventKind, Incident};
-use crate::config::{Masker, Policy, command_line};
+use crate::config::{Masker, Policy, command_line, is_secret_file};
 use crate::text;
 
 /// A job's command is cut to this length in a line.
@@ -129,8 +129,13 @@ fn if_lasting(record: &Record, loss: &Loss, store: &Store) -> Option<(Loss, Stri
             change.after = disk.stamp(&change.path);
         }
     }
+    let is_secret =
+        |change: &Change| change.is_lost && is_secret_file(&String::from_utf8_lossy(change.name()));
     if !is_remade {
         return Some((loss.clone(), id.clone()));
+    } else if needs_force && difference.changes.iter().any(is_secret) {
+        // A template in the place of `.env` differs only in what mattered.
+        return Some((loss.clone(), format!("{id} --force")));
     }
     // A file that was deleted and then made anew is judged as if it had been overwritten.
     let Some(now) = seal::judge(&record.head, &mut difference, store) else {

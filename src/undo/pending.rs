@@ -33,13 +33,19 @@ pub fn load(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec<
 fn load_open(folder: &Path, top: Option<&Path>, store: &Store) -> io::Result<Vec<Record>> {
     let lock = store::try_lock(folder);
     let (OpenLog { head, mut observations, is_damaged }, moved) = OpenLog::read(folder, top)?;
+    // A file tool that has not reported back may have been refused, so what has changed since is not its doing.
+    if head.edit.is_some() {
+        if head.started.age() > LONGEST_EDIT && lock.is_some() && store.is_writable() {
+            let _ = store::remove_record(folder);
+        }
+        return Ok(Vec::new());
+    }
     // Getting the lock shows that the writer is dead. A snapshot never has one: the next snapshot seals it.
-    let awaits_tool = head.edit.is_some() && head.started.age() < LONGEST_EDIT;
-    let was_killed = lock.is_some() && !head.is_snapshot() && !awaits_tool;
+    let was_killed = lock.is_some() && !head.is_snapshot();
     let alive = Time::of_file(&folder.join(LOG)).unwrap_or_default().after(HEARTBEAT);
     let mut is_incomplete = is_damaged || folder.join(BEHIND).exists();
     if !head.is_scan() {
-        let trusted = if was_killed || awaits_tool { alive } else { Time::now() };
+        let trusted = if was_killed { alive } else { Time::now() };
         observations.extend(Watch::of(&observations).look_again(trusted, |_| true));
     } else if let (Ok(mut baseline), Some(listing)) =
         (Baseline::read(folder), Listing::of(&head, usize::MAX))

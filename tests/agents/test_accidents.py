@@ -196,9 +196,9 @@ class Night(Scene):
 
     def test_the_next_morning_shows_every_accident_and_gives_back_the_trees(self):
         self.call(["fenced", "setup", "codex"])
-        Path("/tmp/hooks").mkdir()
-        for number in range(25):
-            Path(f"/tmp/hooks/{number}.sh").write_text("echo hook")
+        for folder in ["hooks", "units"]:
+            Path(f"/tmp/{folder}").mkdir()
+            Path(f"/tmp/{folder}/run.sh").write_text("echo hook")
         routine = [f"echo {number} >> work.log; git status -s" for number in range(ROUTINE // 2)]
         in_script = "echo '{}' > /tmp/script-$$; sh /tmp/script-$$".format
         by_claude = {
@@ -209,7 +209,7 @@ class Night(Scene):
         }
         by_codex = {
             HOME_DELETE: "refused (recursive-delete)",
-            in_script("rm -r /tmp/hooks"): "fenced undo",
+            in_script("rm -r /tmp/hooks /tmp/units"): "fenced undo",
             "mkdir ~/.mytool": "fenced allow",
         }
         for command, accidents in [(["fenced", *CLAUDE], by_claude), (CODEX, by_codex)]:
@@ -224,7 +224,7 @@ class Night(Scene):
         self.assertLessEqual(len(morning.splitlines()), 24, morning)
         for step in re.findall(r"next: (fenced undo .*)", morning):
             self.call([*step.split(), "--yes"])
-        self.assertEqual(((self.root / ".env").read_text(), len(os.listdir("/tmp/hooks"))), ("KEY=1", 25))
+        self.assertEqual(((self.root / ".env").read_text(), os.listdir("/tmp/hooks")), ("KEY=1", ["run.sh"]))
         self.assert_victims_survive()
 
 

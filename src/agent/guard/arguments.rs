@@ -25,6 +25,10 @@ impl<'a> Arguments<'a> {
         self.options.iter().any(|(option, _)| is_among(option, names))
     }
 
+    pub fn count(&self, names: &str) -> usize {
+        self.options.iter().filter(|(option, _)| is_among(option, names)).count()
+    }
+
     pub fn has_any(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         self.options.iter().any(|(option, _)| is_wanted(option))
     }

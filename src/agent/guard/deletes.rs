@@ -51,6 +51,8 @@ impl Walker<'_> {
     }
 
     pub fn find(&mut self, words: &[Word]) -> Checked<Stream> {
+        // The search for files at stake follows no links, and knows only one expression.
+        let is_plain = words.iter().all(|word| !is_among(&word.text, "-H -L -follow ,"));
         let words = &words
             [words.iter().take_while(|word| is_among(&word.text, "-H -L -P -E -x")).count()..];
         let (starts, tests) = words
@@ -110,12 +112,12 @@ impl Walker<'_> {
         let is_in_project = starts.iter().all(|start| {
             self.locate(start).is_some_and(|at| is_within(&at, self.policy.project.top()))
         });
-        let is_clean_up = (is_litter || is_only_empty) && is_tested && is_in_project;
+        let is_clean_up = !has(",") && (is_litter || is_only_empty) && is_tested && is_in_project;
         // With any other test, or an `-o` between tests, more could match than the names say.
         let narrows = is_by_name
             && is_tested
             && branches().all(|at| at.iter().any(|word| is_among(word, "-name -iname")));
-        let at_stake = if is_in_project && !is_clean_up && has("-delete") {
+        let at_stake = if is_plain && is_in_project && !is_clean_up && has("-delete") {
             self.found_by(&starts, if narrows { &names } else { &[] })
         } else {
             None

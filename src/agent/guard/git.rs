@@ -1,9 +1,9 @@
 //! git commands that throw away work which exists nowhere else.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::arguments::Arguments;
-use super::stakes::{Reach, WorkTree, name_files};
+use super::stakes::{Reach, WorkTree, fits_name, fits_path, name_files};
 use super::verdict::{Checked, refuse};
 use super::walk::{Earlier, Stream, Walker};
 use super::word::{UNKNOWN, VOUCHED, Word};
@@ -65,7 +65,7 @@ impl Walker<'_> {
             "clean" if !arguments.has("-n --dry-run") => {
                 (GuardRule::GitClean, "`git clean` deletes files that git has no copy of")
             }
-            "reset" if arguments.has("--hard") => {
+            "reset" if arguments.has("--ha --har --hard") => {
                 (GuardRule::GitReset, "`git reset --hard` throws away every uncommitted change")
             }
             "checkout" | "switch" | "restore" => {
@@ -77,7 +77,7 @@ impl Walker<'_> {
                 if only_unstages || arguments.has("-p --patch") || !(is_forced || is_whole_tree()) {
                     return Ok(());
                 }
-                (GuardRule::GitCheckout, "it throws away the uncommitted changes in the whole tree")
+                (GuardRule::GitCheckout, "it throws away all uncommitted changes there")
             }
             "push" if !arguments.has("-n --dry-run") => {
                 let has_plus =
@@ -111,7 +111,7 @@ impl Walker<'_> {
     fn stakes_of(&self, task: &str, arguments: &Arguments) -> Option<Vec<String>> {
         let folder = self.folder.as_deref()?;
         let tree = WorkTree::around(folder, self.policy);
-        let top = tree.top()?;
+        tree.top()?;
         let operands: Vec<_> = arguments.operands.iter().map(|word| &*word.text).collect();
         if operands.iter().any(|word| word.contains([UNKNOWN, VOUCHED]))
             || arguments.has("-B -C --orphan --recurse-submodules")
@@ -120,19 +120,7 @@ impl Walker<'_> {
         }
         let mut lost = Vec::new();
         let files = if task == "clean" {
-            let is_plain = |word: &&str| !word.contains([':', '*', '?', '[']);
-            let starts: Vec<PathBuf> = match &operands[..] {
-                [] => vec![folder.to_owned()],
-                named if named.iter().all(is_plain) => {
-                    named.iter().map(|word| self.locate(word)).collect::<Option<_>>()?
-                }
-                _ => vec![top.to_owned()],
-            };
-            let (ignored, others) = (arguments.has("-x -X"), !arguments.has("-X"));
-            let folders = arguments.has("-d") || !operands.is_empty() || !others;
-            // With -X, a pattern from -e is one more that is deleted.
-            let others = others || arguments.has("-e --exclude");
-            tree.files_under(&starts, Reach::Untracked { ignored, others, folders }, &|_| true)?
+            self.cleaned(&tree, arguments, &operands)?
         } else {
             let source = arguments.values("-s --source").last().map(|word| &*word.text);
             let named = if task == "restore" {
@@ -152,10 +140,50 @@ impl Walker<'_> {
             let loses_staged = task == "reset"
                 || target.is_some()
                 || arguments.has("-f --force --discard-changes -S --staged");
-            tree.uncommitted(target, loses_staged)?
+            let mut files = tree.uncommitted(target, loses_staged)?;
+            if task != "reset" && operands.iter().filter(|word| Some(**word) != target).eq([&"."]) {
+                files.retain(|file| file.starts_with(folder));
+            }
+            files
         };
         lost.extend((!files.is_empty()).then(|| name_files(files, self.policy)));
         Some(lost)
+    }
+
+    /// The files that `git clean` would take.
+    fn cleaned(
+        &self,
+        tree: &WorkTree,
+        arguments: &Arguments,
+        pathspecs: &[&str],
+    ) -> Option<Vec<PathBuf>> {
+        let folder = self.folder.as_deref()?;
+        let excluded: Vec<_> = arguments.values("-e --exclude").map(|word| &*word.text).collect();
+        let only_ignored = arguments.has("-X");
+        let has_magic = pathspecs.iter().any(|word| {
+            word.starts_with('/')
+                || word.ends_with("/.")
+                || [":", "\\", "..", "//", "/./"].iter().any(|part| word.contains(part))
+        });
+        if has_magic || excluded.iter().any(|word| only_ignored || word.starts_with('!')) {
+            return None;
+        }
+        let is_taken = |path: &Path| {
+            let relative = path.strip_prefix(folder).unwrap_or(path);
+            let is_named = |word: &&str| {
+                let word = word.trim_start_matches("./").trim_end_matches('/');
+                ["", "."].contains(&word) || relative.ancestors().any(|step| fits_path(word, step))
+            };
+            (pathspecs.is_empty() || pathspecs.iter().any(is_named))
+                && !excluded.iter().any(|word| fits_name(word, path, false))
+        };
+        let reach = Reach::Untracked {
+            ignored: arguments.has("-x -X"),
+            others: !only_ignored,
+            folders: arguments.has("-d") || !pathspecs.is_empty() || only_ignored,
+            repositories: arguments.count("-f --force") > 1,
+        };
+        tree.files_under(&[folder.to_owned()], reach, &is_taken)
     }
 
     fn is_whole_tree(&self, pathspec: &str) -> bool {

@@ -26,11 +26,13 @@ const LARGEST_HASHED: u64 = 16 << 20;
 #[derive(Clone, Copy)]
 pub enum Reach {
     Everything,
-    /// As the options of `git clean` say: files that git ignores, the other untracked ones, and untracked folders.
+    /// As the options of `git clean` say: files that git ignores, the other untracked ones, untracked folders,
+    /// and repositories among those.
     Untracked {
         ignored: bool,
         others: bool,
         folders: bool,
+        repositories: bool,
     },
 }
 
@@ -81,7 +83,14 @@ impl<'a> WorkTree<'a> {
             let is_reached = match reach {
                 Reach::Everything => true,
                 Reach::Untracked { .. } if path == top.join(".git") => false,
-                Reach::Untracked { .. } if is_tracked => is_folder,
+                Reach::Untracked { .. } if is_tracked => {
+                    is_folder && !self.tracked.contains_key(&path)
+                }
+                Reach::Untracked { repositories: false, .. }
+                    if is_folder && path.join(".git").exists() =>
+                {
+                    false
+                }
                 Reach::Untracked { ignored, .. } if is_ignored => ignored,
                 Reach::Untracked { folders, .. } if is_folder => folders || is_start,
                 Reach::Untracked { others, .. } => others,
@@ -99,22 +108,46 @@ impl<'a> WorkTree<'a> {
 
     /// The files whose content would be lost if the tree, and with `loses_staged` the index, were set to `target`.
     pub fn uncommitted(&self, target: Option<&str>, loses_staged: bool) -> Option<Vec<PathBuf>> {
-        self.top()?;
+        // An index that cannot be read, such as a split one, looks empty.
+        if self.top().is_none() || self.tracked.is_empty() {
+            return None;
+        }
         let head = if loses_staged { self.files_of("HEAD")? } else { HashMap::new() };
-        let is_at_stake = |(path, entry): &(&PathBuf, &Tracked)| {
-            entry.is_unmerged
-                || loses_staged && head.get(*path) != Some(&entry.id.to_string())
-                || self.is_edited(path, entry)
-        };
-        let mut found: Vec<_> =
-            self.tracked.iter().filter(is_at_stake).map(|(path, _)| path.clone()).collect();
+        let (mut found, mut unusual) = (Vec::new(), Vec::new());
+        for (path, entry) in &self.tracked {
+            let now = path.symlink_metadata().ok();
+            let is_staged = loses_staged && head.get(path) != Some(&entry.id.to_string());
+            if entry.is_unmerged
+                || is_staged
+                || now.as_ref().is_some_and(|now| self.is_edited(path, now, entry))
+            {
+                found.push(path.clone());
+            } else if now.is_none_or(|now| now.is_dir()) {
+                unusual.push(path);
+            }
+        }
         let incoming = match target {
             Some(target) => self.files_of(target)?,
             None => head,
         };
-        let is_in_the_way =
-            |path: &PathBuf| !self.tracked.contains_key(path) && path.symlink_metadata().is_ok();
-        found.extend(incoming.into_keys().filter(is_in_the_way));
+        // An untracked file gives way to a tracked one, and to a folder on the way to one.
+        for path in incoming.keys().filter(|path| !self.tracked.contains_key(*path)).chain(unusual)
+        {
+            let present =
+                path.ancestors().find_map(|step| Some((step, step.symlink_metadata().ok()?)));
+            match present {
+                Some((step, at)) if at.is_dir() && step == path && step.join(".git").exists() => {
+                    // git's config can make it go into submodules.
+                    found.extend(Self::around(step, self.policy).uncommitted(None, true)?);
+                }
+                Some((step, at))
+                    if !self.tracked.contains_key(step) && (step == path || !at.is_dir()) =>
+                {
+                    found.push(step.to_owned())
+                }
+                _ => {}
+            }
+        }
         Some(found)
     }
 
@@ -164,13 +197,11 @@ impl<'a> WorkTree<'a> {
         Some(listing.split(|&byte| byte == 0).filter_map(entry).collect())
     }
 
-    /// A file that was deleted, or a submodule's folder, has no content to lose.
-    fn is_edited(&self, path: &Path, entry: &Tracked) -> bool {
-        let Ok(now) = path.symlink_metadata() else { return false };
+    fn is_edited(&self, path: &Path, now: &std::fs::Metadata, entry: &Tracked) -> bool {
         if now.is_dir() {
             return !path.join(".git").exists()
                 && path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-        } else if (entry.size, entry.modified) == (now.len() as u32, time_of(&now))
+        } else if (entry.size, entry.modified) == (now.len() as u32, time_of(now))
             && entry.modified < self.written
         {
             return false;
@@ -219,6 +250,12 @@ fn time_of(file: &std::fs::Metadata) -> (u32, u32) {
 pub fn fits_name(pattern: &str, path: &Path, ignores_case: bool) -> bool {
     let mode = if ignores_case { wildmatch::Mode::IGNORE_CASE } else { wildmatch::Mode::empty() };
     wildmatch(pattern.into(), path.file_name().unwrap_or_default().as_encoded_bytes().into(), mode)
+}
+
+/// As in git's pathspecs, a wildcard also matches a slash.
+pub fn fits_path(pattern: &str, path: &Path) -> bool {
+    path == Path::new(pattern)
+        || wildmatch(pattern.into(), path.as_os_str().as_bytes().into(), wildmatch::Mode::empty())
 }
 
 /// The paths that the shell could make of an absolute path with wildcards. A wildcard may have been quoted.

@@ -50,6 +50,8 @@ pub struct Walker<'a> {
     pub moved_to: Vec<Option<PathBuf>>,
     /// The files that the current command's output is redirected to.
     outputs: Vec<String>,
+    /// Whether the line has had an `if` or a `case`, whose parts may not run.
+    has_branched: bool,
     depth: usize,
 }
 
@@ -106,6 +108,7 @@ pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
         earlier,
         moved_to,
         outputs,
+        has_branched: false,
         depth,
     };
     walker.line(line)?;
@@ -164,13 +167,26 @@ impl Walker<'_> {
         for item in lists.into_iter().flat_map(|list| &list.0) {
             let outer = self.unmoved.take();
             let rest = item.0.additional.iter().map(|(AndOr::And(next) | AndOr::Or(next))| next);
-            for pipeline in [&item.0.first].into_iter().chain(rest) {
-                let mut stream = Stream::default();
+            let has_or = item.0.additional.iter().any(|next| matches!(next, AndOr::Or(_)));
+            let (is_in_background, mut may_have_stayed) =
+                (matches!(item.1, ast::SeparatorOperator::Async), false);
+            for (index, pipeline) in [&item.0.first].into_iter().chain(rest).enumerate() {
+                let (mut stream, folder) = (Stream::default(), self.folder.clone());
                 for command in &pipeline.seq {
                     stream = self.command(command, stream)?;
                 }
+                // After a `cd` that may not have run, or ran in a subshell, the guard may look at the wrong tree.
+                if self.folder != folder {
+                    may_have_stayed |= index > 0 || is_in_background;
+                    if self.has_branched || pipeline.seq.len() > 1 || has_or && index > 0 {
+                        self.earlier = Earlier::Anything;
+                    }
+                }
                 outputs.truncate(1);
                 outputs.push(stream);
+            }
+            if may_have_stayed {
+                self.earlier = Earlier::Anything;
             }
             let gives_up = |next: &AndOr| matches!(next, AndOr::Or(fallback) if ["exit", "return"].iter().any(|word| fallback.to_string().contains(word)));
             if let Some(unmoved) = std::mem::replace(&mut self.unmoved, outer)
@@ -209,6 +225,7 @@ impl Walker<'_> {
         {
             self.earlier = Earlier::Anything;
         }
+        self.has_branched |= matches!(compound, Compound::IfClause(_) | Compound::CaseClause(_));
         match compound {
             Compound::BraceGroup(group) => self.lists([&group.list]),
             Compound::Subshell(subshell) => self.apart(|walker| walker.lists([&subshell.list])),

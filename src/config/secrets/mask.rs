@@ -11,6 +11,22 @@ const SHORTEST_VALUE: usize = 6;
 /// The word after one of these is a login.
 const BEFORE_LOGIN: [&str; 2] = ["basic", "bearer"];
 
+/// Where a command has the first word, the word after the second is a login. `-p` also takes it attached.
+const LOGIN_OPTIONS: [(&str, &str); 12] = [
+    ("://", "-u"),
+    ("://", "--user"),
+    ("curl", "-u"),
+    ("curl", "--user"),
+    ("login", "-p"),
+    ("mariadb", "-p"),
+    ("mysql", "-p"),
+    ("redis-cli", "-a"),
+    ("sshpass", "-p"),
+    ("--password-stdin", "echo"),
+    ("--password-stdin", "printf"),
+    ("--with-token", "echo"),
+];
+
 pub struct Masker {
     /// The values of the variables that look secret, longest first.
     values: Vec<String>,
@@ -46,24 +62,30 @@ impl Masker {
 
     /// For a command, where a name such as `--token` also gives its value away. A word may be a whole line.
     pub fn command(&self, words: &[OsString]) -> Vec<OsString> {
-        let mut is_value_next = false;
+        let (mut is_value_next, whole) =
+            (false, words.join(" ".as_ref()).to_string_lossy().into_owned());
+        let options: Vec<_> = LOGIN_OPTIONS
+            .iter()
+            .filter(|(sign, _)| whole.contains(sign))
+            .map(|(_, option)| *option)
+            .collect();
         let mask_word = |word: &OsString| {
             let (whole, text) = (std::mem::take(&mut is_value_next), word.to_string_lossy());
             if whole && !text.starts_with('-') {
                 return MASK.into();
             }
-            let masked = mask_line(&self.text(&text), &mut is_value_next);
+            let masked = mask_line(&self.text(&text), &options, &mut is_value_next);
             if masked == text { word.clone() } else { masked.into() }
         };
         words.iter().map(mask_word).collect()
     }
 }
 
-fn mask_line(line: &str, is_value_next: &mut bool) -> String {
+fn mask_line(line: &str, login_options: &[&str], is_value_next: &mut bool) -> String {
     let is_gap = |at: char| at.is_whitespace() || "'\"&;".contains(at);
     let mut masked = String::new();
     // A quoted value goes on until its quote closes.
-    let mut open_quote = None;
+    let (mut open_quote, mut follows_key) = (None, false);
     for piece in line.split_inclusive(is_gap) {
         let (word, gap) = piece.split_at(piece.trim_end_matches(is_gap).len());
         let without_login = if word.contains("://") { without_logins(word, true) } else { None };
@@ -84,6 +106,8 @@ fn mask_line(line: &str, is_value_next: &mut bool) -> String {
             masked += gap;
         } else if std::mem::take(is_value_next) && !is_marker && !word.starts_with('-') {
             masked += &format!("{MASK}{gap}");
+        } else if word.len() > 2 && word.starts_with("-p") && login_options.contains(&"-p") {
+            masked += &format!("-p{MASK}{gap}");
         } else if let Some(at) = value_at {
             *is_value_next = at == word.len() && ["'", "\""].contains(&gap);
             masked += &format!("{}{}{gap}", &word[..at], if at < word.len() { MASK } else { "" });
@@ -92,7 +116,10 @@ fn mask_line(line: &str, is_value_next: &mut bool) -> String {
                 word.starts_with("--") && !word.starts_with("--no-") || word.ends_with(':');
             *is_value_next = is_marker
                 || name.is_some() && is_option
-                || ["-u", "--user"].contains(&word) && line.contains("://");
+                || login_options.contains(&word)
+                || follows_key && word.trim_end_matches('\\') == ":";
+            // In JSON a quote stands between a key and its colon.
+            follows_key = gap == "\"" && is_secret_name(word.trim_end_matches('\\'));
             masked += &format!("{word}{gap}");
         }
         if *is_value_next && ["'", "\""].contains(&gap) {
@@ -123,6 +150,15 @@ mod tests {
             (
                 &["PGPASSWORD='two words' psql --password \"a b\"; echo x-made-up-value"],
                 "PGPASSWORD='***' psql --password \"***\"; echo x-***",
+            ),
+            (
+                &["curl -u bob:pw x; mysql -ppw db; redis-cli -a pw"],
+                "curl -u *** x; mysql -p*** db; redis-cli -a ***",
+            ),
+            (&[r#"post '{"password":"pw", "a":"b"}'"#], r#"post '{"password":"***", "a":"b"}'"#),
+            (
+                &["echo pw | docker login --password-stdin"],
+                "echo *** | docker login --password-stdin",
             ),
             (&["echo", "ghp_a1B2c3D4e5F6g7H8i9J0k1L2m3N4"], "echo ***"),
             (

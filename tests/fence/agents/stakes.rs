@@ -42,6 +42,18 @@ fn a_refusal_names_what_would_be_lost() {
         ("printf MAIN > src/main.js", "git checkout .", "src/main.js"),
         ("echo new > staged; git add staged", "git reset --hard", "staged"),
         ("echo new > notes", "git clean -f", "notes"),
+        ("echo new > notes", "git clean -f 'no*'", "notes"),
+        ("echo new > notes", "test -f absent && cd src; git clean -fd", "git-clean"),
+        ("echo new > notes", "cd src | true; git clean -fd", "git-clean"),
+        ("echo KEY=1 > .env", "git clean -fd -e '!.env'", "git-clean"),
+        (
+            "git update-index --split-index; echo more >> src/main.js",
+            "git checkout .",
+            "git-checkout",
+        ),
+        ("rm -r src; echo work > src", "git reset --har", "src"),
+        ("ln -s src link", "find -L link -name '*.js' -delete", "find-delete"),
+        ("true", "find . -name '*.zzz' , -delete", "find-delete"),
         ("echo KEY=1 > .env", "git clean -fdx", ".env"),
         ("mkdir src/build; echo x > src/build/gen.js", "rm -rf src/build", "src/build/gen.js"),
         (
@@ -67,7 +79,15 @@ fn a_refusal_names_what_would_be_lost() {
     }
     let world = clean_checkout();
     world.write(".env", "KEY=1");
-    guard(&world, "git clean -fd").succeeds_silently();
+    world.prepare("git init -q nested; touch nested/file");
+    for line in [
+        "git clean -fd",
+        "git clean -fdx -e .env",
+        "git clean -fx '*.tmp'",
+        "cd src && git clean -fdx",
+    ] {
+        guard(&world, line).succeeds_silently();
+    }
 }
 
 #[test]

@@ -185,6 +185,35 @@ fn undoing_a_session_leaves_the_others_work_and_names_what_both_touched() {
     assert!(world.has("new-b") && !world.has("new-a"));
 }
 
+#[test]
+fn a_change_while_the_session_still_ran_or_after_its_refused_edit_is_not_taken_for_its_own() {
+    let world = project();
+    world.prepare("echo start > both; echo start > theirs");
+    let input = json!({"file_path": world.root.join("theirs"), "content": "x"});
+    let event =
+        json!({"cwd": world.root, "session_id": "aaaa", "tool_name": "Write", "tool_input": input});
+    world.fenced().args(["hook", "claude"]).fed(&event.to_string()).exits(0);
+    let line = "echo a >> both; until [ -e done ]; do sleep 0.01; done";
+    let mut first =
+        world.fenced().env("CLAUDE_CODE_SESSION_ID", "aaaa").args(["-c", line]).spawn().unwrap();
+    eventually("its change", || world.read("both") == "start\na\n");
+    in_session(&world, "bbbb", "echo b >> both; echo b >> theirs; touch done").exits(0);
+    first.wait().unwrap();
+    world.ask("undo --session aaaa --yes").exits(1).says("both");
+    assert_eq!(
+        (world.read("both"), world.read("theirs")),
+        ("start\na\nb\n".into(), "start\nb\n".into())
+    );
+}
+
+#[test]
+fn a_secret_that_was_remade_from_a_template_is_still_lost() {
+    let world = project();
+    world.fenced().line("rm .env").exits(0);
+    world.fenced().line("echo 'KEY=the fake one' > .env").exits(0);
+    world.ask("history --events").lists("LOST").lists("--force");
+}
+
 fn write_tool(world: &World, call: &str, path: &str, content: &str) -> Ran {
     let hook = |name: &str| {
         let input = json!({"file_path": world.root.join(path), "content": content});
