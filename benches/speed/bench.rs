@@ -6,12 +6,13 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 /// Each way, and the program that it needs.
-const WAYS: [(&str, &str); 11] = [
+const WAYS: [(&str, &str); 12] = [
     ("bare", "sh"),
     ("fenced", "sh"),
     ("floor", "cc"),
     ("flag", "sh"),
     ("hidden", "sh"),
+    ("--audit", "sh"),
     ("--kernel-only", "sh"),
     ("before-6.6", "sh"),
     ("bubblewrap", "bwrap"),
@@ -166,7 +167,7 @@ impl Bench {
             "floor" => vec![&*floor],
             "flag" => vec![&self.fenced, "--on-block", "fail"],
             "hidden" => vec![&self.fenced, "--hide", "~", "--hide", ".env"],
-            "--kernel-only" => vec![&self.fenced, way],
+            "--kernel-only" | "--audit" => vec![&self.fenced, way],
             "before-6.6" => vec![own.to_str().unwrap(), crate::old_kernel::FLAG, &self.fenced],
             "sandlock" => {
                 [split("sandlock run -r / -w /tmp -w /dev/null -w"), vec![project, "-w", npm, "--"]]

@@ -2,6 +2,7 @@
 //!
 //! `cargo bench [-- JOB...]`. See `docs/speed.md`.
 
+mod agents;
 mod bench;
 mod old_kernel;
 mod undo;
@@ -14,6 +15,7 @@ type Job = fn(&Bench);
 
 const JOBS: &[(&str, Job)] = &[
     ("start-up", start_up),
+    ("start-up-with-policy", start_up_with_policy),
     ("npm-test", npm_test),
     ("npm-ci", npm_ci),
     ("cargo-build", cargo_build),
@@ -36,6 +38,8 @@ const JOBS: &[(&str, Job)] = &[
     ("undo-memory", undo::memory),
     ("history", undo::history),
     ("day", undo::day),
+    ("guard", agents::guard),
+    ("events", agents::events),
 ];
 
 /// nono refuses npm by its name, and sandbox-runtime names a temp folder that does not exist.
@@ -56,6 +60,15 @@ fn start_up(bench: &Bench) {
     // As on any day but the first, when a broker stands in for the missing state folder.
     fs::create_dir_all(bench.home.join(".local/state/fenced")).unwrap();
     bench.compare(300, None, &["/bin/true"]);
+}
+
+fn start_up_with_policy(bench: &Bench) {
+    fs::write(
+        bench.project.join("fenced.toml"),
+        "protect = ['.env', 'backups']\nprofiles = ['playwright']",
+    )
+    .unwrap();
+    start_up(bench);
 }
 
 /// Twelve test files on Node's own runner, each working through files in temp.

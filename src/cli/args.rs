@@ -27,6 +27,7 @@ const EXIT_STATUS: &str = "Exit status:
 /// and signals only its own processes
 #[derive(Parser)]
 #[command(name = "fenced", version, override_usage = USAGE, after_help = EXIT_STATUS)]
+#[command(after_long_help = format!("{EXIT_STATUS}\n\n{}", include_str!("reference/run.txt")))]
 #[command(disable_help_subcommand = true, arg_required_else_help = true, args_override_self = true)]
 #[command(subcommand_help_heading = "Subcommands")]
 pub struct Cli {
@@ -96,12 +97,14 @@ pub enum CliTask {
     /// Let this project's commands write PATH, or with --host reach a host
     Allow(AllowArgs),
     /// Approve the project's fenced.toml as it is now
+    #[command(after_long_help = include_str!("reference/trust.txt"))]
     Trust {
         /// Take back every approval for this project
         #[arg(long)]
         revoke: bool,
     },
     /// Show the effective policy, and where each entry comes from
+    #[command(after_long_help = include_str!("reference/policy.txt"))]
     Policy {
         #[command(flatten)]
         output: Output,
@@ -118,6 +121,7 @@ pub enum CliTask {
         output: Output,
     },
     /// Fire the main promises for real, and show what holds on this machine
+    #[command(after_long_help = include_str!("reference/doctor.txt"))]
     Doctor {
         #[command(flatten)]
         output: Output,
@@ -126,6 +130,7 @@ pub enum CliTask {
         attempt: Option<Vec<OsString>>,
     },
     /// List this project's undo records, or with --events what was blocked, refused, lost or ended
+    #[command(after_long_help = include_str!("reference/history.txt"))]
     History(HistoryArgs),
     /// Show what a run created, changed and deleted, and by which program
     Changes {
@@ -141,10 +146,12 @@ pub enum CliTask {
         output: Output,
     },
     /// Bring back what a run destroyed; exits 1 if it leaves a path as it is
+    #[command(after_long_help = include_str!("reference/undo.txt"))]
     Undo(UndoArgs),
     /// List what still runs under this root, with its pids and ports
     Jobs(JobsArgs),
     /// Keep the project as it is now, for edits made outside the fence
+    #[command(after_long_help = include_str!("reference/snapshot.txt"))]
     Snapshot {
         /// A note to show in `fenced history`
         #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -153,12 +160,14 @@ pub enum CliTask {
         output: Output,
     },
     /// List expired undo records and unused durable temp folders and private caches
+    #[command(after_long_help = include_str!("reference/prune.txt"))]
     Prune(PruneArgs),
     /// Wire a coding agent so that each of its commands is fenced and guarded
     Setup(SetupArgs),
     /// Answer an agent's hook: JSON on stdin, and exit 2 to refuse
     Hook(HookArgs),
     /// Check a shell line without running it; exits 2 if it is refused
+    #[command(after_long_help = include_str!("reference/guard.txt"))]
     Guard {
         /// The line, or `-` to read it from stdin
         #[arg(allow_hyphen_values = true)]

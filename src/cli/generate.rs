@@ -1,7 +1,5 @@
 //! The manual page and shell completions, made from the command line's definition.
 
-use std::io::Write;
-
 use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
@@ -37,10 +35,26 @@ fn manual(command: Command, page: &mut Vec<u8>) -> std::io::Result<()> {
         page.extend(format!(".SH \"FENCED {}\"\n", name.to_uppercase()).bytes());
         let lines = section.split_inclusive(|&byte| byte == b'\n');
         page.extend(lines.filter(|line| !line.starts_with(b".SH")).flatten());
+        reference(task, ".SS", page);
     }
-    let mut extra = Vec::new();
-    whole.render_extra_section(&mut extra)?;
-    let extra = String::from_utf8_lossy(&extra)
-        .replace(".SH EXTRA\nExit status:", ".SH \"EXIT STATUS\"\n.nf");
-    page.write_all(extra.as_bytes())
+    reference(&command, ".SH", page);
+    Ok(())
+}
+
+/// The text that `--help` ends with. It is laid out already, and each line that is not indented is a heading.
+fn reference(command: &Command, heading: &str, page: &mut Vec<u8>) {
+    let Some(text) = command.get_after_long_help() else { return };
+    for line in text.to_string().lines() {
+        let roff = match line.strip_suffix(':') {
+            Some(title) if !line.starts_with(' ') => {
+                format!(".fi\n{heading} \"{}\"\n.nf\n", title.to_uppercase())
+            }
+            _ => format!(
+                "\\&{}\n",
+                line.strip_prefix("  ").unwrap_or(line).replace('\\', "\\e").replace('-', "\\-")
+            ),
+        };
+        page.extend(roff.bytes());
+    }
+    page.extend(b".fi\n");
 }

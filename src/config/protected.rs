@@ -194,7 +194,7 @@ fn with_wildcard(protection: Protection, name: &str, host: &Host) -> Protection 
         return protection;
     };
     let glob = name.rsplit('/').next().unwrap_or(name).to_owned();
-    let base = host.resolve(folder).unwrap_or(folder.to_owned());
+    let base = host.trace(folder).map_or(folder.to_owned(), |traced| traced.path);
     let extent = Extent::Matching(Pattern { base, glob, only_folders: false });
     Protection { path: folder.to_owned(), extent, ..protection }
 }
