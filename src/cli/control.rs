@@ -39,6 +39,8 @@ const JOBS: u32 = 15;
 
 const LONGEST_LABEL: usize = 500;
 
+type JobLister = Box<dyn Fn(Vec<i32>) -> Vec<RunningJob> + Send + Sync>;
+
 pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
     let list_jobs = job_lister(&policy)?;
     Ok(Arc::new(move |question, text, job| match question {
@@ -109,9 +111,7 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
 }
 
 /// Lists the jobs that this fence may signal, leaving out the processes that it is given.
-fn job_lister(
-    policy: &Arc<Policy>,
-) -> Result<Box<dyn Fn(Vec<i32>) -> Vec<RunningJob> + Send + Sync>> {
+fn job_lister(policy: &Arc<Policy>) -> Result<JobLister> {
     let (own, has_peers) = (policy.clone(), policy.rules.peer_name.is_some());
     let list = move |askers: Vec<i32>| {
         let is_wanted = |monitor: i32, name: &OsStr| {

@@ -135,7 +135,8 @@ impl Records {
         let label = head.label.iter().map(|label| format!(": {}", text::shorten(label, 120)));
         let is_elsewhere = self.project.as_ref().is_ok_and(|project| project.root != head.root);
         let place = is_elsewhere.then(|| format!(" (in {})", self.host.show(&head.root)));
-        let session = head.session.as_ref().map(|session| format!("  [{}]", session.title()));
+        let session =
+            head.session.as_ref().map(|session| format!("  [session {}]", session.short_id()));
         let what: String = [text::shorten(&words, 56)]
             .into_iter()
             .chain(label)

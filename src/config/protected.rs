@@ -180,7 +180,12 @@ pub fn collect(
         granted.overlaps(&at.path)
             || names.iter().any(|grant| grant.reaches(Action::Write, &at.path))
     };
-    Ok(listed.into_iter().flat_map(|listed| resolved(listed, host)).filter(is_reached).collect())
+    let mut missing = crate::sys::paths::MissingFolder::default();
+    let resolve = |listed: Protection| {
+        let is_in_missing_folder = missing.holds(&listed.path, &project.root);
+        resolved(listed, is_in_missing_folder, host)
+    };
+    Ok(listed.into_iter().flat_map(resolve).filter(is_reached).collect())
 }
 
 fn of_profile(path: PathBuf, source: Source, host: &Host) -> Protection {
@@ -200,9 +205,17 @@ fn with_wildcard(protection: Protection, name: &str, host: &Host) -> Protection 
 }
 
 /// Each link on the way is protected too, or it could be pointed elsewhere.
-fn resolved(listed: Protection, host: &Host) -> impl Iterator<Item = Protection> {
+fn resolved(
+    listed: Protection,
+    is_in_missing_folder: bool,
+    host: &Host,
+) -> impl Iterator<Item = Protection> {
     let untraced = || Traced { path: listed.path.clone(), links: Vec::new() };
-    let Traced { path, links } = host.trace(&listed.path).unwrap_or_else(|_| untraced());
+    let Traced { path, links } = if is_in_missing_folder {
+        untraced()
+    } else {
+        host.trace(&listed.path).unwrap_or_else(|_| untraced())
+    };
     [path].into_iter().chain(links).map(move |path| Protection { path, ..listed.clone() })
 }
 

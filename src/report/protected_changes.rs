@@ -76,6 +76,7 @@ impl ProtectedState {
             commands: commands_of_agents(policy),
         };
         let state = || policy.host.resolve(&policy.host.state_folder()?).ok();
+        let mut missing = crate::sys::paths::MissingFolder::default();
         for protection in policy
             .rules
             .protections
@@ -88,6 +89,9 @@ impl ProtectedState {
             // Runs themselves write to the rest of the state folder.
             let is_state =
                 protection.source == Source::Own && state().as_ref() == Some(&protection.path);
+            if missing.holds(&protection.path, policy.root()) {
+                continue;
+            }
             let path = protection.path.clone();
             taken.walk(if is_state { path.join("approvals") } else { path }, protection);
         }

@@ -35,6 +35,26 @@ pub fn is_full_folder(path: &Path) -> bool {
     path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
+/// Spares the lookups of many names in one folder that does not exist. The names have to come one after the other.
+#[derive(Default)]
+pub struct MissingFolder(PathBuf, bool);
+
+impl MissingFolder {
+    /// Whether the folder of `path` is known to be missing, with no link on the way from `top`, which is resolved.
+    pub fn holds(&mut self, path: &Path, top: &Path) -> bool {
+        let Some(folder) = path.parent().filter(|folder| folder.parent() == Some(top)) else {
+            return false;
+        };
+        if self.0 != folder {
+            let is_missing = folder
+                .symlink_metadata()
+                .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+            *self = Self(folder.to_owned(), is_missing);
+        }
+        self.1 && path.file_name().is_some()
+    }
+}
+
 /// Where a path is looked up from.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{ForkResult, Pid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -165,10 +165,19 @@ pub fn set_variable(name: &OsStr, value: Option<&OsStr>) -> nix::Result<()> {
     Ok(())
 }
 
+/// The soft and hard limits on the user's processes. nix lacks this limit for macOS.
+pub fn process_limit() -> Option<libc::rlimit> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes only to `limit`.
+    (unsafe { libc::getrlimit(libc::RLIMIT_NPROC, &raw mut limit) } == 0).then_some(limit)
+}
+
 /// Lowers the soft limit on the user's processes, for this process and its children.
 pub fn lower_process_limit(most: u64) {
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NPROC) {
-        let _ = setrlimit(Resource::RLIMIT_NPROC, soft.min(most), hard);
+    if let Some(limit) = process_limit() {
+        let lowered = libc::rlimit { rlim_cur: limit.rlim_cur.min(most), ..limit };
+        // SAFETY: the call only reads `lowered`.
+        unsafe { libc::setrlimit(libc::RLIMIT_NPROC, &raw const lowered) };
     }
 }
 

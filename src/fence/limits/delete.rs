@@ -38,11 +38,11 @@ struct SeenDeletes {
     /// By process, the folder that it has tried to remove as a whole, and when it last worked there.
     tops: HashMap<i32, (PathBuf, Instant)>,
     /// By the job's number.
-    sweeps: HashMap<u64, Sweep>,
+    sweeps: HashMap<u64, DeleteSweep>,
 }
 
 #[derive(Default)]
-struct Sweep {
+struct DeleteSweep {
     deletes: usize,
     folders: BTreeSet<PathBuf>,
     repositories: BTreeSet<PathBuf>,

@@ -26,17 +26,17 @@ pub enum Measure {
     Processes,
     Threads,
     /// On one disk, or with `None` on all.
-    Bytes(Option<Disk>),
-    Files(Disk),
+    Bytes(Option<WatchedDisk>),
+    Files(WatchedDisk),
 }
 
 #[derive(Clone, Copy)]
-pub struct Disk {
+pub struct WatchedDisk {
     device: u64,
     filesystem: u64,
 }
 
-impl Disk {
+impl WatchedDisk {
     // The id is narrower on macOS.
     #[allow(clippy::useless_conversion)]
     pub fn at(path: &Path) -> Option<Self> {
@@ -48,16 +48,16 @@ impl Disk {
 }
 
 /// On overlayfs a file and its folder can have different devices, and older kernels give tmpfs no id.
-impl PartialEq for Disk {
+impl PartialEq for WatchedDisk {
     fn eq(&self, other: &Self) -> bool {
         self.device == other.device || self.filesystem != 0 && self.filesystem == other.filesystem
     }
 }
 
-impl Eq for Disk {}
+impl Eq for WatchedDisk {}
 
 #[derive(Default)]
-pub struct Usage {
+pub struct JobUsage {
     pub amounts: Amounts,
     /// For each job, what its programs have taken.
     takers: HashMap<u64, HashMap<OsString, Taker>>,
@@ -102,7 +102,7 @@ impl SharedMemory {
     }
 }
 
-impl Usage {
+impl JobUsage {
     pub fn of(
         measure: Measure,
         processes: &[(ProcessRow, Arc<Job>)],
@@ -160,7 +160,7 @@ impl Usage {
     }
 
     fn on_disk(
-        disk: Option<Disk>,
+        disk: Option<WatchedDisk>,
         counts_files: bool,
         processes: &[(ProcessRow, Arc<Job>)],
         files: &FileSources,
@@ -184,8 +184,9 @@ impl Usage {
         let additions: Additions =
             files.written.additions(others, |job| *written.get(&job).unwrap_or(&0));
         for ((device, job), added) in additions {
-            let is_on_disk =
-                |disk: Disk| disk.device == device || Disk::at(&added.largest.1) == Some(disk);
+            let is_on_disk = |disk: WatchedDisk| {
+                disk.device == device || WatchedDisk::at(&added.largest.1) == Some(disk)
+            };
             if disk.is_none_or(is_on_disk) {
                 *usage.amounts.entry(job).or_default() +=
                     if counts_files { added.files } else { added.bytes };

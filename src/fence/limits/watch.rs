@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::stop::Tree;
 use super::trend::{Amounts, Trend, most_grown};
-use super::usage::{Disk, FileSources, Measure, SharedMemory, Usage};
+use super::usage::{FileSources, JobUsage, Measure, SharedMemory, WatchedDisk};
 use super::written::WrittenFiles;
 use crate::fence::events::{Excess, Limit, LimitCause};
 use crate::fence::job::Job;
@@ -25,7 +25,7 @@ const URGENT_DUTY: u32 = 3;
 const SHARED_MEMORY: &str = "/dev/shm";
 
 pub struct LimitWatch {
-    pools: Vec<Pool>,
+    pools: Vec<Supply>,
     caps: Vec<CapWatch>,
     to_search: Option<PathBuf>,
 }
@@ -41,7 +41,7 @@ struct Sampler {
 }
 
 /// Something that the command shares with the rest of the machine.
-struct Pool {
+struct Supply {
     resource: Resource,
     measure: Measure,
     disk: Option<PathBuf>,
@@ -63,7 +63,7 @@ struct CapWatch {
 }
 
 /// The processes that a look has seen, and the limit that one of their jobs has reached.
-pub type Finding = (Vec<(ProcessRow, Arc<Job>)>, Limit);
+pub type Runaway = (Vec<(ProcessRow, Arc<Job>)>, Limit);
 
 /// Whether this system shows what is left of the resource.
 pub fn guarded_here(resource: Resource, root: &Path) -> bool {
@@ -96,7 +96,7 @@ impl LimitWatch {
             let peak = if disk.is_some() { level.free } else { level.total };
             let trend = Trend::new(peak, resource == Resource::Processes);
             let sampler = Sampler::new(gauge, measure, level.free);
-            self.pools.push(Pool {
+            self.pools.push(Supply {
                 resource,
                 measure,
                 disk: disk.cloned(),
@@ -128,7 +128,7 @@ impl LimitWatch {
     }
 
     /// Takes the samples that are due.
-    pub fn check(&mut self, tree: Tree, written: &WrittenFiles) -> Option<Finding> {
+    pub fn check(&mut self, tree: Tree, written: &WrittenFiles) -> Option<Runaway> {
         written.sum_up_if_many();
         let files = FileSources { written, to_search: self.to_search.as_deref() };
         let of_caps = self.caps.iter_mut().find_map(|cap| cap.check(tree, &files));
@@ -143,12 +143,12 @@ impl LimitWatch {
 }
 
 /// One writable place on each filesystem that the command can fill.
-fn disks(rules: &Rules) -> Vec<(Disk, PathBuf)> {
-    let mut disks: Vec<(Disk, PathBuf)> = Vec::new();
+fn disks(rules: &Rules) -> Vec<(WatchedDisk, PathBuf)> {
+    let mut disks: Vec<(WatchedDisk, PathBuf)> = Vec::new();
     for grant in &rules.grants {
         let is_redirection = grant.source == Source::Inherited && grant.path.is_file();
         if (grant.kind == GrantKind::Tree || is_redirection)
-            && let Some(disk) = Disk::at(&grant.path)
+            && let Some(disk) = WatchedDisk::at(&grant.path)
             && disks.iter().all(|(known, _)| *known != disk)
         {
             disks.push((disk, grant.path.clone()));
@@ -196,15 +196,15 @@ impl Sampler {
     }
 }
 
-impl Pool {
-    fn check(&mut self, tree: Tree, files: &FileSources) -> Option<Finding> {
+impl Supply {
+    fn check(&mut self, tree: Tree, files: &FileSources) -> Option<Runaway> {
         let free = self.sampler.sample()?;
         self.sampler.plan(free);
         if !self.trend.needs_look(free) {
             return None;
         }
         let processes = tree.by_job();
-        let usage = Usage::of(self.measure, &processes, files, &mut self.shares);
+        let usage = JobUsage::of(self.measure, &processes, files, &mut self.shares);
         let job = self.trend.cause(free, usage.amounts.clone())?;
         // On a machine that a runaway keeps busy, a look takes long.
         let free = (self.sampler.gauge)()?.free;
@@ -245,7 +245,7 @@ impl CapWatch {
         }
     }
 
-    fn check(&mut self, tree: Tree, files: &FileSources) -> Option<Finding> {
+    fn check(&mut self, tree: Tree, files: &FileSources) -> Option<Runaway> {
         let free = self.sampler.sample()?;
         self.most_free = self.most_free.max(free);
         let room = self.cap.saturating_sub(self.amounts.values().sum());
@@ -257,7 +257,7 @@ impl CapWatch {
         }
         let started = thread_time();
         let processes = tree.by_job();
-        let usage = Usage::of(
+        let usage = JobUsage::of(
             measure_for(self.resource, self.cap),
             &processes,
             files,
@@ -298,7 +298,7 @@ fn all_disks(rules: &Rules) -> Gauge {
     })
 }
 
-fn excess_of(resource: Resource, used: u64, job: u64, usage: &Usage) -> Excess {
+fn excess_of(resource: Resource, used: u64, job: u64, usage: &JobUsage) -> Excess {
     let (taker, largest_file) = (usage.taker(job), usage.largest_file(job));
     Excess {
         resource,
@@ -313,7 +313,7 @@ fn excess_of(resource: Resource, used: u64, job: u64, usage: &Usage) -> Excess {
 }
 
 /// `None` if the job has no process left.
-fn finding(processes: Vec<(ProcessRow, Arc<Job>)>, job: u64, excess: Excess) -> Option<Finding> {
+fn finding(processes: Vec<(ProcessRow, Arc<Job>)>, job: u64, excess: Excess) -> Option<Runaway> {
     let job = processes.iter().find(|(_, of)| of.number == job)?.1.clone();
     Some((processes, Limit { job, cause: LimitCause::Excess(excess) }))
 }

@@ -36,7 +36,7 @@ pub struct WrittenFiles {
 
 #[derive(Default)]
 struct KnownFiles {
-    paths: BTreeMap<OsString, Writer>,
+    paths: BTreeMap<OsString, FileWriter>,
     /// The sums of the paths that are no longer kept.
     sums: Additions,
     /// By device and inode, the size at first sight of each older file that no call has named.
@@ -44,7 +44,7 @@ struct KnownFiles {
 }
 
 #[derive(Clone, Copy)]
-struct Writer {
+struct FileWriter {
     job: u64,
     /// `None` if the file is new.
     bytes_before: Option<u64>,
@@ -79,7 +79,7 @@ impl WrittenFiles {
                     Some(writer) => writer.bytes_before,
                     None => size_at(path).map(|size| size.bytes),
                 };
-                known.paths.insert(path.into(), Writer { job: call.job.number, bytes_before });
+                known.paths.insert(path.into(), FileWriter { job: call.job.number, bytes_before });
             }
             // The call may fail, so the old names stay too.
             FsOp::Move { from, to, .. } => {
@@ -184,12 +184,12 @@ impl WrittenFiles {
 }
 
 fn add_up(
-    paths: Vec<(OsString, Writer)>,
+    paths: Vec<(OsString, FileWriter)>,
     additions: &mut Additions,
     counted: &mut HashSet<(u64, u64)>,
     holders: &HashMap<(u64, u64), u64>,
 ) {
-    for (path, Writer { job, bytes_before }) in paths {
+    for (path, FileWriter { job, bytes_before }) in paths {
         let Some(size) = size_at(path.as_ref()) else { continue };
         let identity = (size.device, size.inode);
         if counted.insert(identity) {

@@ -4,8 +4,6 @@ use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, UNIX_EPOCH};
 
-use nix::sys::resource::{Resource, getrlimit};
-
 use crate::sys::capacity::{FileSize, Gauge, Level, WrittenFile};
 use crate::sys::process::ProcessRow;
 
@@ -50,7 +48,7 @@ pub fn memory_gauges() -> Vec<Gauge> {
 
 /// The limit on one user's processes is below the machine's.
 pub fn process_gauges() -> Vec<Gauge> {
-    let own = getrlimit(Resource::RLIMIT_NPROC).map(|(soft, _)| soft).ok();
+    let own = crate::sys::process::process_limit().map(|limit| limit.rlim_cur);
     let Some(total) = own.into_iter().chain(sysctl(c"kern.maxprocperuid")).min() else {
         return Vec::new();
     };

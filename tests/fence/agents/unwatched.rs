@@ -173,7 +173,7 @@ fn undoing_a_session_leaves_the_others_work_and_names_what_both_touched() {
     in_session(&world, "aaaa", "echo a >> ones; echo a >> both; touch new-a").exits(0);
     in_session(&world, "bbbb", "echo b >> both; touch new-b").exits(0);
     in_session(&world, "aaaa", "echo again >> ones; echo again >> both").exits(0);
-    assert!(!world.ask("history --session bbbb").lists("[claude bbbb]").stdout.contains("aaaa]"));
+    assert!(!world.ask("history --session bbbb").lists("[session bbbb]").stdout.contains("aaaa]"));
     assert!(!world.ask("changes --session aaaa").lists("new-a").stdout.contains("new-b"));
     world.ask("changes --since 1h").lists("new-a").lists("new-b");
     world.ask("undo --session cccc --yes").exits(125).says("no record of a session");
@@ -230,7 +230,7 @@ fn each_edit_of_a_file_tool_can_be_undone_and_its_loss_is_announced() {
     let world = project();
     write_tool(&world, "1", "deep/er/new.js", "the good text").prints("");
     write_tool(&world, "2", "deep/er/new.js", "a bad text").prints("");
-    world.ask("history").lists("Write deep/er/new.js  [claude edits]");
+    world.ask("history").lists("Write deep/er/new.js  [session edits]");
     world.ask("undo --yes").exits(0);
     assert_eq!(world.read("deep/er/new.js"), "the good text");
     write_tool(&world, "3", ".env", "TODO").lists("additionalContext").lists("ignored file (.env)");

@@ -20,6 +20,8 @@ impl Finish for Child {
     #[track_caller]
     fn output_in_time(self) -> Output {
         let (pid, (sender, receiver)) = (Pid::from_raw(self.id() as i32), channel());
+        // The rule is for fenced, which counts its threads before it forks.
+        #[allow(clippy::disallowed_methods)]
         std::thread::spawn(move || sender.send(self.wait_with_output()));
         let Ok(output) = receiver.recv_timeout(LONGEST_COMMAND) else {
             // The pipes are read before the child is reaped, so the pid is still the child's.
