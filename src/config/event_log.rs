@@ -18,6 +18,8 @@ use crate::sys::state;
 use crate::text;
 
 pub const FOLDER: &str = "events";
+/// How the name of `doctor`'s scratch folder starts. What is blocked there is no event.
+pub const DOCTORS_SCRATCH: &str = "fenced-doctor-";
 const LARGEST_FILE: u64 = 2 << 20;
 const MOST_FILES: usize = 1000;
 const LONGEST_TEXT: usize = 600;
@@ -101,6 +103,13 @@ pub fn append(mut incident: Incident, policy: &Policy) {
     let (Some(state), false) = (policy.host.state_folder(), policy.host.is_fenced()) else {
         return;
     };
+    if policy
+        .root()
+        .iter()
+        .any(|name| name.as_encoded_bytes().starts_with(DOCTORS_SCRATCH.as_bytes()))
+    {
+        return;
+    }
     match spend(incident.kind) {
         ..=MOST_AN_HOUR => {}
         count if count == MOST_AN_HOUR + 1 => {

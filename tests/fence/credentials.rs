@@ -292,3 +292,18 @@ fn strict_finds_copies_and_links_and_leaves_a_committed_file_with_other_line_end
     let line = "cat .env.test .envrc.local prod.env.bak '.env copy' .npmrc.bak .env.local";
     world.fenced().args(["--profile", "strict"]).line(line).prints("A=1\r\n");
 }
+
+#[test]
+fn strict_searches_a_tracked_folder_called_build_and_says_when_git_has_a_copy() {
+    let world = World::new();
+    world.write("packages/build/index.js", "");
+    let world = world.with_git();
+    world.prepare("echo KEY=made-up > packages/build/.env; git stash -qu; git stash apply -q");
+    let mut strict = world.supervised();
+    strict.env("CONF", r#"{"password": "made-up"}"#).args(["--profile", "strict"]);
+    strict
+        .line("printf %s \"$CONF\"; cat packages/build/.env")
+        .fails()
+        .prints("")
+        .says("git has a readable copy");
+}

@@ -70,7 +70,11 @@ pub struct Scratch {
 impl Scratch {
     pub fn new() -> Result<Self> {
         let fenced = std::env::current_exe().context("cannot find the fenced binary")?;
-        let top = std::env::temp_dir().join(format!("fenced-doctor-{}", random_word()));
+        let top = std::env::temp_dir().join(format!(
+            "{}{}",
+            crate::config::event_log::DOCTORS_SCRATCH,
+            random_word()
+        ));
         // It waits on its stdin, so it ends with us whatever happens.
         let bystander =
             Command::new("/bin/sh").args(["-c", "read _"]).stdin(Stdio::piped()).spawn();

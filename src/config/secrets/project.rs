@@ -15,7 +15,7 @@ use crate::config::settings::saved;
 use crate::config::{Disposable, Host, Project};
 
 const VARIABLE_FILES: [&str; 5] = [".env", ".envrc", ".dev.vars", ".tfvars", ".tfvars.json"];
-const KEY_FILES: &str = ".jks .key .keystore .p12 .p8 .pem .pfx .tfstate .tfstate.backup .netrc .pypirc id_ecdsa id_ed25519 id_rsa";
+const KEY_FILES: &str = ".jks .key .keystore .p12 .p8 .pem .pfx .tfstate .tfstate.backup .git-credentials .my.cnf .netrc .pgpass .pypirc id_ecdsa id_ed25519 id_rsa";
 const SECRET_STARTS: [&str; 5] =
     ["credential", "secret", ".secret", "service-account", "service_account"];
 const COPY_ENDINGS: [&str; 7] = [" copy", ".backup", ".bak", ".local", ".old", ".orig", ".save"];
@@ -73,6 +73,9 @@ pub fn in_project(
         )
     });
     let tracked = |path: &Path| index.get(path.strip_prefix(project.top()).ok()?);
+    let tracked_folders = LazyCell::new(|| {
+        index.keys().flat_map(|file| file.ancestors().skip(1)).collect::<HashSet<&Path>>()
+    });
     let is_committed = |path: &Path| {
         tracked(path).is_some_and(|entry| {
             let Ok(bytes) = saved::read_bytes(path) else { return false };
@@ -144,18 +147,39 @@ pub fn in_project(
                 Disposable::folder_named(&name) == Disposable::Yes
                     && !["tmp", "temp", ".terraform"].contains(&&*name)
             };
+            // A package can be called `build`. Nobody commits `node_modules` for its secrets.
+            let is_source = || {
+                name != "node_modules"
+                    && name != ".git"
+                    && path
+                        .strip_prefix(project.top())
+                        .is_ok_and(|own| tracked_folders.contains(own))
+            };
             if earlier.contains(&path) {
                 continue;
             } else if is_secret {
                 found.push(path);
             } else if kind.is_dir()
                 && path != project.root
-                && !DEPENDENCIES.contains(&&*spelled)
-                && !is_generated()
+                && (!DEPENDENCIES.contains(&&*spelled) && !is_generated() || is_source())
             {
                 pending.push_back(path);
             }
         }
     }
+    notes.extend(found.iter().filter(|path| is_in_git(path, project)).take(3).map(|path| {
+        format!("warning: {} is hidden, but git has a readable copy of it, in a stash or an earlier commit", host.show(path))
+    }));
     found
+}
+
+fn is_in_git(file: &Path, project: &Project) -> bool {
+    let (Some(git), Ok(bytes)) = (project.git(), saved::read_bytes(file)) else { return false };
+    let store = git.common.join("objects");
+    let ids: Vec<_> = [gix_hash::Kind::Sha1, gix_hash::Kind::Sha256]
+        .into_iter()
+        .filter_map(|kind| objects::blob_id(&bytes, kind))
+        .collect();
+    // Searching the packs would slow every start, and a stash stays loose for weeks.
+    !bytes.is_empty() && ids.iter().any(|id| objects::loose_path(&store, id).exists())
 }

@@ -31,7 +31,7 @@ pub fn secrecy(name: &str, value: &str, is_address: bool) -> Secrecy {
     let is_small_number = bare.len() <= 2 && bare.bytes().all(|byte| byte.is_ascii_digit());
     if is_small_number || PLAIN_VALUES.split(' ').any(|word| bare.eq_ignore_ascii_case(word)) {
         return Secrecy::Plain;
-    } else if is_secret_name(name) && !is_address {
+    } else if (is_secret_name(name) || has_secret_key(bare)) && !is_address {
         return Secrecy::Secret;
     }
     let Some(stripped) = without_logins(value, is_address) else { return Secrecy::Secret };
@@ -44,6 +44,15 @@ pub fn secrecy(name: &str, value: &str, is_address: bool) -> Secrecy {
     } else {
         Secrecy::Plain
     }
+}
+
+/// Whether a value is JSON in which a key such as `password` has a text.
+fn has_secret_key(value: &str) -> bool {
+    let parts: Vec<_> = value.split('"').collect();
+    value.starts_with(['{', '['])
+        && parts
+            .windows(3)
+            .any(|part| is_secret_name(part[0]) && part[1].trim() == ":" && !part[2].is_empty())
 }
 
 pub fn is_secret_name(name: &str) -> bool {

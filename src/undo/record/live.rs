@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::edit::FileEdit;
 use super::ledger::{NOT_COVERED, Recorded, SealedRecords};
-use crate::config::Policy;
+use crate::config::{Masker, Policy};
 use crate::error::describe;
 use crate::fence::events::{Effect, FsOp, Job, PendingCall};
 use crate::sys::descriptors::{OpenFile, can_print_now};
@@ -330,7 +330,10 @@ impl Live {
         let next = Step::new(self.store.clone(), state.head_for(&state.jobs[index].job));
         let own = &mut state.jobs[index];
         let mut ended = std::mem::replace(&mut own.step, next);
-        ended.head.command = Head::words_of(&own.job.command());
+        if !ended.is_empty() {
+            ended.head.command =
+                Head::words_of(&Masker::new(&self.policy.host).command(&own.job.command()));
+        }
         ended.head.session = own.job.session();
         if let (Some((id, command)), true) = (&state.edit, own.job.is_whole_run()) {
             (ended.head.edit, ended.head.command) = (Some(id.clone()), command.clone());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::ledger::{NOT_COVERED, Recorded, SealedRecords};
 use super::snapshot::{first_baseline, open_scan};
-use crate::config::Policy;
+use crate::config::{Masker, Policy};
 use crate::error::describe;
 use crate::sys::state;
 use crate::text;
@@ -78,6 +78,8 @@ impl Scanning {
         let listing =
             listing.ok_or_else(|| too_slow(format!("more than {} files", budget.entries)))?;
         head.started = listing.time;
+        let command: Vec<_> = head.command.iter().map(Into::into).collect();
+        head.command = Head::words_of(&Masker::new(&policy.host).command(&command));
         let shelf = store.shelf(&head);
         let _shelf_lock = store::lock_shelf(&shelf)?;
         let earlier = first_baseline(&shelf, None);

@@ -151,6 +151,15 @@ fn no_command_can_change_flood_or_with_hide_read_the_log() {
 }
 
 #[test]
+fn doctor_leaves_no_event_and_a_record_no_secret() {
+    let world = World::new();
+    world.ask("doctor");
+    assert_eq!(events(&world, "--everywhere"), [] as [Value; 0]);
+    world.fenced().env("API_TOKEN", "made-up-value").line("echo made-up-value > file").exits(0);
+    assert!(!world.ask("history --json").lists("echo ***").stdout.contains("made-up-value"));
+}
+
+#[test]
 fn follow_prints_each_new_event_once() {
     let world = project();
     let refuse = |line: &str| world.fenced().args(["guard", line]).run().exits(2);
