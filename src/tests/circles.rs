@@ -85,7 +85,7 @@ impl Modules {
             }
             if path.is_dir() {
                 self.read(&path, &words);
-            } else {
+            } else if path.extension() == Some("rs".as_ref()) {
                 self.0.insert(words, Names::of(&std::fs::read_to_string(path).unwrap()));
             }
         }

@@ -24,7 +24,7 @@ fn sources() -> Vec<(PathBuf, String)> {
         if path.file_stem() == Some("tests".as_ref()) {
         } else if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else {
+        } else if path.extension() == Some("rs".as_ref()) {
             let text = std::fs::read_to_string(&path).unwrap();
             let lines = text.split("mod tests {").next().unwrap().lines();
             let code =
