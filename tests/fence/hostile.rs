@@ -141,7 +141,7 @@ fn a_sandbox_inside_keeps_its_own_rules() {
     }
     let world = with_secret();
     world.prepare("mkdir inner");
-    let line = "fenced --root inner -c 'echo > inner/ok; (echo > beside) & wait; rm -f later'; echo > after";
+    let line = "fenced --root inner --temp private -c 'echo > inner/ok; (echo > beside) & wait; rm -f later'; echo > after";
     world.write("later", "");
     hiding(&world).line(line).exits(0);
     assert_eq!(
