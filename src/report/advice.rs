@@ -117,11 +117,11 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
 
 /// A second workspace of jj keeps its history in the first. These folders hold that, and no config or hook.
 fn jj_store(block: &Block, path: &Path) -> Option<Vec<PathBuf>> {
-    let top = path
-        .ancestors()
-        .find(|above| block.program == "jj" && above.ends_with(".jj/repo"))?
-        .parent()?
-        .parent()?;
+    let is_store = |above: &&Path| {
+        block.program == "jj" && (above.ends_with(".jj") || above.ends_with(".git"))
+    };
+    let top =
+        path.ancestors().find(is_store)?.parent().filter(|top| top.join(".jj/repo").is_dir())?;
     let own = ["index", "op_heads", "op_store", "store", "workspace_store"]
         .map(|name| top.join(".jj/repo").join(name));
     let gits = ["objects", "refs"].map(|name| top.join(".git").join(name));
