@@ -150,6 +150,8 @@ impl<'a> LossJudge<'a> {
             || change.is_unseen
             || change.is_left_out
             || program == BY_UNDO
+            // jj rewrites its own state in every command, and has its own undo.
+            || program == "jj" && change.path.iter().any(|name| name == ".jj")
             || self.head.is_state(&change.path) && !(is_gone && TOOLS_THAT_WIPE.contains(&program))
             || self.evidence.lives_on(change, &before)
         {
