@@ -118,7 +118,8 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
 /// A second workspace of jj keeps its history in the first. These folders hold that, and no config or hook.
 fn jj_store(block: &Block, path: &Path) -> Option<Vec<PathBuf>> {
     let is_store = |above: &&Path| {
-        block.program == "jj" && (above.ends_with(".jj") || above.ends_with(".git"))
+        block.program == "jj"
+            && above.file_name().is_some_and(|name| name == ".jj" || name == ".git")
     };
     let top =
         path.ancestors().find(is_store)?.parent().filter(|top| top.join(".jj/repo").is_dir())?;
