@@ -165,14 +165,13 @@ impl CheckoutIndex<'_> {
     /// Whether an object was stored after HEAD last moved, so that no commit here has it.
     fn is_newer_than_head(&self, id: &ObjectId, changes: &[Change]) -> bool {
         let stamp = |path: &Path| path.metadata().ok().as_ref().map(Stamp::of);
+        let Some(loose) = stamp(&objects::loose_path(&self.objects, id)) else { return false };
         // With reftable, the reflogs are in the tables that this file lists.
         let tables = self.git.join("reftable/tables.list");
         let reflog = if tables.exists() { tables } else { self.git.join("logs/HEAD") };
         let moved =
             Change::at(changes, &reflog).map_or_else(|| stamp(&reflog), |change| change.before);
-        let stored = stamp(&objects::loose_path(&self.objects, id))
-            .map(|at| at.id.born().unwrap_or(at.modified));
-        moved.zip(stored).is_some_and(|(moved, stored)| stored > moved.modified)
+        moved.is_some_and(|moved| loose.id.born().unwrap_or(loose.modified) > moved.modified)
     }
 }
 
