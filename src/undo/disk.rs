@@ -100,7 +100,7 @@ pub fn folded(path: &OsStr) -> Vec<u8> {
 /// Everything below `top` that is no folder, in the folders that `enters` accepts.
 pub fn files_below(
     top: &Path,
-    enters: impl Fn(&Path) -> bool,
+    mut enters: impl FnMut(&Path) -> bool,
 ) -> impl Iterator<Item = (PathBuf, Stamp)> {
     let (mut files, mut pending) = (Vec::new(), vec![top.to_owned()]);
     while let Some(folder) = pending.pop() {

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::coverage::{Area, Coverage, Location};
+use super::hard_links::KeptNames;
 use super::notes::{Note, Risk};
 use super::spelling::Spelling;
 use super::step::{Obstacle, Step};
@@ -34,8 +35,7 @@ pub struct Recorder {
     root: PathBuf,
     /// `None` until first needed, and then `Some(None)` on a volume where case counts.
     spelling: Option<Option<Spelling>>,
-    /// Files that were given a second name where undo does not look, through which they can be changed.
-    first_names: HashMap<FileId, PathBuf>,
+    kept_names: KeptNames,
     /// What has been copied, and then moved to where undo does not look.
     moved_out: HashSet<FileId>,
 }
@@ -54,7 +54,7 @@ impl Recorder {
             root: policy.root().to_owned(),
             coverage: Coverage::new(policy),
             spelling: None,
-            first_names: HashMap::default(),
+            kept_names: KeptNames::default(),
             moved_out: HashSet::default(),
         }
     }
@@ -70,12 +70,11 @@ impl Recorder {
     }
 
     /// Handles a call that needs no look at the disk. Returns false if `notes_for` has to look.
-    pub fn dismisses(&mut self, op: &FsOp, step: &mut Step) -> bool {
+    pub fn dismisses(&mut self, op: &FsOp, is_absent: bool, step: &mut Step) -> bool {
         let FsOp::On(path, effect) = op else {
             return op.paths().all(|path| self.coverage.of(path).area == Area::Elsewhere);
         };
-        let may_be_second_name =
-            matches!(effect, Effect::Write | Effect::Truncate) && !self.first_names.is_empty();
+        let may_be_second_name = matches!(effect, Effect::Write | Effect::Truncate) && !is_absent;
         let is_dismissed = match self.coverage.of(path).area {
             Area::Kept => !matches!(self.spelling, Some(Some(_))) && step.repeats(path, *effect),
             Area::Edge | Area::Temp if *effect == Effect::Remove => false,
@@ -93,7 +92,7 @@ impl Recorder {
         let op = respelled.as_ref().unwrap_or(call.op);
         let mut survey = Survey { recorder: self, step, call, notes: Vec::new() };
         match op {
-            FsOp::On(path, effect) => survey.on(path, *effect),
+            FsOp::On(path, effect) => survey.on(path, *effect)?,
             FsOp::Link { from, to } => survey.link(from, to),
             FsOp::Move { from, to, target } => {
                 survey.rename(from, to, *target)?;
@@ -139,7 +138,7 @@ impl Recorder {
 }
 
 impl Survey<'_> {
-    fn on(&mut self, path: &Path, effect: Effect) {
+    fn on(&mut self, path: &Path, effect: Effect) -> Result<(), Obstacle> {
         let location = self.recorder.coverage.of(path);
         let Ok(found) = self.look(path) else {
             // The caller may work from a folder of its own, which the monitor cannot get to.
@@ -148,17 +147,17 @@ impl Survey<'_> {
             {
                 self.add(path, &location, None, Risk::Name);
             }
-            return;
+            return Ok(());
         };
-        let Some(risk) = Risk::of(effect, found.as_ref()) else { return };
-        let first_name = found.and_then(|found| self.recorder.first_names.get(&found.id)).cloned();
-        match (location.area, first_name) {
+        let Some(risk) = Risk::of(effect, found.as_ref()) else { return Ok(()) };
+        match (location.area, found) {
             (Area::Kept, _) => {
                 if let Some((folder, name)) = split(path)
                     && name == CACHE_TAG
                     && self.step.has_made(folder)
                 {
-                    return self.recorder.coverage.leave_out(folder);
+                    self.recorder.coverage.leave_out(folder);
+                    return Ok(());
                 }
                 self.add(path, &location, found, risk);
             }
@@ -170,12 +169,29 @@ impl Survey<'_> {
             {
                 self.add(path, &location, found, risk);
             }
-            (_, Some(first)) if matches!(risk, Risk::Write | Risk::Truncate) => {
-                let location = self.recorder.coverage.of(&first);
-                self.add(&first, &location, Stamp::at(&first), risk);
+            (_, Some(file)) if matches!(risk, Risk::Write | Risk::Truncate) && file.links > 1 => {
+                if let Some(kept) = self.kept_name_of(&file)? {
+                    let location = self.recorder.coverage.of(&kept);
+                    self.add(&kept, &location, Stamp::at(&kept), risk);
+                }
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    /// For a file that is written under a name that undo does not cover: another name, which it does cover.
+    fn kept_name_of(&mut self, file: &Stamp) -> Result<Option<PathBuf>, Obstacle> {
+        // The links of a newer file were made by calls, which `link` has seen.
+        let job = self.is_older(file).then_some(self.step.head.job);
+        let Recorder { kept_names, coverage, .. } = &mut *self.recorder;
+        if kept_names.needs_search(file.id, job) {
+            if !self.call.may_be_slow {
+                return Err(Obstacle::TooSlow);
+            }
+            kept_names.search(&self.step.head.places, coverage);
+        }
+        Ok(kept_names.of(file.id))
     }
 
     fn link(&mut self, from: &Path, to: &Path) {
@@ -183,7 +199,7 @@ impl Survey<'_> {
         let [source, target] = [from, to].map(|path| self.recorder.coverage.of(path));
         if target.area != Area::Kept {
             if source.area == Area::Kept {
-                self.recorder.first_names.insert(found.id, from.to_owned());
+                self.recorder.kept_names.add(found.id, from);
             }
         } else if disk::look(to) == Ok(None) {
             if source.area == Area::Kept {

@@ -106,7 +106,7 @@ impl Live {
         if jobs[index].first_in_temp.is_none() && recorder.makes_in_temp(op) {
             jobs[index].first_in_temp = Some(Time::now());
         }
-        if recorder.dismisses(op, &mut jobs[index].step) {
+        if recorder.dismisses(op, call.is_absent, &mut jobs[index].step) {
             return true;
         }
         let mut looked = call.is_absent.then_some(Ok(None));

@@ -31,6 +31,29 @@ fn hard_links_come_back_as_one_file() {
     }
 }
 
+#[test]
+fn a_write_through_an_older_link_in_a_place_that_is_left_out_is_undone() {
+    for line in [
+        "echo new > node_modules/lib/index.js",
+        "echo more >> node_modules/lib/index.js; : > node_modules/lib/other.js",
+        ": > node_modules/lib/other.js; mv lib moved; echo new > node_modules/lib/index.js",
+        "ln lib/alone.js node_modules/lib; echo new > node_modules/lib/alone.js",
+    ] {
+        with_each_recorder(|world| {
+            // This is how package managers install a folder of the same workspace.
+            world.prepare(
+                "mkdir -p lib node_modules/lib; for name in index other alone; do echo $name > lib/$name.js; done
+                ln lib/index.js lib/other.js node_modules/lib",
+            );
+            let id = world.record(line);
+            world.undo(&format!("{id} --only .")).exits(0);
+            for name in ["index", "other", "alone"] {
+                assert_eq!(world.read(format!("lib/{name}.js")), format!("{name}\n"), "{line}");
+            }
+        });
+    }
+}
+
 /// Runs statements in WAL mode, and with `hold` stays connected until its stdin closes.
 const SQLITE: &str = "import sqlite3, sys
 db = sqlite3.connect('app.db', isolation_level=None)
