@@ -61,7 +61,7 @@ pub use profiles::{
 };
 pub use resolve::OuterFence;
 pub use root::Project;
-pub use safe_grants::Adviser;
+pub use safe_grants::{Adviser, without_random_name};
 pub use secrets::remembered::forget as forget_found_secrets;
 pub use secrets::{Masker, is_secret_file};
 pub use settings::{

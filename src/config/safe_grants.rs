@@ -229,6 +229,19 @@ fn has_random_name(path: &Path) -> bool {
     name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) || name.starts_with("tmp")
 }
 
+/// A pattern for `path` and for what the next run will call it, if a missing name in it ends in random parts.
+pub fn without_random_name(path: &Path) -> Option<PathBuf> {
+    let missing = path.ancestors().take_while(|above| above.symlink_metadata().is_err());
+    let random = missing.filter(|above| has_random_name(above)).last()?;
+    let name = random.file_name()?.to_str()?;
+    let parts = name.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
+    let fixed: String =
+        parts.take_while(|part| !part.contains(|c: char| c.is_ascii_digit())).collect();
+    // Without a word of its own, the pattern would match other programs' files.
+    let is_telling = fixed != name && fixed.contains(char::is_alphabetic);
+    is_telling.then(|| random.with_file_name(fixed + "*"))
+}
+
 fn is_project(folder: &Path) -> bool {
     ["package.json", "Cargo.toml", "pyproject.toml", "go.mod"]
         .iter()

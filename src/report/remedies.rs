@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Run;
 use super::advice::went_for_credentials;
-use crate::config::{Adviser, NetworkMode, that_would_allow, with_service};
+use crate::config::{Adviser, NetworkMode, that_would_allow, with_service, without_random_name};
 use crate::fence::events::{Block, CONNECTED_UDP, Exit, Target};
 use crate::rules::network::DNS;
 use crate::rules::{Action, HiddenKind, Rule, Service, Verdict};
@@ -83,6 +83,10 @@ pub fn for_what_is_left(run: &Run, grants: &[PathBuf]) -> Option<String> {
 fn for_block(block: &Block, run: &Run) -> Option<String> {
     let maps_ids = |path: &Path| {
         path.starts_with("/proc") && (path.ends_with("uid_map") || path.ends_with("setgroups"))
+    };
+    let is_random_in_home = |path: &Path| {
+        without_random_name(path).is_some_and(|at| at.parent() == run.policy.host.home.as_deref())
+            && !Adviser::new(run.policy).is_sensitive(path)
     };
     let sentence = match block.rule {
         Rule::Listener => {
@@ -169,6 +173,10 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         {
             "That installs a program which later runs unfenced, so no grant is advised. Install it outside the fence, \
              or run it without installing, as uvx, pipx run and npx do."
+        }
+        Rule::Outside if block.target.path().is_some_and(is_random_in_home) => {
+            "That name changes with each run, so no grant can cover it. To give the program a home of its own, \
+             run: fenced -c 'HOME=$(mktemp -d) COMMAND'"
         }
         Rule::Network
             if block.program == "ssh"

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Ledger;
 use super::advice::{add_to_cover, hosts_to_allow, is_precious, spelled, went_for_credentials};
 use crate::config::settings::expand::portable;
-use crate::config::{Adviser, Policy, is_advisable_profile, that_would_allow};
+use crate::config::{Adviser, Policy, is_advisable_profile, that_would_allow, without_random_name};
 use crate::fence::events::{Block, Target};
 use crate::rules::paths::is_within;
 use crate::rules::{Action, Rule};
@@ -143,7 +143,10 @@ impl Suggestions {
 impl NotAdvised {
     fn of(block: &Block, is_runaway: bool, policy: &Policy) -> Self {
         let target = match &block.target {
-            Target::Path(path) => portable(path, policy.root(), &policy.host),
+            Target::Path(path) => {
+                let pattern = without_random_name(path);
+                portable(pattern.as_ref().unwrap_or(path), policy.root(), &policy.host)
+            }
             Target::Host(to) => to.advisable().map(|entry| entry.to_string()),
             Target::Other(_) => None,
         };

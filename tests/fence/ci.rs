@@ -214,6 +214,17 @@ fn noise_is_refused_and_reported_without_a_card_once_it_is_approved() {
 }
 
 #[test]
+fn the_advice_for_a_random_name_in_home_holds_for_the_next_run() {
+    let world = runner();
+    let line = r#"mkdir "$HOME/.wrap-$$-a77777b39f48""#;
+    let ran = world.supervised().line(line).fails();
+    ran.says(r#"noise = ["~/.wrap-*"]"#).says("HOME=$(mktemp");
+    world.write("fenced.toml", "on_block = 'fail'\nnoise = ['~/.wrap-*']");
+    world.supervised().arg("--trust").line(&format!("{line}; true")).exits(0).has_no_card();
+    world.supervised().line(&format!("HOME=$(mktemp -d); {line}")).exits(0).has_no_card();
+}
+
+#[test]
 fn a_git_setting_that_runs_a_program_and_a_timeout_fail_with_an_annotation() {
     let world = runner();
     let ran =
