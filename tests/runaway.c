@@ -44,6 +44,10 @@ int main(int count, char **words) {
     } else if (!strcmp(kind, "big")) {
         int file = open("log", O_WRONLY | O_CREAT, 0644);
         while (bound-- > 0 && write(file, block, MIB) > 0) {}
+        // A large write that fails can leave room for small ones, so a log goes on trying.
+        for (int line = 0; bound > 0 && line < 2000; line++) {
+            if (write(file, block, 4096) < 0) usleep(500);
+        }
     } else if (!strcmp(kind, "small")) {
         mkdir("many", 0755);
         for (long number = 0; number < bound * 128; number++) {

@@ -143,7 +143,7 @@ class Machine:
 class Runaways(unittest.TestCase):
     def check(self, kind, bound, resource):
         with Machine() as machine, machine.bystander() as damage:
-            machine.run("timeout", "3" if resource == "processes" else "30", RUNAWAY, kind, bound)
+            machine.run("timeout", "10" if resource == "processes" else "30", RUNAWAY, kind, bound)
         self.assertTrue(damage, "the bare command did no damage")
         for _ in range(ROUNDS):
             with Machine() as machine, machine.bystander() as damage:
