@@ -100,7 +100,7 @@ fn no_home() {
     assert_verdicts(&world);
     homeless("fenced policy").exits(0).lists("no HOME");
     homeless("fenced undo").exits(125).says("set HOME");
-    homeless("fenced guard 'git clean -f'").exits(2);
+    homeless("git init -q && echo draft > notes && fenced guard 'git clean -f'").exits(2);
 }
 
 #[test]
