@@ -83,6 +83,8 @@ impl<'a> WorkTree<'a> {
             let is_reached = match reach {
                 Reach::Everything => true,
                 Reach::Untracked { .. } if path == top.join(".git") => false,
+                // Before the first `git add`, the top has nothing tracked and would pass for a nested repository.
+                Reach::Untracked { .. } if path == top => true,
                 Reach::Untracked { .. } if is_tracked => {
                     is_folder && !self.tracked.contains_key(&path)
                 }
