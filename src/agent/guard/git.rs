@@ -165,6 +165,14 @@ impl Walker<'_> {
                 || word.ends_with("/.")
                 || [":", "\\", "..", "//", "/./"].iter().any(|part| word.contains(part))
         });
+        // With `-X`, a path inside an ignored folder makes git remove all of that folder.
+        let is_nested = |word: &&str| {
+            tree.top() != Some(folder)
+                || word.trim_start_matches("./").trim_end_matches('/').contains('/')
+        };
+        if only_ignored && pathspecs.iter().any(is_nested) {
+            return None;
+        }
         if has_magic || excluded.iter().any(|word| only_ignored || word.starts_with('!')) {
             return None;
         }

@@ -42,6 +42,11 @@ fn a_refusal_names_what_would_be_lost() {
         ("printf MAIN > src/main.js", "git checkout .", "src/main.js"),
         ("echo new > staged; git add staged", "git reset --hard", "staged"),
         ("echo new > notes", "git clean -f", "notes"),
+        (
+            "echo /old >> .gitignore; mkdir old; echo x > old/notes",
+            "git clean -fX old/absent",
+            "git-clean",
+        ),
         ("rm -rf .git; git init -q; echo new > notes", "git clean -f", "notes"),
         ("git update-index --split-index; echo new > notes", "git clean -f", "notes"),
         ("echo new > notes", "git clean -f 'no*'", "notes"),
