@@ -22,12 +22,16 @@ if os.getpid() != 1 or {name for _, name in socket.if_nameindex()} - {"sit0", "t
 
 def far_log():
     """What the far side has seen since the last call. A datagram of ours marks the end."""
-    with socket.socket(type=socket.SOCK_DGRAM) as mark:
-        mark.sendto(b"", (FAR, 9))
-    deadline = time.monotonic() + 60
+    started, marks = time.monotonic(), 0
     while "udp 9" not in (lines := LOG.read_text().splitlines() if LOG.exists() else []):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - started
+        if waited > 90:
             raise TimeoutError("the far side has stopped logging")
+        # After a flood the far side's buffer is full, and the mark can be dropped.
+        if waited >= 20 * marks:
+            marks += 1
+            with socket.socket(type=socket.SOCK_DGRAM) as mark:
+                mark.sendto(b"", (FAR, 9))
         time.sleep(0.01)
     LOG.write_text("")
     return [line for line in lines if line != "udp 9"]
