@@ -88,7 +88,8 @@ fn a_cap_on_disk_counts_what_the_run_has_added_wherever_that_is() {
             "echo more >> big; echo more; sleep 0.6",
             &format!(">> ../log & {chunk} > other; wait $!"),
         )
-        .succeeds_silently();
+        .exits(0)
+        .has_no_card();
     }
 }
 
