@@ -81,8 +81,12 @@ impl Bench {
     /// Runs a job in every way that is installed, or in those that `FENCED_BENCH_WAYS` names.
     pub fn compare(&self, rounds: usize, set_up: Option<&str>, job: &[&str]) {
         let named = std::env::var("FENCED_BENCH_WAYS").ok();
-        let is_wanted =
-            |way: &str| named.as_ref().is_none_or(|named| named.split(',').any(|name| name == way));
+        // The benchmark's policy file protects paths, which needs the supervisor.
+        let has_policy = self.project.join("fenced.toml").exists();
+        let is_wanted = |way: &str| {
+            named.as_ref().is_none_or(|named| named.split(',').any(|name| name == way))
+                && !(has_policy && way == "--kernel-only")
+        };
         let ways =
             WAYS.iter().filter(|(way, program)| is_wanted(way) && on_path(program).is_absolute());
         let entrant = |&(name, _)| Entrant {
