@@ -175,8 +175,8 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              or run it without installing, as uvx, pipx run and npx do."
         }
         Rule::Outside if block.target.path().is_some_and(is_random_in_home) => {
-            "That name changes with each run, so no grant can cover it. To give the program a home of its own, \
-             run: fenced -c 'HOME=$(mktemp -d) COMMAND'"
+            "That name looks random. If it changes with each run, no grant can cover it. To give the program \
+             a home of its own, run: fenced -c 'HOME=$(mktemp -d) COMMAND'"
         }
         Rule::Network
             if block.program == "ssh"

@@ -100,21 +100,26 @@ pub fn folded(path: &OsStr) -> Vec<u8> {
 /// Everything below `top` that is no folder, in the folders that `enters` accepts.
 pub fn files_below(
     top: &Path,
-    mut enters: impl FnMut(&Path) -> bool,
+    enters: impl FnMut(&Path) -> bool,
 ) -> impl Iterator<Item = (PathBuf, Stamp)> {
-    let (mut files, mut pending) = (Vec::new(), vec![top.to_owned()]);
-    while let Some(folder) = pending.pop() {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            match (entry.path(), entry.metadata()) {
-                (path, Ok(found)) if found.is_dir() => {
-                    pending.extend(enters(&path).then_some(path))
-                }
-                (path, Ok(found)) => files.push((path, Stamp::of(&found))),
-                (_, Err(_)) => {}
-            }
-        }
-    }
-    files.into_iter()
+    entries_below(top, enters)
+        .filter_map(|entry| Some((entry.path(), Stamp::of(&entry.metadata().ok()?))))
+}
+
+/// The same for a caller that may stop early, or needs no `stat` of each.
+pub fn entries_below(
+    top: &Path,
+    mut enters: impl FnMut(&Path) -> bool,
+) -> impl Iterator<Item = std::fs::DirEntry> {
+    let mut pending = vec![top.to_owned()];
+    let files_of_next_folder = move || {
+        let entries = pending.pop()?.read_dir().into_iter().flatten().flatten();
+        let (folders, files): (Vec<_>, Vec<_>) =
+            entries.partition(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(folders.iter().map(|entry| entry.path()).filter(|path| enters(path)));
+        Some(files)
+    };
+    std::iter::from_fn(files_of_next_folder).flatten()
 }
 
 /// The folder and name of a resolved path, without the cost of parsing it.

@@ -2,7 +2,7 @@
 //!
 //! `FENCED_TEST_TRIES` sets how often `tests/hostile.c` tries.
 
-use crate::support::{Run, World, is_root, lacks_program, probe};
+use crate::support::{Finish, Run, World, is_root, lacks_program, probe};
 
 fn with_secret() -> World {
     let world = World::new();
@@ -57,11 +57,14 @@ for path in [".env", "backup", f"/proc/self/fd/{held}"]:
     ] {
         let world = with_secret();
         world.write("wait.py", script);
-        let line = format!(
-            "(until [ -s ready ]; do sleep 0.02; done; {edit}; touch go) &
-            fenced --timeout 60s --hide '{hidden}' python3 wait.py"
-        );
-        world.sh().line(&line).exits(0).prints("").says("(hidden)");
+        let mut fenced = world.supervised();
+        fenced.args(["--timeout", "60s", "--hide", hidden]);
+        let running = fenced.start("python3 wait.py > read");
+        world.await_line("ready");
+        world.prepare(&format!("{edit}; touch go"));
+        assert!(running.output_in_time().status.success());
+        assert_eq!(world.read("read"), "");
+        assert_eq!(world.report()["blocked"][0]["rule"], "hidden");
     }
 }
 
@@ -79,7 +82,8 @@ fn the_monitor_lends_nothing_of_its_own() {
         cat $thread/environ $thread/maps; head -c 1 $thread/mem $thread/fd/*; done 2>/dev/null | grep -av '^==>' | tr -d '\n'
         grep -c ^Name /proc/$PPID/status; tr '\\0' '\n' < /proc/$$/environ | grep -c ^HOME=";
     hiding(&world).line(line).prints("1\n1\n");
-    world.prepare("fenced rm -f .env; fenced undo --yes");
+    world.ask("rm -f .env").exits(0);
+    world.ask("undo --yes").exits(0);
     hiding(&world).line("touch ~/.local/state/fenced/planted ../api/new").fails();
     assert!(!world.has("../../.local/state/fenced/planted") && !world.has("../api/new"));
 }

@@ -84,12 +84,12 @@ fn a_cap_on_disk_counts_what_the_run_has_added_wherever_that_is() {
             capped(small, "").exits(123).says("at its limit on disk");
         }
         // What was there before is not the run's, and neither is what somebody else adds.
-        capped(
+        let unrelated = capped(
             "echo more >> big; echo more; sleep 0.6",
             &format!(">> ../log & {chunk} > other; wait $!"),
-        )
-        .exits(0)
-        .has_no_card();
+        );
+        // Before Landlock 6, a run with no supervisor warns of its gaps.
+        assert_eq!(unrelated.exits(0).stderr, capped("true", "").stderr);
     }
 }
 

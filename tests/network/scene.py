@@ -1,5 +1,6 @@
 """A throwaway home and project on the near side. Start the tests with `tests/network/run`."""
 
+import itertools
 import json
 import os
 import shlex
@@ -14,6 +15,9 @@ from pathlib import Path
 FAR = "203.0.113.2"
 LOG = Path("/mnt/far.log")
 WEB = Path("/mnt/web")
+MARK_PORTS = range(10000, 11000)
+MARK_LINES = {f"udp {port}" for port in MARK_PORTS}
+NEXT_MARK = itertools.cycle(MARK_PORTS)
 CERTIFICATES = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO"]
 
 if os.getpid() != 1 or {name for _, name in socket.if_nameindex()} - {"sit0", "tunl0"} != {"lo", "near"}:
@@ -22,19 +26,20 @@ if os.getpid() != 1 or {name for _, name in socket.if_nameindex()} - {"sit0", "t
 
 def far_log():
     """What the far side has seen since the last call. A datagram of ours marks the end."""
-    started, marks = time.monotonic(), 0
-    while "udp 9" not in (lines := LOG.read_text().splitlines() if LOG.exists() else []):
+    # Each call has a port of its own, so that a late mark cannot end the next one.
+    port, started, marks = next(NEXT_MARK), time.monotonic(), 0
+    while f"udp {port}" not in (lines := LOG.read_text().splitlines() if LOG.exists() else []):
         waited = time.monotonic() - started
         if waited > 90:
             raise TimeoutError("the far side has stopped logging")
         # After a flood the far side's buffer is full, and the mark can be dropped.
-        if waited >= 20 * marks:
+        if waited >= 2 * marks:
             marks += 1
             with socket.socket(type=socket.SOCK_DGRAM) as mark:
-                mark.sendto(b"", (FAR, 9))
+                mark.sendto(b"", (FAR, port))
         time.sleep(0.01)
     LOG.write_text("")
-    return [line for line in lines if line != "udp 9"]
+    return [line for line in lines if line not in MARK_LINES]
 
 
 def python(source):

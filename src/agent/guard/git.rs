@@ -165,11 +165,12 @@ impl Walker<'_> {
                 || word.ends_with("/.")
                 || [":", "\\", "..", "//", "/./"].iter().any(|part| word.contains(part))
         });
+        let pathspecs: Vec<_> = pathspecs
+            .iter()
+            .map(|word| word.trim_start_matches("./").trim_end_matches('/'))
+            .collect();
         // With `-X`, a path inside an ignored folder makes git remove all of that folder.
-        let is_nested = |word: &&str| {
-            tree.top() != Some(folder)
-                || word.trim_start_matches("./").trim_end_matches('/').contains('/')
-        };
+        let is_nested = |word: &&str| tree.top() != Some(folder) || word.contains('/');
         if only_ignored && pathspecs.iter().any(is_nested) {
             return None;
         }
@@ -179,8 +180,7 @@ impl Walker<'_> {
         let is_taken = |path: &Path| {
             let relative = path.strip_prefix(folder).unwrap_or(path);
             let is_named = |word: &&str| {
-                let word = word.trim_start_matches("./").trim_end_matches('/');
-                ["", "."].contains(&word) || relative.ancestors().any(|step| fits_path(word, step))
+                ["", "."].contains(word) || relative.ancestors().any(|step| fits_path(word, step))
             };
             (pathspecs.is_empty() || pathspecs.iter().any(is_named))
                 && !excluded.iter().any(|word| fits_name(word, path, false))

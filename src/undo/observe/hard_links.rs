@@ -10,7 +10,7 @@ use crate::config::LeftOut;
 use crate::undo::disk;
 use crate::undo::store::{FileId, Stamp, Time};
 
-/// The search gives up after this many entries, since the other name may lie outside the project.
+/// `find` gives up after this many files, since the other name may lie outside the project.
 const MOST_SEARCHED: usize = 200_000;
 
 /// The covered names of files that have another, through which a write can change them unseen.
@@ -38,6 +38,7 @@ impl KeptNames {
     }
 
     /// Finds all such files in one walk, so that a job which writes many of them pays only once.
+    /// The walk has no bound, because a name that it missed would lose its content unkept.
     pub fn search(&mut self, places: &[PathBuf], coverage: &mut Coverage) {
         *self = Self { names: HashMap::default(), searched: Time::now() };
         for place in places {
@@ -58,25 +59,18 @@ pub fn find(
     wanted: &mut HashMap<u64, u32>,
     left_out: &LeftOut,
 ) -> Vec<(PathBuf, Stamp)> {
-    let (mut found, mut pending, mut searched) = (Vec::new(), vec![top.to_owned()], 0);
-    while let Some(folder) = pending.pop()
-        && !wanted.is_empty()
-        && searched < MOST_SEARCHED
+    let enters = |folder: &Path| !folder.ends_with(".git") && !left_out.names(folder);
+    let mut entries = disk::entries_below(top, enters).take(MOST_SEARCHED);
+    let mut found = Vec::new();
+    while !wanted.is_empty()
+        && let Some(entry) = entries.next()
     {
-        for entry in folder.read_dir().into_iter().flatten().flatten() {
-            searched += 1;
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                let path = entry.path();
-                if entry.file_name() != ".git" && !left_out.names(&path) {
-                    pending.push(path);
-                }
-            } else if let Some(missing) = wanted.get_mut(&entry.ino()) {
-                *missing = missing.saturating_sub(1);
-                if *missing == 0 {
-                    wanted.remove(&entry.ino());
-                }
-                found.extend(Stamp::at(&entry.path()).map(|stamp| (entry.path(), stamp)));
+        if let Some(missing) = wanted.get_mut(&entry.ino()) {
+            *missing = missing.saturating_sub(1);
+            if *missing == 0 {
+                wanted.remove(&entry.ino());
             }
+            found.extend(Stamp::at(&entry.path()).map(|stamp| (entry.path(), stamp)));
         }
     }
     found
