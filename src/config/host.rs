@@ -1,7 +1,6 @@
 //! What the policy needs to know about the process that asks for it.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -20,7 +19,7 @@ pub struct Host {
     /// Temp folders that only this system has.
     pub system_temp: Vec<PathBuf>,
     own_folders: OnceLock<Vec<PathBuf>>,
-    variables: HashMap<OsString, OsString>,
+    variables: foldhash::HashMap<OsString, OsString>,
     program_folders: OnceLock<Vec<PathBuf>>,
 }
 
@@ -47,10 +46,13 @@ impl Host {
 
     fn at(working_dir: PathBuf) -> Self {
         let system_temp = crate::sys::os::temp_folders();
-        Self { system_temp, ..Self::new(working_dir, std::env::vars_os().collect()) }
+        Self { system_temp, ..Self::new(working_dir, std::env::vars_os()) }
     }
 
-    pub fn new(working_dir: PathBuf, variables: HashMap<OsString, OsString>) -> Self {
+    pub fn new(
+        working_dir: PathBuf,
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> Self {
         let (home, inherited, system_temp, own_folders, program_folders) = Default::default();
         let mut host = Self {
             working_dir,
@@ -58,7 +60,7 @@ impl Host {
             inherited,
             system_temp,
             own_folders,
-            variables,
+            variables: variables.into_iter().collect(),
             program_folders,
         };
         host.home = host.path_variable("HOME").or_else(|| host.resolve(&account(5)?).ok());

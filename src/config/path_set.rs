@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::path::Path;
 
+use crate::sys::paths::parent;
+
 /// Bytes are much quicker to compare than paths.
 pub struct PathSet<'a>(BTreeSet<&'a [u8]>);
 
@@ -19,7 +21,7 @@ impl PathSet<'_> {
     }
 
     pub fn has_above(&self, path: &Path) -> bool {
-        path.ancestors().skip(1).any(|above| self.has(above))
+        std::iter::successors(parent(path), |below| parent(below)).any(|above| self.has(above))
     }
 
     pub fn has_below(&self, folder: &Path) -> bool {
@@ -50,5 +52,10 @@ mod tests {
         assert_eq!(found("/a/b"), (false, false));
         assert_eq!(found("/a/bc"), (false, false));
         assert_eq!(found("/c/d"), (true, false));
+        let top: PathSet = [Path::new("/")].into_iter().collect();
+        assert_eq!(
+            ["/", "/a", "/a/b"].map(|path| top.has_above(path.as_ref())),
+            [false, true, true]
+        );
     }
 }

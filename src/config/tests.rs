@@ -110,7 +110,7 @@ impl Stack {
         }
         let variables = [("HOME", "home"), ("FENCED_SYSTEM_CONFIG", FILES[SYSTEM])];
         let variables = variables.map(|(name, path)| (name.into(), self.top.join(path).into()));
-        let host = Host::new(self.top.join("home/repo/app/package"), variables.into());
+        let host = Host::new(self.top.join("home/repo/app/package"), variables);
         let resolved = Policy::resolve(&self.request, &[], host);
         resolved.unwrap_or_else(|error| panic!("{}\n{:?}", error.message, self.files))
     }

@@ -1,6 +1,6 @@
 //! Resolves paths the way the kernel does.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -19,6 +19,23 @@ pub fn as_stored(path: PathBuf) -> PathBuf {
         Some(above.canonicalize().ok()?.iter().chain(path.strip_prefix(above).ok()?).collect())
     };
     path.ancestors().find_map(respelled).unwrap_or(path)
+}
+
+/// The folder and name of a resolved path, without the cost of parsing it.
+pub fn split(path: &Path) -> Option<(&Path, &OsStr)> {
+    let bytes = path.as_os_str().as_bytes();
+    if bytes.len() < 2 {
+        return None;
+    }
+    let slash = bytes.iter().rposition(|&byte| byte == b'/')?;
+    Some((
+        OsStr::from_bytes(&bytes[..slash.max(1)]).as_ref(),
+        OsStr::from_bytes(&bytes[slash + 1..]),
+    ))
+}
+
+pub fn parent(path: &Path) -> Option<&Path> {
+    Some(split(path)?.0)
 }
 
 /// A sticky folder such as /tmp, in which anybody may have left anything.
@@ -42,16 +59,16 @@ pub struct MissingFolder(PathBuf, bool);
 impl MissingFolder {
     /// Whether the folder of `path` is known to be missing, with no link on the way from `top`, which is resolved.
     pub fn holds(&mut self, path: &Path, top: &Path) -> bool {
-        let Some(folder) = path.parent().filter(|folder| folder.parent() == Some(top)) else {
-            return false;
-        };
-        if self.0 != folder {
+        let is_in_top =
+            |folder: &&Path| parent(folder).map(Path::as_os_str) == Some(top.as_os_str());
+        let Some(folder) = parent(path).filter(is_in_top) else { return false };
+        if self.0.as_os_str() != folder.as_os_str() {
             let is_missing = folder
                 .symlink_metadata()
                 .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
             *self = Self(folder.to_owned(), is_missing);
         }
-        self.1 && path.file_name().is_some()
+        self.1 && !path.as_os_str().as_bytes().ends_with(b"/..")
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! `FENCED_FUZZ_ROUNDS=1000000 cargo test fuzz` goes on for longer than the default.
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -46,7 +45,7 @@ fn fuzz(samples: &[&[u8]], parse: impl Fn(&[u8], &str, &Arc<Policy>)) {
     let scratch = tempfile::tempdir().unwrap();
     let home = scratch.path().canonicalize().unwrap();
     std::fs::create_dir(home.join("project")).unwrap();
-    let host = Host::new(home.join("project"), HashMap::from([("HOME".into(), home.into())]));
+    let host = Host::new(home.join("project"), [("HOME".into(), home.into())]);
     let policy = Arc::new(Policy::resolve(&Request::default(), &[], host).unwrap());
     let rounds = std::env::var("FENCED_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
     for seed in 0..rounds {

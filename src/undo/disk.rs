@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::store::packs::SQLITE;
 use super::store::{Stamp, content};
+use crate::sys::paths::{parent, split};
 
 /// Looks up resolved paths. It caches which folders exist, so make a new `Disk` once the tree has changed.
 #[derive(Default)]
@@ -120,23 +121,6 @@ pub fn entries_below(
         Some(files)
     };
     std::iter::from_fn(files_of_next_folder).flatten()
-}
-
-/// The folder and name of a resolved path, without the cost of parsing it.
-pub fn split(path: &Path) -> Option<(&Path, &OsStr)> {
-    let bytes = path.as_os_str().as_bytes();
-    if bytes.len() < 2 {
-        return None;
-    }
-    let slash = bytes.iter().rposition(|&byte| byte == b'/')?;
-    Some((
-        OsStr::from_bytes(&bytes[..slash.max(1)]).as_ref(),
-        OsStr::from_bytes(&bytes[slash + 1..]),
-    ))
-}
-
-pub fn parent(path: &Path) -> Option<&Path> {
-    Some(split(path)?.0)
 }
 
 /// `path`, after the folder `from` has become `to`.

@@ -182,6 +182,8 @@ impl Definition {
         if !self.writable.is_empty() {
             self.tool.push(Tool::with_caches(self.writable));
         }
+        // A tool is large, and each page of the heap that a start touches costs a fault.
+        self.tool.shrink_to_fit();
         Profile {
             name,
             source,

@@ -46,16 +46,24 @@ impl Place {
 }
 
 pub fn choose(choices: &str, host: &Host) -> Option<(PathBuf, bool)> {
-    choices.split(" | ").find_map(|choice| {
-        if let Some((key, file)) = choice.split_once(" in ").filter(|(key, _)| !key.contains('/')) {
+    // Most are one path, and every start would pay for searching those twice.
+    if !choices.contains(' ') {
+        return spelled_out(choices, host);
+    }
+    choices.split(" | ").find_map(|choice| match choice.split_once(" in ") {
+        Some((key, file)) if !key.contains('/') => {
             let path = expand(&setting_in(&choose(file, host)?.0, key)?, host).ok()??;
-            return path.is_absolute().then_some((path, true));
+            path.is_absolute().then_some((path, true))
         }
-        match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
-            Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
-            None => Some((expand(choice, host).ok()??, choice.contains('$'))),
-        }
+        _ => spelled_out(choice, host),
     })
+}
+
+fn spelled_out(choice: &str, host: &Host) -> Option<(PathBuf, bool)> {
+    match choice.strip_prefix('@').and_then(|rest| rest.split_once('/')) {
+        Some((base, rest)) => Some((base_folder(base, host)?.join(rest), false)),
+        None => Some((expand(choice, host).ok()??, choice.contains('$'))),
+    }
 }
 
 /// The value of a line `key = VALUE` in a tool's own config file.

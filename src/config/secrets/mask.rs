@@ -137,7 +137,7 @@ mod tests {
     fn secrets_go_and_the_rest_stays() {
         let variables =
             [("API_TOKEN".into(), "made-up-value".into()), ("NAME".into(), "ordinary".into())];
-        let masker = Masker::new(&Host::new("/".into(), variables.into()));
+        let masker = Masker::new(&Host::new("/".into(), variables));
         for (words, expected) in [
             (
                 &["deploy", "--token", "a b", "--key=c", "ordinary"][..],

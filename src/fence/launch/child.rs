@@ -58,7 +58,9 @@ pub fn start<B: Backend>(
         // The pipe closes, empty, when the command is executed.
         let mut failure = Vec::new();
         let _ = failures.read_to_end(&mut failure);
-        match (attached, serde_json::from_slice::<Error>(&failure).ok()) {
+        // Failing to parse nothing would set off a detection of CPU features, which is slow in a virtual machine.
+        let failure = Some(failure).filter(|bytes| !bytes.is_empty());
+        match (attached, failure.and_then(|bytes| serde_json::from_slice::<Error>(&bytes).ok())) {
             (Attached::Ready, None) => {}
             (Attached::Ready, Some(error)) => {
                 process::wait_for(pid);

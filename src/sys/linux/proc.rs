@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -73,7 +75,9 @@ impl Stat {
 
 impl Fields {
     pub fn read(pid: i32, file: &str) -> Option<Self> {
-        let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
+        // These files claim a size of 0, so without a capacity they are read in many small pieces.
+        let mut bytes = Vec::with_capacity(4096);
+        File::open(format!("/proc/{pid}/{file}")).ok()?.read_to_end(&mut bytes).ok()?;
         Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use gix_hash::ObjectId;
 
 use crate::config::git::objects::{self, Tracked};
-use crate::undo::disk::parent;
+use crate::sys::paths::parent;
 use crate::undo::git::as_it_was;
 use crate::undo::log::Change;
 use crate::undo::store::{Kind, Stamp, Time};

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::format2::{self as old, After, Body, OldRecord};
 use crate::config::fnv;
 use crate::config::git::objects;
+use crate::sys::paths::split;
 use crate::sys::state;
 use crate::undo::disk::{self, JOURNALS};
 use crate::undo::log::{Digest, Entry, Moment, Observation};
@@ -291,7 +292,7 @@ impl Converter {
     fn entry_at(&self, path: &Path) -> Entry {
         let is_below_place =
             self.head.places.iter().any(|place| path.starts_with(place) && path != place);
-        match disk::split(path) {
+        match split(path) {
             Some((folder, name)) if is_below_place => {
                 Entry::In(FileId::by_path(folder), name.to_owned())
             }
@@ -335,7 +336,7 @@ impl Converter {
                 folders.insert(&**path, stamp.id);
                 baseline.folders.insert(stamp.id, Vec::new());
             }
-            match disk::split(path).and_then(|(folder, name)| Some((folders.get(folder)?, name))) {
+            match split(path).and_then(|(folder, name)| Some((folders.get(folder)?, name))) {
                 Some((folder, name)) => {
                     item.name = name.to_owned();
                     baseline.folders.entry(*folder).or_default().push(item);

@@ -10,7 +10,7 @@ use crate::config::git::objects;
 use crate::config::{CACHE_TAG, LeftOut, Policy, is_skipped};
 use crate::rules::Source;
 use crate::rules::paths::is_within;
-use crate::undo::disk::parent;
+use crate::sys::paths::parent;
 use crate::undo::store::Stamp;
 
 /// Enough for any one job, and it bounds the memory of an endless run.

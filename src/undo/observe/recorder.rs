@@ -14,7 +14,8 @@ use super::step::{Obstacle, Step};
 use crate::config::{CACHE_TAG, Policy};
 use crate::fence::events::{Effect, FsOp, OnTarget};
 use crate::rules::paths::is_within;
-use crate::undo::disk::{self, Closed, database_of, is_database, split, with_journals};
+use crate::sys::paths::{parent, split};
+use crate::undo::disk::{self, Closed, database_of, is_database, with_journals};
 use crate::undo::log::Entry;
 use crate::undo::store::{FileId, Stamp, Time};
 
@@ -142,8 +143,7 @@ impl Survey<'_> {
         let location = self.recorder.coverage.of(path);
         let Ok(found) = self.look(path) else {
             // The caller may work from a folder of its own, which the monitor cannot get to.
-            if location.area == Area::Kept
-                && disk::parent(path).is_some_and(|at| disk::look(at).is_err())
+            if location.area == Area::Kept && parent(path).is_some_and(|at| disk::look(at).is_err())
             {
                 self.add(path, &location, None, Risk::Name);
             }

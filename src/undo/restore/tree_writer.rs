@@ -20,7 +20,8 @@ use nix::unistd::{
 };
 
 use crate::sys::fs::{Dir, SEARCH, mode, random_word};
-use crate::undo::disk::{rebased, split};
+use crate::sys::paths::split;
+use crate::undo::disk::rebased;
 use crate::undo::store::content::{BLOCK, Sink};
 use crate::undo::store::{Kept, Kind, Stamp, Time};
 

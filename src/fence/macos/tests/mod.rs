@@ -50,7 +50,7 @@ impl Scratch {
     }
 
     fn policy(&self, request: &Request) -> Policy {
-        let variables = [("HOME".into(), self.top.join("home").into())].into();
+        let variables = [("HOME".into(), self.top.join("home").into())];
         Policy::resolve(request, &[], Host::new(self.home("web"), variables)).unwrap()
     }
 }
