@@ -41,7 +41,7 @@ const LONGEST_LABEL: usize = 500;
 
 type JobLister = Box<dyn Fn(Vec<i32>) -> Vec<RunningJob> + Send + Sync>;
 
-pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
+pub fn server<B: Backend>(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
     let list_jobs = job_lister(&policy)?;
     Ok(Arc::new(move |question, text, job| match question {
         SET_EDIT => {
@@ -67,7 +67,9 @@ pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
             .ok()
             .map(Reply::Bytes),
         EXPLAIN if text.len() < libc::PATH_MAX as usize => {
-            let explanation = policy.explain(OsStr::from_bytes(text).as_ref());
+            let path = Path::new(OsStr::from_bytes(text));
+            let explanation =
+                policy.explain(B::hidden_name(path, &policy.rules).as_deref().unwrap_or(path));
             serde_json::to_vec(&explanation).ok().map(Reply::Bytes)
         }
         NEW_RECORD => undo

@@ -27,7 +27,7 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
         None => {
             let policy = Policy::resolve(request, &[], host)?;
             restricts_network = policy.rules.network.is_some();
-            policy.explain(&path)
+            policy.explain(B::hidden_name(&path, &policy.rules).as_ref().unwrap_or(&path))
         }
     };
     if kernel_has_a_say

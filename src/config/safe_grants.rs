@@ -144,6 +144,10 @@ impl<'a> Adviser<'a> {
         self.own_folder(path).is_some_and(|own| own != path)
     }
 
+    pub fn is_own_folder(&self, path: &Path) -> bool {
+        self.own_folder(path) == Some(path) && path.is_dir()
+    }
+
     fn own_folder<'p>(&self, path: &'p Path) -> Option<&'p Path> {
         let is_in_base = |at: &&Path| self.bases.iter().any(|base| at.parent() == Some(base));
         let is_hidden_in_home = |at: &&Path| {
@@ -224,9 +228,25 @@ fn narrowest(action: Action, path: &Path) -> &Path {
 /// The next run would pick another name, so granting this one would not help.
 fn has_random_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_random =
-        |part: &str| part.len() >= 6 && part.bytes().filter(u8::is_ascii_digit).count() >= 3;
-    name.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random) || name.starts_with("tmp")
+    random_part(&name).is_some() || name.starts_with("tmp")
+}
+
+/// Where the first part of a name starts that looks like a number, a hash, or the six letters of `mkstemp`.
+fn random_part(name: &str) -> Option<usize> {
+    let mut start = 0;
+    for part in name.split(|c: char| c.is_ascii_punctuation()) {
+        let is_number = part.len() >= 6 && part.bytes().filter(u8::is_ascii_digit).count() >= 3;
+        // A word has its capitals at the start, or throughout, and its digits at the end.
+        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_word = letters.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+            || letters.bytes().all(|byte| byte.is_ascii_uppercase());
+        let is_template = start > 1 && [6, 10].contains(&part.len()) && part.is_ascii();
+        if is_number || is_template && !is_word {
+            return Some(start);
+        }
+        start += part.len() + 1;
+    }
+    None
 }
 
 /// A pattern for `path` and for what the next run will call it, if a missing name in it ends in random parts.
@@ -234,7 +254,9 @@ pub fn without_random_name(path: &Path) -> Option<PathBuf> {
     let missing = path.ancestors().take_while(|above| above.symlink_metadata().is_err());
     let random = missing.filter(|above| has_random_name(above)).last()?;
     let name = random.file_name()?.to_str()?;
-    let parts = name.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
+    let before = name.get(..random_part(name).unwrap_or(name.len()))?;
+    // A shorter number, such as a pid, often comes first.
+    let parts = before.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
     let fixed: String =
         parts.take_while(|part| !part.contains(|c: char| c.is_ascii_digit())).collect();
     // Without a word of its own, the pattern would match other programs' files.
@@ -282,4 +304,21 @@ fn linked_dotfiles(host: &Host) -> Vec<PathBuf> {
         .filter(is_sensitive)
         .filter_map(|link| link.canonicalize().ok())
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nearly_every_name_of_mkstemp_looks_random_and_ordinary_names_do_not() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut suffix = || (0..6).map(|_| random.alphanumeric()).collect::<String>();
+        let names = (0..1000).map(|_| format!(".tool-{}", suffix()));
+        assert!(names.filter(|name| random_part(name) == Some(6)).count() > 940);
+        for name in [".PyCharm", ".my-config", "org.Gradle", "cache-SQLITE", "tool-llama3", "é-ééé"]
+        {
+            assert_eq!(random_part(name), None, "{name}");
+        }
+    }
 }

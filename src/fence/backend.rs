@@ -37,6 +37,11 @@ pub trait Backend: Sized {
         None
     }
 
+    /// The hidden name of a file that has several, where the fence knows hidden files by inode.
+    fn hidden_name(_file: &Path, _rules: &Rules) -> Option<PathBuf> {
+        None
+    }
+
     /// Takes over a start of fenced that the back end made itself, and returns its exit status.
     fn intercept(_words: &[OsString]) -> Option<i32> {
         None

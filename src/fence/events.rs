@@ -224,8 +224,9 @@ pub enum Effect {
     Remove,
     /// Puts another file in its place, whether or not it exists.
     Replace,
-    /// Changes its mode, owner or times.
+    /// Changes its mode or owner, and perhaps its times.
     Metadata,
+    Times,
 }
 
 /// Whether a back end calls `before_change`.

@@ -14,9 +14,11 @@ pub enum Gap {
     Terminals,
     Neighbours,
     Protections,
+    History,
     Sockets,
     #[cfg_attr(target_os = "linux", allow(dead_code))]
     SocketsInTemp,
+    SocketDeletion,
     Hidden,
     #[cfg_attr(target_os = "linux", allow(dead_code))]
     Network,
@@ -34,6 +36,8 @@ impl Gap {
             Self::Signals => "signals to outside processes",
             Self::Priorities => "priority of outside processes",
             Self::Protections => "protected paths (changes are reported afterwards)",
+            Self::History => "deletes in the git directory outside the root",
+            Self::SocketDeletion => "deletes of other programs' sockets in temp",
             Self::Sockets => "Unix sockets outside",
             Self::SocketsInTemp => "other programs' sockets in temp, apart from well-known ones",
             Self::Hidden => "hidden paths",

@@ -59,8 +59,11 @@ impl Learner for Learning {
         let may_change = match action {
             _ if !is_earlier => true,
             Action::Delete => adviser.cache_holding(path).is_some(),
-            Action::Write | Action::Truncate | Action::Rename => adviser.is_in_own_folder(path),
-            _ => true,
+            // The call fails, as the name is taken.
+            Action::Create | Action::Mkdir => true,
+            // Tools set the mode of their own folder at each start.
+            _ if action.changes_metadata() && adviser.is_own_folder(path) => true,
+            _ => adviser.is_in_own_folder(path),
         };
         may_change && (self.has(action, path) || adviser.grant_for(action, path).is_some())
     }

@@ -43,7 +43,9 @@ pub fn for_run(run: &Run) -> Vec<String> {
     });
     let others = samples.filter_map(|block| for_block(&block, run));
     for sentence in others.chain(sockets).chain(hosts).chain(super::git::cut_short(run)) {
-        if !sentences.contains(&sentence) {
+        // One remedy can be the start of another.
+        if !sentences.iter().any(|earlier: &String| earlier.starts_with(&sentence)) {
+            sentences.retain(|earlier| !sentence.starts_with(earlier));
             sentences.push(sentence);
         }
     }
@@ -175,8 +177,8 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
              or run it without installing, as uvx, pipx run and npx do."
         }
         Rule::Outside if block.target.path().is_some_and(is_random_in_home) => {
-            "That name looks random. If it changes with each run, no grant can cover it. To give the program \
-             a home of its own, run: fenced -c 'HOME=$(mktemp -d) COMMAND'"
+            "That name looks random, and no grant covers a name that changes. To give the program a home of its own, \
+             run: fenced -c 'HOME=$(mktemp -d) COMMAND'. If the name is always the same, make it outside the fence, and name it to `fenced allow`."
         }
         Rule::Network
             if block.program == "ssh"
@@ -189,8 +191,10 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
             ));
         }
         Rule::Outside => {
-            let name =
-                that_would_allow(block.target.path()?, &run.policy.profiles, &run.policy.host)?;
+            let path = block.target.path()?;
+            let Some(name) = that_would_allow(path, &run.policy.profiles, &run.policy.host) else {
+                return for_new_file(block.action, path, run);
+            };
             return Some(format!(
                 "The {name} profile covers that: `fenced --profile {name} ...`, or list it under `profiles`."
             ));
@@ -198,6 +202,21 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         _ => return None,
     };
     Some(sentence.to_owned())
+}
+
+/// For a tool's dotfile whose folder, such as home, is too wide to grant.
+fn for_new_file(action: Action, path: &Path, run: &Run) -> Option<String> {
+    let adviser = Adviser::new(run.policy);
+    let in_home = path.strip_prefix(run.policy.host.home.as_ref()?).ok()?;
+    let needs_to_exist = action == Action::Write
+        && in_home.as_os_str().as_encoded_bytes().starts_with(b".")
+        && path.symlink_metadata().is_err()
+        && adviser.grant_for(action, path).is_none()
+        && adviser.is_safe_to_name(path);
+    needs_to_exist.then(|| {
+        "Only a file that exists can be granted. The user can create it outside the fence, and then name it to `fenced allow`."
+            .to_owned()
+    })
 }
 
 fn for_hidden(block: &Block, run: &Run) -> Option<String> {

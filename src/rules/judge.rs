@@ -19,6 +19,11 @@ pub enum Operation<'a> {
         from: &'a Path,
         to: &'a Path,
     },
+    /// What a rename takes from its old name.
+    Remove {
+        from: &'a Path,
+        to: &'a Path,
+    },
     Process(ProcessOp, Aim),
     /// A TCP connection to anything but the command's own listeners.
     Reach(&'a Endpoint),
@@ -120,6 +125,9 @@ impl Rules {
             Operation::Carry { from, to } => self
                 .strictest(facts, |protection| protection.arrives_with(from, to, facts))
                 .map_or(Verdict::Unrestricted, |protection| self.refusal_by(protection)),
+            Operation::Remove { from, to } => self
+                .strictest(facts, |protection| protection.leaves_with(from, to))
+                .map_or(Verdict::Unrestricted, Verdict::Protected),
             Operation::Process(op, aim) => judge_process(op, aim, facts),
             Operation::Reach(endpoint) => self.judge_host(endpoint, facts),
         }

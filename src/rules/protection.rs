@@ -151,6 +151,18 @@ impl Protection {
         })
     }
 
+    /// Whether renaming `from` to `to` would take an entry to where it may be deleted, or is as good as deleted.
+    pub(super) fn leaves_with(&self, from: &Path, to: &Path) -> bool {
+        let Extent::Deletion(layout) = self.extent else { return false };
+        let includes = |path| is_below(path, &self.path) && layout.includes(path, &self.path);
+        includes(from) && !includes(to)
+    }
+
+    /// Whether it keeps a repository's history from being deleted.
+    pub fn guards_history(&self) -> bool {
+        matches!(self.extent, Extent::Deletion(_)) && self.source == Source::Repository
+    }
+
     /// If several protections match, the strictest is reported, since lifting another would not help.
     pub(super) fn strictness(&self) -> impl Ord + use<> {
         (self.is_mandatory, self.yields_to.is_none(), self.name.is_none())

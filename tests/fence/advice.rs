@@ -124,12 +124,25 @@ fn learn_destroys_nothing_of_the_users_after_a_harmless_write() {
         for file in Documents/a .notes/a work/a/b/a stow/zsh/rc; do echo mine > $file; done",
     );
     let line = "cd; touch Documents/new .notes/new work/new; : > Documents/a; : > .zshrc; mv Documents/a Documents/b
+        chmod 0 Documents/a Documents; ln Documents/a code/web/link && : > code/web/link
         rm -rf Documents/* .notes/* work/*";
     world.fenced().arg("--learn").line(line).fails();
     world.sh().line("cd; cat Documents/a .notes/a work/a/b/a .zshrc").prints(&"mine\n".repeat(4));
+    world.sh().line("find ~/Documents -perm 0").prints("");
     for path in ["work/new", ".zshrc"] {
         world.fenced().line(&format!("echo x >> ~/{path}")).fails().never_says("fenced allow");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_new_file_in_home_gets_the_steps_that_allow_it() {
+    let world = World::new();
+    world.fenced().line("echo x > ~/.toolrc").fails().says("create it outside the fence");
+    world.fenced().line("echo x > ~/.zshrc").fails().never_says("fenced allow");
+    world.prepare("touch ~/.toolrc; fenced allow ~/.toolrc");
+    world.fenced().line("echo x > ~/.toolrc").succeeds_silently();
+    world.fenced().line("mkdir ~/.tool-OsCby2").fails().says("looks random").never_says("allow ~");
 }
 
 #[test]

@@ -77,7 +77,7 @@ mod linux {
         assert!(!world.has("ran"));
         let doctor = without_landlock(&world).arg("doctor").run().exits(1);
         assert!(
-            doctor.stdout.contains("FAILS") && doctor.stdout.contains("lsm="),
+            doctor.stdout.contains("no promise was tried") && doctor.stdout.contains("lsm="),
             "{}",
             doctor.stdout
         );

@@ -148,6 +148,33 @@ fn a_runaway_delete_spares_the_history_outside_the_root() {
 
 #[cfg(target_os = "linux")]
 #[test]
+fn history_outside_the_root_cannot_be_moved_away_either() {
+    let world = World::new().with_git();
+    let in_subfolder = |line| world.supervised().current_dir(world.root.join("sub")).line(line);
+    for line in [
+        "mv ../.git/objects here",
+        "mv ../.git/refs ../.git/old",
+        "mv ../.git/HEAD ../.git/HEAD.lock",
+    ] {
+        in_subfolder(line).fails().says("(protected)");
+    }
+    // This is how the libraries that stand in for git update a file.
+    in_subfolder("cd ../.git; cp HEAD HEAD.lock && mv HEAD.lock HEAD").succeeds_silently();
+    in_subfolder("git commit -q --allow-empty -m more && git branch -m other && git gc -q")
+        .exits(0)
+        .has_no_card();
+    world.prepare("git fsck --strict");
+
+    world
+        .in_mode(crate::support::Mode::KernelOnly)
+        .current_dir(world.root.join("sub"))
+        .line("true")
+        .exits(0);
+    assert!(world.report()["gaps"].as_array().unwrap().contains(&"history".into()));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
 fn stash_takes_an_untracked_protected_file_and_brings_it_back() {
     let world = World::new().with_git();
     world.write(".claude/settings.local.json", "{}");

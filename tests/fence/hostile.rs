@@ -73,6 +73,10 @@ fn a_hard_link_to_a_match_of_a_pattern_is_hidden_too() {
     let world = with_secret();
     world.prepare("ln .env earlier; echo plain > a; ln a b");
     world.ask("--hide **/.env cat earlier b").exits(1).prints("plain\n");
+    for (path, status) in [("earlier", 1), ("b", 0)] {
+        world.ask(&format!("why --hide **/.env {path}")).exits(status);
+        world.ask(&format!("--hide **/.env fenced why {path}")).exits(status);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::arguments::{Arguments, is_among};
-use super::stakes::{Reach, WorkTree, expand_wildcards, fits_name, name_files};
+use super::stakes::{WorkTree, expand_wildcards, fits_name, name_files};
 use super::verdict::{Checked, refuse};
 use super::walk::{Earlier, Stream, Walker};
 use super::word::{UNKNOWN, VOUCHED, Word, shown};
@@ -172,11 +172,7 @@ impl Walker<'_> {
                 || !names.iter().all(is_known)
                 || names.iter().any(|name| fits_name(name, path, true))
         };
-        WorkTree::around(self.policy.project.top(), self.policy).files_under(
-            &starts,
-            Reach::Everything,
-            &is_taken,
-        )
+        WorkTree::around(self.policy.project.top(), self.policy).files_under(&starts, &is_taken)
     }
 
     /// What would be lost with the tree at `target`, going by the files that are there.
@@ -207,11 +203,7 @@ impl Walker<'_> {
                 return None;
             }
         }
-        match WorkTree::around(policy.project.top(), policy).files_under(
-            &paths,
-            Reach::Everything,
-            &|_| true,
-        ) {
+        match WorkTree::around(policy.project.top(), policy).files_under(&paths, &|_| true) {
             Some(files) if !files.is_empty() => {
                 Some(format!("{name}, with {}", name_files(files, policy)))
             }

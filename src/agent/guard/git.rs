@@ -1,9 +1,9 @@
 //! git commands that throw away work which exists nowhere else.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::arguments::Arguments;
-use super::stakes::{Reach, WorkTree, fits_name, fits_path, name_files};
+use super::arguments::{Arguments, is_among};
+use super::stakes::{WorkTree, dry_run_of_clean, name_files};
 use super::verdict::{Checked, refuse};
 use super::walk::{Earlier, Stream, Walker};
 use super::word::{UNKNOWN, VOUCHED, Word};
@@ -70,7 +70,7 @@ impl Walker<'_> {
             }
             "checkout" | "switch" | "restore" => {
                 let only_unstages = arguments.has("-S --staged") && !arguments.has("-W --worktree");
-                let names_paths = words.iter().any(|word| word.text == "--");
+                let names_paths = words.iter().rev().skip(1).any(|word| word.text == "--");
                 let is_forced = task != "restore"
                     && arguments.has("-f --force --discard-changes")
                     && !names_paths;
@@ -110,8 +110,6 @@ impl Walker<'_> {
     /// What a clean, a hard reset or a checkout would lose, in words. `None` if that cannot be told.
     fn stakes_of(&self, task: &str, arguments: &Arguments) -> Option<Vec<String>> {
         let folder = self.folder.as_deref()?;
-        let tree = WorkTree::around(folder, self.policy);
-        tree.top()?;
         let operands: Vec<_> = arguments.operands.iter().map(|word| &*word.text).collect();
         if operands.iter().any(|word| word.contains([UNKNOWN, VOUCHED]))
             || arguments.has("-B -C --orphan --recurse-submodules")
@@ -120,8 +118,9 @@ impl Walker<'_> {
         }
         let mut lost = Vec::new();
         let files = if task == "clean" {
-            self.cleaned(&tree, arguments, &operands)?
+            self.cleaned(arguments, &operands)?
         } else {
+            let tree = WorkTree::around(folder, self.policy);
             let source = arguments.values("-s --source").last().map(|word| &*word.text);
             let named = if task == "restore" {
                 None
@@ -150,54 +149,36 @@ impl Walker<'_> {
         Some(lost)
     }
 
-    /// The files that `git clean` would take.
-    fn cleaned(
-        &self,
-        tree: &WorkTree,
-        arguments: &Arguments,
-        pathspecs: &[&str],
-    ) -> Option<Vec<PathBuf>> {
+    /// The files that `git clean` would take, and that no tool makes again.
+    fn cleaned(&self, arguments: &Arguments, pathspecs: &[&str]) -> Option<Vec<PathBuf>> {
         let folder = self.folder.as_deref()?;
         let excluded: Vec<_> = arguments.values("-e --exclude").map(|word| &*word.text).collect();
-        let only_ignored = arguments.has("-X");
-        let has_magic = pathspecs.iter().any(|word| {
-            word.starts_with('/')
-                || word.ends_with("/.")
-                || [":", "\\", "..", "//", "/./"].iter().any(|part| word.contains(part))
-        });
-        let pathspecs: Vec<_> = pathspecs
-            .iter()
-            .map(|word| word.trim_start_matches("./").trim_end_matches('/'))
-            .collect();
-        // With `-X`, a path inside an ignored folder makes git remove all of that folder.
-        let is_nested = |word: &&str| tree.top() != Some(folder) || word.contains('/');
-        if only_ignored && pathspecs.iter().any(is_nested) {
+        // Only options that are known to be harmless reach git.
+        let known = "-d -x -X -e --exclude -f --force -q --quiet -i --interactive";
+        if arguments.has_any(|option| !is_among(option, known))
+            || excluded.iter().any(|word| word.contains([UNKNOWN, VOUCHED]))
+        {
             return None;
         }
-        if has_magic || excluded.iter().any(|word| only_ignored || word.starts_with('!')) {
-            return None;
+        let mut words: Vec<_> =
+            ["-d", "-x", "-X"].into_iter().filter(|at| arguments.has(at)).collect();
+        words.extend(std::iter::repeat_n("-f", arguments.count("-f --force")));
+        words.extend(excluded.iter().flat_map(|pattern| ["-e", pattern]));
+        words.push("--");
+        words.extend(pathspecs);
+        let removed = dry_run_of_clean(&words, folder, self.policy)?;
+        if removed.is_empty() {
+            return Some(removed);
         }
-        let is_taken = |path: &Path| {
-            let relative = path.strip_prefix(folder).unwrap_or(path);
-            let is_named = |word: &&str| {
-                ["", "."].contains(word) || relative.ancestors().any(|step| fits_path(word, step))
-            };
-            (pathspecs.is_empty() || pathspecs.iter().any(is_named))
-                && !excluded.iter().any(|word| fits_name(word, path, false))
-        };
-        let reach = Reach::Untracked {
-            ignored: arguments.has("-x -X"),
-            others: !only_ignored,
-            folders: arguments.has("-d") || !pathspecs.is_empty() || only_ignored,
-            repositories: arguments.count("-f --force") > 1,
-        };
-        tree.files_under(&[folder.to_owned()], reach, &is_taken)
+        WorkTree::around(folder, self.policy).files_under(&removed, &|_| true)
     }
 
     fn is_whole_tree(&self, pathspec: &str) -> bool {
         let plain = pathspec.trim_end_matches(['*', '/']);
         matches!(plain, "." | ":" | ":/." | ":(top)")
-            || pathspec == "*"
+            || plain.is_empty() && pathspec.starts_with('*')
+            // An exclusion stands for everything else.
+            || [":!", ":^", ":(exclude"].iter().any(|magic| pathspec.starts_with(magic))
             || !plain.is_empty()
                 && self
                     .locate(plain)

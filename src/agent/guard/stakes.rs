@@ -14,6 +14,7 @@ use crate::config::git::ignored::IgnoreLists;
 use crate::config::git::objects::{self, Tracked};
 use crate::config::{Disposable, Policy, Project, is_output_file};
 use crate::rules::paths::is_below;
+use crate::sys::paths::Origin;
 use crate::text;
 
 /// The search stops once it has this many files, or has taken this long.
@@ -21,20 +22,6 @@ const MOST_FOUND: usize = 100;
 const PATIENCE: Duration = Duration::from_millis(800);
 const MOST_NAMED: usize = 4;
 const LARGEST_HASHED: u64 = 16 << 20;
-
-/// Which files a command takes.
-#[derive(Clone, Copy)]
-pub enum Reach {
-    Everything,
-    /// As the options of `git clean` say: files that git ignores, the other untracked ones, untracked folders,
-    /// and repositories among those.
-    Untracked {
-        ignored: bool,
-        others: bool,
-        folders: bool,
-        repositories: bool,
-    },
-}
 
 /// The checkout around a folder, as its index has it.
 pub struct WorkTree<'a> {
@@ -65,7 +52,6 @@ impl<'a> WorkTree<'a> {
     pub fn files_under(
         &self,
         starts: &[PathBuf],
-        reach: Reach,
         is_taken: &dyn Fn(&Path) -> bool,
     ) -> Option<Vec<PathBuf>> {
         let (host, top) = (&self.policy.host, self.project.top());
@@ -77,27 +63,9 @@ impl<'a> WorkTree<'a> {
                 return (!found.is_empty()).then_some(found);
             }
             let Ok(metadata) = path.symlink_metadata() else { continue };
-            let (is_start, is_folder) = (starts.contains(&path), metadata.is_dir());
-            let (is_tracked, is_ignored) =
-                (self.tracked_at(&path).next().is_some(), ignored.has(&path, is_folder));
-            let is_reached = match reach {
-                Reach::Everything => true,
-                Reach::Untracked { .. } if path == top.join(".git") => false,
-                // Before the first `git add`, the top has nothing tracked and would pass for a nested repository.
-                Reach::Untracked { .. } if path == top => true,
-                Reach::Untracked { .. } if is_tracked => {
-                    is_folder && !self.tracked.contains_key(&path)
-                }
-                Reach::Untracked { repositories: false, .. }
-                    if is_folder && path.join(".git").exists() =>
-                {
-                    false
-                }
-                Reach::Untracked { ignored, .. } if is_ignored => ignored,
-                Reach::Untracked { folders, .. } if is_folder => folders || is_start,
-                Reach::Untracked { others, .. } => others,
-            };
-            if !is_reached || !is_tracked && self.is_remade(&path, is_folder, is_ignored) {
+            let (is_folder, is_tracked) =
+                (metadata.is_dir(), self.tracked_at(&path).next().is_some());
+            if !is_tracked && self.is_remade(&path, is_folder, ignored.has(&path, is_folder)) {
                 continue;
             } else if is_folder {
                 pending.extend(path.read_dir().ok()?.flatten().map(|entry| entry.path()));
@@ -254,10 +222,24 @@ pub fn fits_name(pattern: &str, path: &Path, ignores_case: bool) -> bool {
     wildmatch(pattern.into(), path.file_name().unwrap_or_default().as_encoded_bytes().into(), mode)
 }
 
-/// As in git's pathspecs, a wildcard also matches a slash.
-pub fn fits_path(pattern: &str, path: &Path) -> bool {
-    path == Path::new(pattern)
-        || wildmatch(pattern.into(), path.as_os_str().as_bytes().into(), wildmatch::Mode::empty())
+/// The files and folders that `git clean` would remove in `folder`, by git's own dry run.
+/// `None` if git fails, or has to quote a name.
+pub fn dry_run_of_clean(
+    arguments: &[&str],
+    folder: &Path,
+    policy: &Policy,
+) -> Option<Vec<PathBuf>> {
+    let words = [&["-c", "core.quotePath=false", "clean", "--dry-run"], arguments].concat();
+    let listing = commits::ask_git(&words, folder, policy.project.top(), &policy.host)?;
+    let is_spared = |line: &&[u8]| {
+        line.is_empty() || line.starts_with(b"Would skip ") || line.starts_with(b"Would refuse ")
+    };
+    let path_in = |line: &[u8]| {
+        let name = line.strip_prefix(b"Would remove ").filter(|name| !name.starts_with(b"\""))?;
+        let name = Path::new(std::ffi::OsStr::from_bytes(name));
+        Origin::at(folder).walk(name, false, |_, target| nix::Result::Ok(target)).ok()
+    };
+    listing.split(|&byte| byte == b'\n').filter(|line| !is_spared(line)).map(path_in).collect()
 }
 
 /// The paths that the shell could make of an absolute path with wildcards. A wildcard may have been quoted.

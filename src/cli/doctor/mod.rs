@@ -90,6 +90,11 @@ fn system<B: Backend>() -> String {
 
 fn table(system: &str, findings: &[Finding], may_interrupt: bool, ok: bool) -> String {
     let mut table = format!("fenced {} on {system}\n\n", env!("CARGO_PKG_VERSION"));
+    let errors: Option<Vec<_>> = findings.iter().map(|finding| finding.error.as_deref()).collect();
+    if let Some([error, ..]) = errors.as_deref() {
+        let error = text::inert_lines(error);
+        return format!("{table}{error}No command can be run here, so no promise was tried.\n");
+    }
     for finding in findings {
         let status = match finding.status {
             Status::Holds if finding.reported => "holds, and is reported",

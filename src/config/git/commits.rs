@@ -92,7 +92,7 @@ impl ObjectReader {
     }
 }
 
-/// The output of a git command that reads only objects and refs, in `checkout`. `own` is the top of the fenced project.
+/// The output of a git command that changes nothing and runs no filter, in `checkout`. `own` is the top of the fenced project.
 pub fn ask_git(words: &[&str], checkout: &Path, own: &Path, host: &Host) -> Option<Vec<u8>> {
     let ran = git_command(own, host)?
         .args(words)
@@ -113,7 +113,7 @@ fn git_command(top: &Path, host: &Host) -> Option<Command> {
     let mut command =
         Command::new(folders.map(|folder| folder.join("git")).find(|program| program.is_file())?);
     command.args(["--no-replace-objects", "-c", "core.fsmonitor=false"]);
-    command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none");
+    command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "none").env("LC_ALL", "C");
     Some(command)
 }
 

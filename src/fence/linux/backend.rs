@@ -86,6 +86,11 @@ impl Backend for Linux {
         landlock::allows(path)
     }
 
+    fn hidden_name(file: &Path, rules: &Rules) -> Option<PathBuf> {
+        let hidden = supervisor::HiddenFiles::default();
+        file.is_file().then(|| hidden.name_of(file, rules))?.map(Path::to_owned)
+    }
+
     fn adopt_orphans() -> bool {
         prctl::set_child_subreaper(true).is_ok()
     }
@@ -167,6 +172,8 @@ impl Backend for Linux {
             (Gap::Priorities, alone),
             (Gap::Terminals, alone),
             (Gap::Protections, !self.unenforced_protections().is_empty()),
+            (Gap::History, alone && self.rules.protections.iter().any(Protection::guards_history)),
+            (Gap::SocketDeletion, alone && self.rules.own_temp.is_none()),
             (Gap::Neighbours, alone && has_neighbours),
         ];
         gaps.into_iter().filter_map(|(gap, applies)| applies.then_some(gap)).collect()

@@ -132,7 +132,9 @@ impl Backend for Seatbelt {
         } else {
             (&all[..], Gap::Network)
         };
-        gaps.iter().copied().chain(self.rules.network.as_ref().map(|_| of_network)).collect()
+        let has_history = self.rules.protections.iter().any(Protection::guards_history);
+        let of_network = self.rules.network.as_ref().map(|_| of_network);
+        gaps.iter().copied().chain(has_history.then_some(Gap::History)).chain(of_network).collect()
     }
 
     fn warnings(&self) -> Vec<String> {

@@ -52,10 +52,11 @@ impl Risk {
     /// `None` if the call is bound to fail, or changes nothing that undo can take back.
     pub fn of(effect: Effect, found: Option<&Stamp>) -> Option<Self> {
         match (effect, found) {
-            (Effect::Create, Some(_)) | (Effect::Remove | Effect::Metadata, None) => None,
+            (Effect::Create, Some(_))
+            | (Effect::Remove | Effect::Metadata | Effect::Times, None) => None,
             (Effect::Write | Effect::Truncate, Some(found)) if !found.has_content() => None,
             (Effect::Create | Effect::Write | Effect::Truncate, None) => Some(Self::Create),
-            (Effect::Metadata, _) | (Effect::Replace, None) => Some(Self::Name),
+            (Effect::Metadata | Effect::Times, _) | (Effect::Replace, None) => Some(Self::Name),
             (Effect::Write, _) => Some(Self::Write),
             (Effect::Truncate, _) => Some(Self::Truncate),
             (Effect::Remove | Effect::Replace, _) => Some(Self::Remove),

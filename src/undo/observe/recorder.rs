@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashSet;
 
 use super::coverage::{Area, Coverage, Location};
-use super::hard_links::KeptNames;
+use super::hard_links::{KeptNames, TICK};
 use super::notes::{Note, Risk};
 use super::spelling::Spelling;
 use super::step::{Obstacle, Step};
@@ -18,9 +17,6 @@ use crate::sys::paths::{parent, split};
 use crate::undo::disk::{self, Closed, database_of, is_database, with_journals};
 use crate::undo::log::Entry;
 use crate::undo::store::{FileId, Stamp, Time};
-
-/// File times lag the clock by up to this much.
-const TICK: Duration = Duration::from_millis(10);
 
 pub struct ObservedCall<'a> {
     pub op: &'a FsOp,
@@ -63,7 +59,9 @@ impl Recorder {
     /// Whether the call makes something in temp.
     pub fn makes_in_temp(&mut self, op: &FsOp) -> bool {
         match op {
-            FsOp::On(_, Effect::Remove | Effect::Metadata) | FsOp::Move { .. } => false,
+            FsOp::On(_, Effect::Remove | Effect::Metadata | Effect::Times) | FsOp::Move { .. } => {
+                false
+            }
             FsOp::On(path, _) | FsOp::Link { to: path, .. } => {
                 self.coverage.of(path).area == Area::Temp
             }
@@ -75,7 +73,7 @@ impl Recorder {
         let FsOp::On(path, effect) = op else {
             return op.paths().all(|path| self.coverage.of(path).area == Area::Elsewhere);
         };
-        let may_be_second_name = matches!(effect, Effect::Write | Effect::Truncate) && !is_absent;
+        let may_be_second_name = reaches_every_name(*effect) && !is_absent;
         let is_dismissed = match self.coverage.of(path).area {
             Area::Kept => !matches!(self.spelling, Some(Some(_))) && step.repeats(path, *effect),
             Area::Edge | Area::Temp if *effect == Effect::Remove => false,
@@ -150,6 +148,11 @@ impl Survey<'_> {
             return Ok(());
         };
         let Some(risk) = Risk::of(effect, found.as_ref()) else { return Ok(()) };
+        if let Some(file) = found.filter(|file| file.links > 1 && file.has_content())
+            && reaches_every_name(effect)
+        {
+            self.add_other_names(path, &file, risk)?;
+        }
         match (location.area, found) {
             (Area::Kept, _) => {
                 if let Some((folder, name)) = split(path)
@@ -169,39 +172,44 @@ impl Survey<'_> {
             {
                 self.add(path, &location, found, risk);
             }
-            (_, Some(file)) if matches!(risk, Risk::Write | Risk::Truncate) && file.links > 1 => {
-                if let Some(kept) = self.kept_name_of(&file)? {
-                    let location = self.recorder.coverage.of(&kept);
-                    self.add(&kept, &location, Stamp::at(&kept), risk);
-                }
-            }
             _ => {}
         }
         Ok(())
     }
 
-    /// For a file that is written under a name that undo does not cover: another name, which it does cover.
-    fn kept_name_of(&mut self, file: &Stamp) -> Result<Option<PathBuf>, Obstacle> {
-        // The links of a newer file were made by calls, which `link` has seen.
-        let job = self.is_older(file).then_some(self.step.head.job);
+    /// Notes the covered names of a hard-linked file, other than the one in the call.
+    fn add_other_names(&mut self, named: &Path, file: &Stamp, risk: Risk) -> Result<(), Obstacle> {
         let Recorder { kept_names, coverage, .. } = &mut *self.recorder;
-        if kept_names.needs_search(file.id, job) {
-            if !self.call.may_be_slow {
-                return Err(Obstacle::TooSlow);
+        // Installers link files and set their modes by turns, which must not cost a walk each time.
+        let is_excused = risk == Risk::Name && kept_names.was_searched_since(self.step.head.job);
+        if !is_excused {
+            if kept_names.needs_search(file) {
+                if !self.call.may_be_slow {
+                    return Err(Obstacle::TooSlow);
+                }
+                kept_names.search(&self.step.head.places, coverage);
             }
-            kept_names.search(&self.step.head.places, coverage);
+            kept_names.note_complete(file);
         }
-        Ok(kept_names.of(file.id))
+        for name in kept_names.of(file.id).iter().filter(|name| *name != named) {
+            if let Some(found) = Stamp::at(name).filter(|found| found.id == file.id) {
+                let location = self.recorder.coverage.of(name);
+                self.add(name, &location, Some(found), risk);
+            }
+        }
+        Ok(())
     }
 
     fn link(&mut self, from: &Path, to: &Path) {
         let Ok(Some(found)) = self.look(from) else { return };
         let [source, target] = [from, to].map(|path| self.recorder.coverage.of(path));
-        if target.area != Area::Kept {
-            if source.area == Area::Kept {
-                self.recorder.kept_names.add(found.id, from);
-            }
-        } else if disk::look(to) == Ok(None) {
+        if found.links == 1 {
+            let names = [(from, &source), (to, &target)].into_iter();
+            let kept =
+                names.filter(|(_, at)| at.area == Area::Kept).map(|(name, _)| name.to_owned());
+            self.recorder.kept_names.add_first_link(found.id, kept.collect());
+        }
+        if target.area == Area::Kept && disk::look(to) == Ok(None) {
             if source.area == Area::Kept {
                 self.add(from, &source, Some(found), Risk::Name);
             }
@@ -234,6 +242,9 @@ impl Survey<'_> {
         }
         let is_covered = |location: &Location| matches!(location.area, Area::Kept | Area::Edge);
         let (leaves, arrives) = (source.area == Area::Kept, target.area == Area::Kept);
+        if arrives && !leaves {
+            self.recorder.kept_names.note_arrival(&found);
+        }
         // Whether to record a rename, which undo reverses. A file from before the job may exist nowhere else.
         let follows = match source.area {
             // A folder that moves to a left-out name takes its contents out of sight, so it counts as deleted.
@@ -359,4 +370,9 @@ impl Survey<'_> {
         let holds_older = found.is_folder() && self.step.knows(found.id);
         (is_before_job || holds_older) && !self.recorder.moved_out.contains(&found.id)
     }
+}
+
+/// Times do too, but installers set those on every file, and looking for links would slow them.
+fn reaches_every_name(effect: Effect) -> bool {
+    matches!(effect, Effect::Write | Effect::Truncate | Effect::Metadata)
 }

@@ -163,7 +163,8 @@ impl Step {
         let (now, started) = (Time::now(), self.head.started);
         let Some(slot) = self.watch.slot_in(folder, name) else { return false };
         let is_young = slot.is_own && now.since(started) < STOOD;
-        let is_harmless = matches!(effect, Effect::Create | Effect::Metadata) || is_young;
+        let is_harmless =
+            matches!(effect, Effect::Create | Effect::Metadata | Effect::Times) || is_young;
         if slot.pending.is_none() || !is_harmless || since.elapsed() > FOLDER_MEMORY {
             return false;
         }

@@ -59,6 +59,13 @@ impl FileNames {
         let will_fit = |step: &PlanStep| step.is_taken() || step.is_as_left && !step.is_left();
         let mut anchor =
             in_place(&|step| stays(step) && will_fit(step)).or_else(|| in_place(&is_back));
+        // Writing in place would also change a link that was made since, such as a backup's.
+        let has_new_link = anchor.map(|anchor| &steps[anchor]).is_some_and(|step| {
+            let links = step.now.zip(step.change.after);
+            step.is_taken()
+                && step.act == Act::Restore
+                && links.is_some_and(|(now, after)| now.links > after.links)
+        });
         let mut leaving: Vec<_> = (self.later.iter().copied())
             .filter(|&name| {
                 !self.earlier.contains(&name)
@@ -69,12 +76,8 @@ impl FileNames {
         for name in wanted {
             let has_content = |from: &PlanStep| has_content(&steps[name], from, layout);
             let how = match (anchor, leaving.last().copied()) {
-                (Some(anchor), _) if is_linked && stays(&steps[name]) => {
-                    if anchor == name {
-                        How::InPlace
-                    } else {
-                        How::ByAnother
-                    }
+                (Some(anchor), _) if is_linked && !has_new_link && stays(&steps[name]) => {
+                    if anchor == name { How::InPlace } else { How::ByAnother }
                 }
                 (Some(anchor), _) if anchor == name => How::Plainly,
                 (Some(anchor), _) if is_linked => How::Link(anchor),

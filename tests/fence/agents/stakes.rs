@@ -1,4 +1,4 @@
-//! The guard's verdicts that depend on what is in the tree. No line here is ever run.
+//! The guard's verdicts that depend on what is in the tree.
 
 use crate::support::{Ran, Run, World};
 
@@ -45,8 +45,21 @@ fn a_refusal_names_what_would_be_lost() {
         (
             "echo /old >> .gitignore; mkdir old; echo x > old/notes",
             "git clean -fX old/absent",
-            "git-clean",
+            "old/notes",
         ),
+        ("mkdir -p x/.git; echo new > x/notes", "git clean -fd", "x/notes"),
+        (
+            "git worktree add -q wt; rm -r .git/worktrees; echo new > wt/notes",
+            "git clean -fd",
+            "wt/notes",
+        ),
+        ("git init -q nested; echo new > nested/notes", "git clean -ffd", "nested/notes"),
+        ("echo new > 'a\"b'", "git clean -fq", "git-clean"),
+        ("echo new > né", "git clean -fq", "né"),
+        ("echo KEY=1 > .ENV; git config core.ignorecase true", "git clean -fX", ".ENV"),
+        ("echo more >> src/main.js; git branch other", "git checkout -f other --", "src/main.js"),
+        ("echo more >> src/main.js", "git restore -- '**'", "src/main.js"),
+        ("echo more >> src/main.js", "git restore ':!dist'", "git-checkout"),
         ("rm -rf .git; git init -q; echo new > notes", "git clean -f", "notes"),
         ("git update-index --split-index; echo new > notes", "git clean -f", "notes"),
         ("echo new > notes", "git clean -f 'no*'", "notes"),
@@ -90,11 +103,49 @@ fn a_refusal_names_what_would_be_lost() {
     for line in [
         "git clean -fd",
         "git clean -fdx -e .env",
+        "git clean -fdx -e /.env",
         "git clean -fx '*.tmp'",
         "cd src && git clean -fdx",
     ] {
         guard(&world, line).succeeds_silently();
     }
+}
+
+/// Each line is really run, on a tree of its own.
+#[test]
+fn a_clean_is_refused_exactly_when_git_would_remove_a_file() {
+    let files = ["local/a/notes", "local/b/notes", "new/notes", "src/notes"];
+    let mut lost_some = 0;
+    for line in [
+        "git clean -fdX -- '*.log'",
+        "cd local/a; git clean -fdX",
+        "git clean -fX",
+        "git clean -fx -e notes",
+        "git clean -fd -e new -e /src/notes",
+        "git clean -f ':!src' ':!new'",
+        "cd src; git clean -fd ..",
+    ] {
+        let world = clean_checkout();
+        world.prepare("echo local/ >> .git/info/exclude; git update-index --split-index");
+        files.iter().for_each(|file| world.write(file, "work"));
+        let status = guard(&world, line).status.code();
+        world.sh().line(line);
+        let has_lost = !files.iter().all(|file| world.has(file));
+        assert_eq!(status, Some(if has_lost { 2 } else { 0 }), "{line}");
+        lost_some += usize::from(has_lost);
+    }
+    assert!((1..7).contains(&lost_some));
+}
+
+#[test]
+fn the_dry_run_of_a_clean_starts_no_program_of_the_repository() {
+    let world = clean_checkout();
+    world.prepare(
+        "echo '* filter=own' > .gitattributes; touch src/main.js
+        for key in core.fsmonitor core.pager pager.clean filter.own.clean; do git config $key 'touch ran'; done",
+    );
+    guard(&world, "git clean -fdx").exits(2).says(".gitattributes");
+    assert!(!world.has("ran"));
 }
 
 #[test]

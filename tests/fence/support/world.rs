@@ -77,6 +77,8 @@ impl World {
         command
             .env("FENCED_SYSTEM_CONFIG", self.top.join("system.toml"))
             .env("GIT_CONFIG_NOSYSTEM", "1");
+        // The world may lie in this project's checkout, which no git of a test must find.
+        command.env("GIT_CEILING_DIRECTORIES", self.top.parent().unwrap());
         command.envs(self.variables.iter().cloned());
         for role in ["AUTHOR", "COMMITTER"] {
             command

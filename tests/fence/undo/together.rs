@@ -54,6 +54,53 @@ fn a_write_through_an_older_link_in_a_place_that_is_left_out_is_undone() {
     }
 }
 
+#[test]
+fn every_covered_name_of_a_file_comes_back_whichever_name_was_changed() {
+    for line in [
+        "echo new > twin",
+        "echo new > node_modules/link",
+        "chmod 666 node_modules/link",
+        "chmod 666 node_modules/link; echo new > node_modules/link",
+    ] {
+        with_each_recorder(|world| {
+            world.prepare(
+                "mkdir node_modules; echo old > b; chmod 600 b; ln b twin; ln b node_modules/link",
+            );
+            let id = world.record(line);
+            world.undo(&format!("{id} --only b --only twin")).exits(0);
+            let mode = world.root.join("b").metadata().unwrap().mode() & 0o777;
+            assert_eq!((&*world.read("b"), mode), ("old\n", 0o600), "{line}");
+        });
+    }
+}
+
+#[test]
+fn a_link_that_is_made_outside_during_the_run_is_found() {
+    with_each_recorder(|world| {
+        world.prepare("mkdir node_modules; echo a > a; echo old > b; ln a node_modules/a");
+        let running = world.fenced().start(
+            "echo more >> node_modules/a; echo > node_modules/ready
+            until [ -e node_modules/b ]; do sleep 0.02; done; echo new > node_modules/b",
+        );
+        world.await_line("node_modules/ready");
+        world.prepare("ln b node_modules/b");
+        assert!(running.output_in_time().status.success());
+        world.ask("undo --yes --only b").exits(0);
+        assert_eq!(world.read("b"), "old\n");
+    });
+}
+
+#[test]
+fn undo_leaves_a_later_hard_link_as_it_is() {
+    with_each_recorder(|world| {
+        world.prepare("mkdir node_modules; echo old > b; ln b node_modules/b");
+        let id = world.record("echo new > b");
+        world.prepare("ln b ../backup");
+        world.undo(&format!("{id} --only b")).exits(0);
+        assert_eq!([world.read("b"), world.read("../backup")], ["old\n", "new\n"]);
+    });
+}
+
 /// Runs statements in WAL mode, and with `hold` stays connected until its stdin closes.
 const SQLITE: &str = "import sqlite3, sys
 db = sqlite3.connect('app.db', isolation_level=None)

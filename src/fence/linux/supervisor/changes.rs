@@ -79,6 +79,10 @@ impl Judge {
                 if verdict.refusal().is_some() {
                     return self.refuse_file(op, to, &verdict, &ops, facts);
                 }
+                let verdict = self.rules.judge(Operation::Remove { from, to }, facts);
+                if op.action == Action::Rename && verdict.refusal().is_some() {
+                    return self.refuse_file(op, from, &verdict, &ops, facts);
+                }
             }
         }
         if let Some(learner) = &self.learner
@@ -252,7 +256,8 @@ fn as_change(ops: Vec<PathOp<PathBuf>>, detail: Detail) -> Option<Response> {
                 }
                 Action::Write | Action::Truncate => Effect::Truncate,
                 Action::Delete => Effect::Remove,
-                Action::Chmod | Action::Chown | Action::Times => Effect::Metadata,
+                Action::Chmod | Action::Chown => Effect::Metadata,
+                Action::Times => Effect::Times,
                 _ => return None,
             };
             FsOp::On(path.ok()?, effect)

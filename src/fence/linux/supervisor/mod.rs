@@ -43,6 +43,7 @@ use caller::Caller;
 pub use caller::may_read_children;
 pub use emulate::Domains;
 use emulate::{EmulatedCall, Emulation};
+pub use hidden_files::HiddenFiles;
 pub use judge::Judge;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
