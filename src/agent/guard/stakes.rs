@@ -1,12 +1,14 @@
 //! Looks at the tree, to find the files that a command would destroy.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
+use gix_hash::ObjectId;
 use gix_ignore::glob::wildmatch;
 
 use crate::config::git::commits;
@@ -27,7 +29,8 @@ const LARGEST_HASHED: u64 = 16 << 20;
 pub struct WorkTree<'a> {
     policy: &'a Policy,
     project: Project,
-    tracked: BTreeMap<PathBuf, Tracked>,
+    /// By absolute path. Bytes are much quicker to compare than paths.
+    tracked: BTreeMap<OsString, Tracked>,
     /// When the index was written. A file with that time or a later one may have changed unseen.
     written: (u32, u32),
 }
@@ -36,9 +39,11 @@ impl<'a> WorkTree<'a> {
     pub fn around(folder: &Path, policy: &'a Policy) -> Self {
         let project = Project::at(folder.to_owned(), &policy.host);
         let index = project.git().map(|git| git.own.join("index")).unwrap_or_default();
-        let tracked = objects::tracked(&objects::read(&index));
-        let tracked =
-            tracked.into_iter().map(|(name, entry)| (project.top().join(name), entry)).collect();
+        let tracked = objects::tracked_in_order(&objects::read(&index));
+        let tracked = tracked
+            .into_iter()
+            .map(|(name, entry)| (project.top().join(name).into(), entry))
+            .collect();
         let written = index.metadata().map(|found| time_of(&found)).unwrap_or_default();
         Self { policy, project, tracked, written }
     }
@@ -63,8 +68,7 @@ impl<'a> WorkTree<'a> {
                 return (!found.is_empty()).then_some(found);
             }
             let Ok(metadata) = path.symlink_metadata() else { continue };
-            let (is_folder, is_tracked) =
-                (metadata.is_dir(), self.tracked_at(&path).next().is_some());
+            let (is_folder, is_tracked) = (metadata.is_dir(), self.tracks_within(&path));
             if !is_tracked && self.is_remade(&path, is_folder, ignored.has(&path, is_folder)) {
                 continue;
             } else if is_folder {
@@ -82,16 +86,17 @@ impl<'a> WorkTree<'a> {
         if self.top().is_none() || self.tracked.is_empty() {
             return None;
         }
-        let head = if loses_staged { self.files_of("HEAD")? } else { HashMap::new() };
+        let head = if loses_staged { self.files_of("HEAD")? } else { HashMap::default() };
         let (mut found, mut unusual) = (Vec::new(), Vec::new());
-        for (path, entry) in &self.tracked {
+        for (key, entry) in &self.tracked {
+            let path = Path::new(key);
             let now = path.symlink_metadata().ok();
-            let is_staged = loses_staged && head.get(path) != Some(&entry.id.to_string());
+            let is_staged = loses_staged && head.get(key) != Some(&entry.id);
             if entry.is_unmerged
                 || is_staged
                 || now.as_ref().is_some_and(|now| self.is_edited(path, now, entry))
             {
-                found.push(path.clone());
+                found.push(path.to_owned());
             } else if now.is_none_or(|now| now.is_dir()) {
                 unusual.push(path);
             }
@@ -101,8 +106,8 @@ impl<'a> WorkTree<'a> {
             None => head,
         };
         // An untracked file gives way to a tracked one, and to a folder on the way to one.
-        for path in incoming.keys().filter(|path| !self.tracked.contains_key(*path)).chain(unusual)
-        {
+        let arriving = incoming.keys().filter(|path| !self.tracked.contains_key(*path));
+        for path in arriving.map(Path::new).chain(unusual) {
             let present =
                 path.ancestors().find_map(|step| Some((step, step.symlink_metadata().ok()?)));
             match present {
@@ -111,7 +116,8 @@ impl<'a> WorkTree<'a> {
                     found.extend(Self::around(step, self.policy).uncommitted(None, true)?);
                 }
                 Some((step, at))
-                    if !self.tracked.contains_key(step) && (step == path || !at.is_dir()) =>
+                    if !self.tracked.contains_key(step.as_os_str())
+                        && (step == path || !at.is_dir()) =>
                 {
                     found.push(step.to_owned())
                 }
@@ -151,7 +157,7 @@ impl<'a> WorkTree<'a> {
         .ok()
     }
 
-    fn files_of(&self, commit: &str) -> Option<HashMap<PathBuf, String>> {
+    fn files_of(&self, commit: &str) -> Option<HashMap<OsString, ObjectId>> {
         let words = ["ls-tree", "-r", "-z", "--full-tree", "--end-of-options", commit];
         let listing = commits::ask_git(
             &words,
@@ -162,7 +168,8 @@ impl<'a> WorkTree<'a> {
         let entry = |row: &[u8]| {
             let (facts, name) = row.split_at(row.iter().position(|&byte| byte == b'\t')?);
             let id = str::from_utf8(facts).ok()?.rsplit(' ').next()?;
-            Some((self.project.top().join(std::ffi::OsStr::from_bytes(&name[1..])), id.to_owned()))
+            let path = self.project.top().join(std::ffi::OsStr::from_bytes(&name[1..]));
+            Some((path.into(), objects::from_hex(id)?))
         };
         Some(listing.split(|&byte| byte == 0).filter_map(entry).collect())
     }
@@ -183,9 +190,11 @@ impl<'a> WorkTree<'a> {
         bytes.and_then(|bytes| objects::blob_id(&bytes, entry.id.kind())) != Some(entry.id)
     }
 
-    fn tracked_at<'s>(&'s self, path: &'s Path) -> impl Iterator<Item = &'s PathBuf> {
-        let from = self.tracked.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
-        from.map(|(own, _)| own).take_while(move |own| own.starts_with(path))
+    /// Whether git tracks the path, or anything below it.
+    fn tracks_within(&self, path: &Path) -> bool {
+        let below = self.tracked.range(path.join("").into_os_string()..).next();
+        self.tracked.contains_key(path.as_os_str())
+            || below.is_some_and(|(next, _)| is_below(next.as_ref(), path))
     }
 
     /// People keep source in a folder called `build` too, so there only what git ignores counts as output.

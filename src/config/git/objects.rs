@@ -42,7 +42,12 @@ pub struct Tracked {
 
 /// By path, relative to the top of the checkout.
 pub fn tracked(bytes: &[u8]) -> HashMap<PathBuf, Tracked> {
-    let Some(index) = parse_either_index(bytes) else { return HashMap::new() };
+    tracked_in_order(bytes).into_iter().collect()
+}
+
+/// The same, in the order of the paths' bytes.
+pub fn tracked_in_order(bytes: &[u8]) -> Vec<(PathBuf, Tracked)> {
+    let Some(index) = parse_either_index(bytes) else { return Vec::new() };
     let entry = |entry: &gix_index::Entry| {
         let (size, modified) = (entry.stat.size, (entry.stat.mtime.secs, entry.stat.mtime.nsecs));
         let tracked = Tracked { id: entry.id, size, modified, is_unmerged: entry.stage_raw() != 0 };
