@@ -32,6 +32,9 @@ const INSTALLED: [&str; 5] = [
     ".local/share/uv/python",
     ".local/share/uv/tools",
 ];
+/// Changes between kinds of character. Names such as `GitHub` have two, and must still get a grant.
+const PERHAPS_RANDOM: usize = 2;
+const SURELY_RANDOM: usize = 3;
 const CODE: [&str; 4] = ["bin", "lib", "libexec", "node_modules"];
 /// Folders with these names hold programs.
 const PROGRAMS: [&str; 3] = ["bin", "shims", "tools"];
@@ -228,20 +231,16 @@ fn narrowest(action: Action, path: &Path) -> &Path {
 /// The next run would pick another name, so granting this one would not help.
 fn has_random_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    random_part(&name).is_some() || name.starts_with("tmp")
+    random_part(&name, SURELY_RANDOM).is_some() || name.starts_with("tmp")
 }
 
 /// Where the first part of a name starts that looks like a number, a hash, or the six letters of `mkstemp`.
-fn random_part(name: &str) -> Option<usize> {
+fn random_part(name: &str, least_changes: usize) -> Option<usize> {
     let mut start = 0;
     for part in name.split(|c: char| c.is_ascii_punctuation()) {
         let is_number = part.len() >= 6 && part.bytes().filter(u8::is_ascii_digit).count() >= 3;
-        // A word has its capitals at the start, or throughout, and its digits at the end.
-        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
-        let is_word = letters.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
-            || letters.bytes().all(|byte| byte.is_ascii_uppercase());
         let is_template = start > 1 && [6, 10].contains(&part.len()) && part.is_ascii();
-        if is_number || is_template && !is_word {
+        if is_number || is_template && changes_of_kind(part) >= least_changes {
             return Some(start);
         }
         start += part.len() + 1;
@@ -249,12 +248,22 @@ fn random_part(name: &str) -> Option<usize> {
     None
 }
 
+/// How often a word changes between capitals, small letters and digits, apart from after a first capital.
+fn changes_of_kind(word: &str) -> usize {
+    let kinds: Vec<_> =
+        word.bytes().map(|at| (at.is_ascii_uppercase(), at.is_ascii_digit())).collect();
+    let rest = kinds.strip_prefix(&[(true, false)]).unwrap_or(&kinds);
+    rest.windows(2).filter(|pair| pair[0] != pair[1]).count()
+}
+
 /// A pattern for `path` and for what the next run will call it, if a missing name in it ends in random parts.
 pub fn without_random_name(path: &Path) -> Option<PathBuf> {
     let missing = path.ancestors().take_while(|above| above.symlink_metadata().is_err());
-    let random = missing.filter(|above| has_random_name(above)).last()?;
+    let start_in = |path: &Path| random_part(path.file_name()?.to_str()?, PERHAPS_RANDOM);
+    let random =
+        missing.filter(|above| has_random_name(above) || start_in(above).is_some()).last()?;
     let name = random.file_name()?.to_str()?;
-    let before = name.get(..random_part(name).unwrap_or(name.len()))?;
+    let before = name.get(..start_in(random).unwrap_or(name.len()))?;
     // A shorter number, such as a pid, often comes first.
     let parts = before.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
     let fixed: String =
@@ -311,14 +320,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn nearly_every_name_of_mkstemp_looks_random_and_ordinary_names_do_not() {
+    fn most_names_of_mkstemp_look_random_and_ordinary_names_do_not() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut suffix = || (0..6).map(|_| random.alphanumeric()).collect::<String>();
-        let names = (0..1000).map(|_| format!(".tool-{}", suffix()));
-        assert!(names.filter(|name| random_part(name) == Some(6)).count() > 940);
-        for name in [".PyCharm", ".my-config", "org.Gradle", "cache-SQLITE", "tool-llama3", "é-ééé"]
+        let names: Vec<_> = (0..1000).map(|_| format!(".tool-{}", suffix())).collect();
+        let found = |least| names.iter().filter(|name| random_part(name, least) == Some(6)).count();
+        assert!(found(PERHAPS_RANDOM) > 800 && found(SURELY_RANDOM) > 500);
+        for name in [".PyCharm", ".my-config", "org.Gradle", "tool-llama3", "é-ééé", "Tool-VSCode"]
         {
-            assert_eq!(random_part(name), None, "{name}");
+            assert_eq!(random_part(name, PERHAPS_RANDOM), None, "{name}");
         }
+        assert_eq!(random_part(".tool-GitHub", SURELY_RANDOM), None);
     }
 }

@@ -55,7 +55,7 @@ impl<'a> Arguments<'a> {
             }
             words = rest;
             let mut value_after = |attached: Option<&str>| match attached {
-                Some(text) => Some(Word { text: text.to_owned(), ran: word.ran.clone() }),
+                Some(text) => Some(Word::new(text.to_owned(), word.ran.clone())),
                 None => words.split_off_first().cloned(),
             };
             if text.starts_with("--") {

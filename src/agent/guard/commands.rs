@@ -296,7 +296,7 @@ impl Walker<'_> {
             .map(|mark| &*mark.text)
             .or(options.has("-i").then_some("{}"));
         let Some(mark) = mark else {
-            let added = items.into_iter().map(|text| Word { text, ran: None });
+            let added = items.into_iter().map(|text| Word::new(text, None));
             return self
                 .run(&command.iter().cloned().chain(added).collect::<Vec<_>>(), Stream::default());
         };
@@ -308,9 +308,8 @@ impl Walker<'_> {
     pub fn run_with(&mut self, command: &[Word], mark: &str, item: &str) -> Checked {
         // The item only stands for those that it will run with, so the tree says nothing.
         self.earlier = Earlier::Anything;
-        let filled = command
-            .iter()
-            .map(|word| Word { text: word.text.replace(mark, item), ran: word.ran.clone() });
+        let filled =
+            command.iter().map(|word| Word { text: word.text.replace(mark, item), ..word.clone() });
         self.apart(|walker| walker.run(&filled.collect::<Vec<_>>(), Stream::default())).map(drop)
     }
 }

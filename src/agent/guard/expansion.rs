@@ -13,6 +13,7 @@ use crate::config::GuardRule;
 
 /// Marks the places at which the shell would split an unquoted value into words.
 const SPLIT: char = '\u{e002}';
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 const MOST_VALUES: usize = 64;
 
 impl Walker<'_> {
@@ -30,7 +31,10 @@ impl Walker<'_> {
             let fields = values.iter().flat_map(|value| {
                 value.split(SPLIT).filter(|at| !at.is_empty() || value.is_empty())
             });
-            words.extend(fields.map(|text| Word { text: text.to_owned(), ran: ran.clone() }));
+            words.extend(fields.map(|field| Word {
+                is_pattern: field.contains(WILDCARDS) && has_bare_wildcard(&text),
+                ..Word::new(field.to_owned(), ran.clone())
+            }));
         }
         Ok(words)
     }
@@ -50,11 +54,9 @@ impl Walker<'_> {
         let pieces = text
             .contains(['$', '`'])
             .then(|| word::parse_heredoc(text, &ParserOptions::default()).ok());
-        let Some(pieces) = pieces.flatten() else { return Ok(Word { text: text.to_owned(), ran }) };
-        Ok(Word {
-            text: self.pieces(&pieces, text, true, &mut ran)?.pop().unwrap_or_default(),
-            ran,
-        })
+        let Some(pieces) = pieces.flatten() else { return Ok(Word::new(text.to_owned(), ran)) };
+        let expanded = self.pieces(&pieces, text, true, &mut ran)?.pop().unwrap_or_default();
+        Ok(Word::new(expanded, ran))
     }
 
     fn parsed(&mut self, text: &str, is_quoted: bool) -> Checked<(Vec<String>, Option<String>)> {
@@ -193,6 +195,18 @@ impl Walker<'_> {
         };
         self.variables.get(name).cloned().unwrap_or_else(outside)
     }
+}
+
+/// For a word as it is written. An unquoted variable may hold one.
+fn has_bare_wildcard(written: &str) -> bool {
+    let is_bare = |at: &WordPieceWithSource| match &at.piece {
+        WordPiece::Text(text) => text.contains(WILDCARDS),
+        piece => {
+            matches!(piece, WordPiece::ParameterExpansion(_) | WordPiece::CommandSubstitution(_))
+        }
+    };
+    word::parse(written, &ParserOptions::default())
+        .map_or(true, |pieces| pieces.iter().any(is_bare))
 }
 
 fn product(mut starts: Vec<String>, endings: &[String]) -> Vec<String> {

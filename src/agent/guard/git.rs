@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::arguments::{Arguments, is_among};
-use super::stakes::{WorkTree, dry_run_of_clean, name_files};
+use super::stakes::{WorkTree, dry_run_of_clean, expand_wildcards, name_files};
 use super::verdict::{Checked, refuse};
 use super::walk::{Earlier, Stream, Walker};
 use super::word::{UNKNOWN, VOUCHED, Word};
@@ -18,10 +18,15 @@ impl Walker<'_> {
         let (options, rest) =
             Arguments::leading(words, "-C -c --git-dir --work-tree --namespace --config-env");
         let Some((task, rest)) = rest.split_first() else { return Ok(Stream::default()) };
+        // git reads a wildcard otherwise than the shell, and is asked what a clean would remove.
+        let matched = (task.text == "clean").then(|| self.with_matches(rest));
+        let rest = matched.as_deref().unwrap_or(rest);
         self.apart(|walker| {
             options.values("-C").for_each(|folder| walker.folder = walker.locate(&folder.text));
             let has_settings = walker.variables.keys().any(|name| name.starts_with("GIT_"));
-            if has_settings || options.has("-c --git-dir --work-tree --config-env") {
+            let is_harmless =
+                |option: &str| is_among(option, "-C -P --no-pager --no-optional-locks");
+            if has_settings || options.has_any(|option| !is_harmless(option)) {
                 walker.folder = None;
             }
             walker.git_task(&task.text, rest, input)
@@ -29,6 +34,26 @@ impl Walker<'_> {
         let is_top = task.text == "rev-parse" && Arguments::of(rest, "").has("--show-toplevel");
         let text = is_top.then(|| self.policy.project.top().to_string_lossy().into_owned());
         Ok(Stream { text, is_search: task.text == "ls-files", ..Stream::default() })
+    }
+
+    /// The words that the shell would pass, with each pattern that matches something replaced by its matches.
+    fn with_matches(&self, words: &[Word]) -> Vec<Word> {
+        let Some(folder) = &self.folder else { return words.to_vec() };
+        let expand = |word: &Word| {
+            let pattern = folder.join(&word.text);
+            let mut paths = if word.is_pattern { expand_wildcards(&pattern) } else { Vec::new() };
+            let needs_folder = word.text.ends_with('/');
+            paths.retain(|path| {
+                if needs_folder { path.is_dir() } else { path.symlink_metadata().is_ok() }
+            });
+            paths.sort();
+            let spelled = |path: &PathBuf| {
+                let name = path.strip_prefix(folder).unwrap_or(path).to_str();
+                Word::new(name.map_or(UNKNOWN.into(), str::to_owned), word.ran.clone())
+            };
+            if paths.is_empty() { vec![word.clone()] } else { paths.iter().map(spelled).collect() }
+        };
+        words.iter().flat_map(expand).collect()
     }
 
     fn git_task(&mut self, task: &str, words: &[Word], input: &Stream) -> Checked {
@@ -52,13 +77,18 @@ impl Walker<'_> {
         };
         let arguments = Arguments::of(words, with_value);
         let is_whole_tree = || {
-            arguments.operands.iter().any(|path| {
-                let lists_changes = path
-                    .ran
-                    .as_ref()
-                    .is_some_and(|ran| ran.contains("git diff") || ran.contains("git ls-files"));
-                lists_changes || self.is_whole_tree(&path.text)
-            })
+            // Exclusions alone stand for everything else. A checkout may name a commit before its `--`.
+            let after_dashes = words.rsplit(|word| word.text == "--").next().unwrap_or_default();
+            let mut paths =
+                after_dashes.iter().filter(|word| !word.text.starts_with('-')).peekable();
+            let only_excludes = paths.peek().is_some() && paths.all(|at| is_exclusion(&at.text));
+            only_excludes
+                || arguments.operands.iter().any(|path| {
+                    let lists_changes = path.ran.as_ref().is_some_and(|ran| {
+                        ran.contains("git diff") || ran.contains("git ls-files")
+                    });
+                    lists_changes || self.is_whole_tree(&path.text)
+                })
         };
         let (rule, reason) = match task {
             _ if arguments.has("-h --help") => return Ok(()),
@@ -125,7 +155,10 @@ impl Walker<'_> {
             let named = if task == "restore" {
                 None
             } else {
-                operands.first().copied().filter(|word| !self.is_whole_tree(word))
+                operands
+                    .first()
+                    .copied()
+                    .filter(|word| !self.is_whole_tree(word) && !is_exclusion(word))
             };
             let target = source.or(named);
             if let (Some(target), "reset") = (target, task)
@@ -140,8 +173,15 @@ impl Walker<'_> {
                 || target.is_some()
                 || arguments.has("-f --force --discard-changes -S --staged");
             let mut files = tree.uncommitted(target, loses_staged)?;
-            if task != "reset" && operands.iter().filter(|word| Some(**word) != target).eq([&"."]) {
+            let pathspecs: Vec<_> =
+                operands.iter().copied().filter(|at| Some(*at) != target).collect();
+            if task != "reset" && pathspecs == ["."] {
                 files.retain(|file| file.starts_with(folder));
+            } else if task != "reset"
+                && pathspecs.iter().any(|word| is_exclusion(word))
+                && !arguments.operands.iter().any(|word| word.is_pattern)
+            {
+                tree.drop_unnamed(&mut files, &pathspecs, folder)?;
             }
             files
         };
@@ -177,11 +217,18 @@ impl Walker<'_> {
         let plain = pathspec.trim_end_matches(['*', '/']);
         matches!(plain, "." | ":" | ":/." | ":(top)")
             || plain.is_empty() && pathspec.starts_with('*')
-            // An exclusion stands for everything else.
-            || [":!", ":^", ":(exclude"].iter().any(|magic| pathspec.starts_with(magic))
             || !plain.is_empty()
                 && self
                     .locate(plain)
                     .is_some_and(|path| is_within(self.policy.project.top(), &path))
+    }
+}
+
+/// As in `:!name`, `:/^name` and `:(top,exclude)name`.
+fn is_exclusion(pathspec: &str) -> bool {
+    let Some(magic) = pathspec.strip_prefix(':') else { return false };
+    match magic.strip_prefix('(').and_then(|rest| rest.split_once(')')) {
+        Some((long, _)) => long.split(',').any(|word| word == "exclude"),
+        None => magic.trim_start_matches('/').starts_with(['!', '^']),
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use gix_hash::ObjectId;
 use gix_ignore::glob::wildmatch;
 
@@ -125,6 +125,24 @@ impl<'a> WorkTree<'a> {
             }
         }
         Some(found)
+    }
+
+    /// Takes the tracked files that the pathspecs do not name, in `folder`, out of `files`.
+    pub fn drop_unnamed(
+        &self,
+        files: &mut Vec<PathBuf>,
+        pathspecs: &[&str],
+        folder: &Path,
+    ) -> Option<()> {
+        let words = [&["ls-files", "-z", "--full-name", "--"], pathspecs].concat();
+        let listing =
+            commits::ask_git(&words, folder, self.policy.project.top(), &self.policy.host)?;
+        let named: HashSet<_> = listing
+            .split(|&byte| byte == 0)
+            .map(|name| self.project.top().join(std::ffi::OsStr::from_bytes(name)))
+            .collect();
+        files.retain(|file| named.contains(file) || !self.tracked.contains_key(file.as_os_str()));
+        Some(())
     }
 
     /// How many commits no branch, tag or remote would have, once the current branch had moved to `target`.

@@ -311,7 +311,7 @@ impl Walker<'_> {
             Item::Word(word) | Item::AssignmentWord(_, word) => words.extend(self.expand(word)?),
             Item::ProcessSubstitution(_, inner) => {
                 let output = self.apart(|walker| walker.lists([&inner.list]))?;
-                words.push(Word { text: "/dev/fd/63".to_owned(), ran: output.ran });
+                words.push(Word::new("/dev/fd/63".to_owned(), output.ran));
             }
         }
         Ok(())
@@ -322,7 +322,7 @@ impl Walker<'_> {
             IoRedirect::HereDocument(_, here) if here.requires_expansion => {
                 self.text(&here.doc.value)?
             }
-            IoRedirect::HereDocument(_, here) => Word { text: here.doc.value.clone(), ran: None },
+            IoRedirect::HereDocument(_, here) => Word::new(here.doc.value.clone(), None),
             IoRedirect::HereString(_, word) => self.expand(word)?.pop().unwrap_or_default(),
             IoRedirect::File(_, _, IoFileRedirectTarget::ProcessSubstitution(_, inner)) => {
                 return self.apart(|walker| walker.lists([&inner.list])).map(drop);

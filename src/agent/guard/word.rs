@@ -11,6 +11,14 @@ pub struct Word {
     pub text: String,
     /// A substitution that would run, as it is written.
     pub ran: Option<String>,
+    /// It has a wildcard outside quotes, so the shell puts the names that match in its place.
+    pub is_pattern: bool,
+}
+
+impl Word {
+    pub fn new(text: String, ran: Option<String>) -> Self {
+        Self { text, ran, is_pattern: false }
+    }
 }
 
 /// A word as a message shows it.

@@ -60,12 +60,12 @@ impl FileNames {
         let mut anchor =
             in_place(&|step| stays(step) && will_fit(step)).or_else(|| in_place(&is_back));
         // Writing in place would also change a link that was made since, such as a backup's.
-        let has_new_link = anchor.map(|anchor| &steps[anchor]).is_some_and(|step| {
-            let links = step.now.zip(step.change.after);
-            step.is_taken()
-                && step.act == Act::Restore
-                && links.is_some_and(|(now, after)| now.links > after.links)
-        });
+        let has_gained = |&name: &usize| {
+            let stamps = steps[name].now.zip(steps[name].change.after);
+            stamps.is_some_and(|(now, after)| now.id == after.id && now.links > after.links)
+        };
+        let has_new_link = self.later.iter().any(has_gained)
+            && anchor.is_none_or(|anchor| wanted.contains(&anchor));
         let mut leaving: Vec<_> = (self.later.iter().copied())
             .filter(|&name| {
                 !self.earlier.contains(&name)
@@ -84,7 +84,9 @@ impl FileNames {
                 (_, Some(from)) if has_content(&steps[from]) => {
                     How::Rename { from, rewrites: false }
                 }
-                (_, Some(from)) if is_linked => How::Rename { from, rewrites: true },
+                (_, Some(from)) if is_linked && !has_new_link => {
+                    How::Rename { from, rewrites: true }
+                }
                 _ => How::Plainly,
             };
             steps[name].how = how;

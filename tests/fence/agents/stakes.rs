@@ -59,7 +59,9 @@ fn a_refusal_names_what_would_be_lost() {
         ("echo KEY=1 > .ENV; git config core.ignorecase true", "git clean -fX", ".ENV"),
         ("echo more >> src/main.js; git branch other", "git checkout -f other --", "src/main.js"),
         ("echo more >> src/main.js", "git restore -- '**'", "src/main.js"),
-        ("echo more >> src/main.js", "git restore ':!dist'", "git-checkout"),
+        ("echo more >> src/main.js", "git restore ':!dist'", "src/main.js"),
+        ("echo more >> src/main.js", "git checkout -- ':(top,exclude)dist'", "src/main.js"),
+        ("echo new > notes", "git --icase-pathspecs clean -f NOTES", "git-clean"),
         ("rm -rf .git; git init -q; echo new > notes", "git clean -f", "notes"),
         ("git update-index --split-index; echo new > notes", "git clean -f", "notes"),
         ("echo new > notes", "git clean -f 'no*'", "notes"),
@@ -99,8 +101,10 @@ fn a_refusal_names_what_would_be_lost() {
     }
     let world = clean_checkout();
     world.write(".env", "KEY=1");
-    world.prepare("git init -q nested; touch nested/file");
+    world.prepare("git init -q nested; touch nested/file; echo more >> src/main.js");
     for line in [
+        "git restore . ':!src'",
+        "git checkout -- .gitignore ':!src'",
         "git clean -fd",
         "git clean -fdx -e .env",
         "git clean -fdx -e /.env",
@@ -124,6 +128,12 @@ fn a_clean_is_refused_exactly_when_git_would_remove_a_file() {
         "git clean -fd -e new -e /src/notes",
         "git clean -f ':!src' ':!new'",
         "cd src; git clean -fd ..",
+        "git clean -fd s?c",
+        "git clean -fd 's?c'",
+        "git clean -fd */",
+        "git clean -fdx -e */notes",
+        "git clean -fdx -e '*/notes' -e local",
+        "at=local; git clean -fdx \"$at\"/[b-c]",
     ] {
         let world = clean_checkout();
         world.prepare("echo local/ >> .git/info/exclude; git update-index --split-index");
@@ -134,7 +144,7 @@ fn a_clean_is_refused_exactly_when_git_would_remove_a_file() {
         assert_eq!(status, Some(if has_lost { 2 } else { 0 }), "{line}");
         lost_some += usize::from(has_lost);
     }
-    assert!((1..7).contains(&lost_some));
+    assert!((4..10).contains(&lost_some));
 }
 
 #[test]

@@ -92,13 +92,16 @@ fn a_link_that_is_made_outside_during_the_run_is_found() {
 
 #[test]
 fn undo_leaves_a_later_hard_link_as_it_is() {
-    with_each_recorder(|world| {
-        world.prepare("mkdir node_modules; echo old > b; ln b node_modules/b");
-        let id = world.record("echo new > b");
-        world.prepare("ln b ../backup");
-        world.undo(&format!("{id} --only b")).exits(0);
-        assert_eq!([world.read("b"), world.read("../backup")], ["old\n", "new\n"]);
-    });
+    for (line, last_name) in [("echo new > b", "b"), ("echo new > b; mv b c; mv twin d", "c")] {
+        with_each_recorder(|world| {
+            world.prepare("echo old > b; ln b twin");
+            let id = world.record(line);
+            world.prepare(&format!("ln {last_name} ../backup"));
+            world.undo(&format!("{id} --only .")).exits(0);
+            let contents = ["b", "twin", "../backup"].map(|name| world.read(name));
+            assert_eq!(contents, ["old\n", "old\n", "new\n"], "{line}");
+        });
+    }
 }
 
 /// Runs statements in WAL mode, and with `hold` stays connected until its stdin closes.
