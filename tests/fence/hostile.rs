@@ -87,7 +87,7 @@ fn the_monitor_lends_nothing_of_its_own() {
         grep -c ^Name /proc/$PPID/status; tr '\\0' '\n' < /proc/$$/environ | grep -c ^HOME=";
     hiding(&world).line(line).prints("1\n1\n");
     world.ask("rm -f .env").exits(0);
-    world.ask("undo --yes").exits(0);
+    world.prepare("fenced undo --yes");
     hiding(&world).line("touch ~/.local/state/fenced/planted ../api/new").fails();
     assert!(!world.has("../../.local/state/fenced/planted") && !world.has("../api/new"));
 }
