@@ -33,26 +33,41 @@ fn join_replaced_folders(log: &mut [Observation]) {
 fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
     let folder_in = |seen: &Observation| seen.file.filter(Stamp::is_folder).map(|folder| folder.id);
     let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::default();
+    // A folder that a `Before` has seen is accounted for until that is closed.
+    let mut awaited: HashMap<&Entry, FileId> = HashMap::default();
     for (index, seen) in log.iter().enumerate() {
-        for id in folder_in(seen).into_iter().chain(seen.entry.folder()) {
+        let closed =
+            seen.moment.last_call().is_some().then(|| awaited.remove(&seen.entry)).flatten();
+        for id in folder_in(seen).into_iter().chain(seen.entry.folder()).chain(closed) {
             seen_at.entry(id).or_insert((index, index)).1 = index;
+        }
+        if let (Moment::Before, Some(id)) = (seen.moment, folder_in(seen)) {
+            awaited.entry(&seen.entry).or_insert(id);
         }
     }
     let (mut occupants, mut placed, mut replaced) =
         (HashMap::default(), HashSet::default(), HashMap::default());
+    let mut open = HashSet::default();
     for seen in log {
+        let was_open = match seen.moment {
+            Moment::Context => open.contains(&seen.entry),
+            Moment::Before => !open.insert(&seen.entry),
+            _ => open.remove(&seen.entry),
+        };
         let Some(own) = folder_in(seen) else {
             occupants.remove(&seen.entry);
             continue;
         };
         let is_first_place = placed.insert(own);
         let Some(earlier) = occupants.insert(&seen.entry, own) else { continue };
+        // A snapshot spans other records, and shows a replaced folder under its last id from the start.
+        let is_stand_in = !was_open && own.born().is_some_and(|born| seen.time < born);
         match (earlier.is_by_path(), own.is_by_path()) {
             _ if seen.moment.last_call().is_some() => {}
             // The id that the folder has on the disk takes the place of one from a migrated record.
             (true, false) => _ = replaced.entry(earlier).or_insert(own),
             (false, true) => _ = replaced.entry(own).or_insert(earlier),
-            _ if is_first_place && seen_at[&earlier].1 < seen_at[&own].0 => {
+            _ if is_first_place && (is_stand_in || seen_at[&earlier].1 < seen_at[&own].0) => {
                 replaced.insert(own, replaced.get(&earlier).copied().unwrap_or(earlier));
             }
             _ => {}

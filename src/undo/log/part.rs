@@ -8,7 +8,7 @@ use super::difference::{Change, Difference};
 use super::observation::{Digest, Entry, Moment, Observation};
 use super::trees::DEEPEST;
 use crate::undo::disk::database_of;
-use crate::undo::store::{FileId, Kind};
+use crate::undo::store::{FileId, Kind, Stamp};
 
 /// For each of a difference's changes, and then each of its others: whether it is in the part.
 #[derive(Clone)]
@@ -78,7 +78,8 @@ impl Difference {
                 let Some(folder) = self.folders.get(&id) else { break };
                 let Some(position) = folder.position() else { break };
                 if !own_folders.contains(&id) {
-                    let (entry, stamp) = (position.entry.clone(), Some(folder.stamp));
+                    let (entry, stamp) =
+                        (position.entry.clone(), Some(Stamp { id, ..position.stamp }));
                     context.push(Observation::new(position.time, Moment::Context, entry, stamp));
                 }
                 above = position.entry.folder();

@@ -54,8 +54,9 @@ pub struct Folder {
 #[derive(Clone, Debug)]
 pub struct Position {
     pub entry: Entry,
-    /// When the folder was seen there.
+    /// When the folder was seen there, and as what.
     pub time: Time,
+    pub stamp: Stamp,
 }
 
 impl Folder {
@@ -146,7 +147,13 @@ fn position_in(tree: &HashMap<FileId, &Observation>, folder: FileId) -> Option<P
     for _ in 0..DEEPEST {
         match seen.entry.folder() {
             Some(above) => seen = tree.get(&above)?,
-            None => return Some(Position { entry: own.entry.clone(), time: own.time }),
+            None => {
+                return Some(Position {
+                    entry: own.entry.clone(),
+                    time: own.time,
+                    stamp: own.file?,
+                });
+            }
         }
     }
     None

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::tree;
+use super::{tree, with_each_recorder};
 use crate::support::{Run, World};
 
 /// Few names, so that operations collide, and many of them fail.
@@ -102,5 +102,35 @@ fn runs_and_the_edits_around_them_are_undone_back_to_a_snapshot() {
         assert!(ran.status.success(), "seed {seed}:\n{steps}\n{ran:#?}");
         assert_eq!(tree(&world.root), first, "seed {seed}:\n{steps}\n{}", ran.stdout);
         world.prepare("chmod -R u+w . \"$TMPDIR\"");
+    }
+}
+
+#[test]
+fn a_folder_that_a_copy_has_replaced_comes_back_with_its_mode_beside_a_loss() {
+    with_each_recorder(|world| {
+        world.prepare(
+            "mkdir -p b/a c/a; chmod 700 c; echo x > c/gone; head -c 1200000 /dev/urandom > b/big",
+        );
+        let first = tree(&world.root);
+        world.fenced().line("true > b/big; cp -pR b copy; rm -rf c; mv copy c").exits(0);
+        world.undo("--since 1h").exits(0);
+        assert_eq!(tree(&world.root), first);
+    });
+}
+
+#[test]
+fn folders_that_are_replaced_under_an_open_snapshot_are_undone() {
+    for steps in [
+        "echo new > b/b/other; fenced snapshot; fenced -c 'echo new > b/c'; fenced -c 'cp -pR b copy; rm -rf b; mv copy b'",
+        "fenced snapshot; mkdir b/d; fenced rm -rf b; mkdir -p b/d/e",
+        "mkdir -p x/y; rmdir b/b/empty; mv x b/b/empty; fenced rm -rf b",
+        "mkdir b/d; fenced -c 'chmod 700 b; cp -pR b/b copy; rm -rf b; mv copy b'; rm -rf b",
+    ] {
+        let world = World::new();
+        world.prepare("mkdir -p b/b/empty; echo old > b/b/file; sleep 0.05");
+        let first = tree(&world.root);
+        world.prepare(&format!("fenced snapshot --label first; {steps}"));
+        world.undo("--since 1h").exits(0);
+        assert_eq!(tree(&world.root), first, "{steps}");
     }
 }
