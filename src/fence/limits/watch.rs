@@ -204,7 +204,8 @@ impl Supply {
             return None;
         }
         let processes = tree.by_job();
-        let usage = JobUsage::of(self.measure, &processes, files, &mut self.shares);
+        let mut look = || JobUsage::of(self.measure, &processes, files, &mut self.shares);
+        let usage = if self.disk.is_some() { files.written.holding_calls(look) } else { look() };
         let job = self.trend.cause(free, usage.amounts.clone())?;
         // On a machine that a runaway keeps busy, a look takes long.
         let free = (self.sampler.gauge)()?.free;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::fence::events::{Effect, FsOp, PendingCall};
 use crate::sys::capacity::{FileSize, WrittenFile};
@@ -16,6 +16,9 @@ const MOST_PATHS: usize = 100_000;
 
 /// The clock that stamps files lags by up to this much.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// A look at a stalled filesystem may never end, so calls wait for one no longer than this.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 
 /// What a job has added to one device.
 #[derive(Clone, Default)]
@@ -41,6 +44,7 @@ struct KnownFiles {
     sums: Additions,
     /// By device and inode, the size at first sight of each older file that no call has named.
     first_sizes: HashMap<(u64, u64), u64>,
+    held_until: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +75,11 @@ impl WrittenFiles {
 
     pub fn note(&self, call: &PendingCall) {
         let mut known = self.known();
+        while known.held_until.is_some_and(|until| Instant::now() < until) {
+            drop(known);
+            std::thread::sleep(Duration::from_millis(1));
+            known = self.known();
+        }
         match call.op {
             FsOp::On(path, effect @ (Effect::Create | Effect::Write | Effect::Truncate)) => {
                 let is_new = call.is_absent || *effect == Effect::Create;
@@ -108,6 +117,14 @@ impl WrittenFiles {
             }
             _ => {}
         }
+    }
+
+    /// Holds the run's changes back during `look`, which could otherwise last longer than the room that is left.
+    pub fn holding_calls<T>(&self, look: impl FnOnce() -> T) -> T {
+        self.known().held_until = Some(Instant::now() + LONGEST_HOLD);
+        let found = look();
+        self.known().held_until = None;
+        found
     }
 
     /// Keeps the memory that this takes within bounds.
