@@ -35,7 +35,13 @@ fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
     let mut seen_at: HashMap<FileId, (usize, usize)> = HashMap::default();
     // A folder that a `Before` has seen is accounted for until that is closed.
     let mut awaited: HashMap<&Entry, FileId> = HashMap::default();
+    // For each folder: its entry and the last look that found it there, unless it has had several entries.
+    let mut only_place: HashMap<FileId, Option<(&Entry, usize)>> = HashMap::default();
     for (index, seen) in log.iter().enumerate() {
+        if let Some(id) = folder_in(seen) {
+            let place = only_place.entry(id).or_insert(Some((&seen.entry, index)));
+            *place = place.filter(|(at, _)| **at == seen.entry).map(|(at, _)| (at, index));
+        }
         let closed =
             seen.moment.last_call().is_some().then(|| awaited.remove(&seen.entry)).flatten();
         for id in folder_in(seen).into_iter().chain(seen.entry.folder()).chain(closed) {
@@ -61,7 +67,14 @@ fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
         let is_first_place = placed.insert(own);
         let Some(earlier) = occupants.insert(&seen.entry, own) else { continue };
         // A snapshot spans other records, and shows a replaced folder under its last id from the start.
-        let is_stand_in = !was_open && own.born().is_some_and(|born| seen.time < born);
+        // With no time of birth, that shows in the earlier folder being found there again meanwhile.
+        let is_found_meanwhile = || {
+            let (first, last) = seen_at[&own];
+            seen.moment == Moment::Before
+                && only_place[&earlier].is_some_and(|(_, index)| first < index && index < last)
+        };
+        let is_stand_in =
+            !was_open && own.born().map_or_else(is_found_meanwhile, |born| seen.time < born);
         match (earlier.is_by_path(), own.is_by_path()) {
             _ if seen.moment.last_call().is_some() => {}
             // The id that the folder has on the disk takes the place of one from a migrated record.
