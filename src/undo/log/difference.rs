@@ -259,11 +259,12 @@ fn path_in(
 fn link_renames(all: &mut [Change]) {
     let mut arrivals = HashMap::default();
     for change in all.iter().filter(|change| change.id_before() != change.id_after()) {
-        arrivals.extend(change.id_after().map(|id| (id, change.path.clone())));
+        arrivals.extend(change.after.map(|file| (file.id, (file, change.path.clone()))));
     }
     for change in all.iter_mut().filter(|change| change.id_before() != change.id_after()) {
         let Some(before) = change.before else { continue };
-        change.renamed_to = arrivals.get(&before.id).cloned();
+        let arrival = arrivals.get(&before.id).filter(|(after, _)| !may_be_another(change, after));
+        change.renamed_to = arrival.map(|(_, path)| path.clone());
         if change.renamed_to.is_some() || change.is_unseen || change.is_left_out {
             continue;
         }
@@ -275,6 +276,17 @@ fn link_renames(all: &mut [Change]) {
             change.is_disturbed = true;
         }
     }
+}
+
+/// Whether `after` may be a new file that only has the inode number of the change's earlier one.
+///
+/// With no time of birth, that looks like a rename and an edit. If the earlier content is kept, it is
+/// always safe to take them for two files.
+fn may_be_another(change: &Change, after: &Stamp) -> bool {
+    change.kept.is_stored()
+        && change.before.is_some_and(|before| {
+            before.id.born().is_none() && before.links == 1 && !before.is_unwritten_in(after)
+        })
 }
 
 /// `moved` are the files that have been renamed.

@@ -46,7 +46,7 @@ impl Difference {
                 )
             };
             let deleted_above = change.entry.folder().filter(|id| is_only_in(id, true));
-            for id in [change.id_before(), change.id_after(), deleted_above].into_iter().flatten() {
+            for id in change.tying_ids().chain(deleted_above) {
                 pending.extend(ties.by_file.remove(&id).unwrap_or_default());
             }
             if let Some(id) = change.id_after().filter(|id| is_only_in(id, false)) {
@@ -98,7 +98,7 @@ impl<'a> Ties<'a> {
             ties.by_database.insert(database_of(&change.path), Vec::new());
         }
         for (index, change) in all.iter().enumerate() {
-            for id in [change.id_before(), change.id_after()].into_iter().flatten() {
+            for id in change.tying_ids() {
                 ties.by_file.entry(id).or_default().push(index);
             }
             if let Entry::In(folder, _) = &change.entry {
@@ -133,6 +133,14 @@ impl Part {
 }
 
 impl Change {
+    /// The ids that other changes can share. A file that lost its only name has none, although a new
+    /// file may have its inode number.
+    fn tying_ids(&self) -> impl Iterator<Item = FileId> {
+        let is_shared =
+            |before: &Stamp| before.is_folder() || before.links > 1 || self.renamed_to.is_some();
+        self.before.filter(is_shared).map(|before| before.id).into_iter().chain(self.id_after())
+    }
+
     /// What was seen before its first call, and after its last.
     pub fn observations(&self) -> [Observation; 2] {
         let mut before =

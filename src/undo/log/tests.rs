@@ -307,3 +307,35 @@ fn files_and_folders_that_had_one_inode_number_are_told_apart() {
     let changes = Difference::of(model.log).changes.into_iter();
     assert_eq!(changes.map(|at| (at.path, at.kept.content)).collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn a_new_file_with_a_deleted_files_inode_number_is_no_rename() {
+    let mut model = Model::new(&["old", "moved"]);
+    let id_of =
+        |model: &Model, name: &str| model.entries[&Entry::In(model.entries[&top()], name.into())];
+    let (old, moved) = (id_of(&model, "old"), id_of(&model, "moved"));
+    model.remove("old", true);
+    model.create("new", Kind::File, true);
+    model.rename("moved", "renamed", true);
+    model.end_step();
+    let new = id_of(&model, "new");
+    for file in model.log.iter_mut().filter_map(|seen| seen.file.as_mut()) {
+        if file.id == old || file.id == new {
+            file.id = FileId::new(Kind::File, 1000, None, 1);
+        } else if file.id == moved {
+            file.id = FileId::new(Kind::File, 1001, None, 1);
+        }
+    }
+    let difference = Difference::of(model.log);
+    let all = [
+        "/p/moved renamed to /p/renamed",
+        "/p/new created",
+        "/p/old deleted, kept",
+        "/p/renamed created",
+    ];
+    assert_eq!(lines(&difference), all);
+    for (name, expected) in [("old", &[2][..]), ("new", &[1]), ("renamed", &[0, 3])] {
+        let part = difference.part(|change| change.path.ends_with(name));
+        assert_eq!((0..4).filter(|&index| part.has(index)).collect::<Vec<_>>(), expected, "{name}");
+    }
+}
