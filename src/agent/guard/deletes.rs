@@ -6,7 +6,7 @@ use super::arguments::{Arguments, is_among};
 use super::stakes::{WorkTree, expand_wildcards, fits_name, name_files};
 use super::verdict::{Checked, refuse};
 use super::walk::{Earlier, Stream, Walker};
-use super::word::{UNKNOWN, VOUCHED, Word, shown};
+use super::word::{UNKNOWN, VOUCHED, WILDCARDS, Word, shown};
 use crate::config::{Disposable, GuardRule};
 use crate::rules::paths::{is_below, is_within};
 use crate::rules::{Action, Source, Verdict};
@@ -295,7 +295,7 @@ impl Walker<'_> {
         } else if is_below(path, top) {
             let relative = path.strip_prefix(top).unwrap_or(path);
             let is_absent =
-                || self.moved_to.is_empty() && !path.to_string_lossy().contains(['*', '?', '[']);
+                || self.moved_to.is_empty() && !path.to_string_lossy().contains(WILDCARDS);
             let is_one_file =
                 path.symlink_metadata().map_or_else(|_| is_absent(), |at| !at.is_dir());
             let is_output = !relative.starts_with(".git")

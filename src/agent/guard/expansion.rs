@@ -8,12 +8,11 @@ use brush_parser::{ParserOptions, ast, unquote_str};
 
 use super::verdict::{Checked, Refusal};
 use super::walk::{Earlier, Walker};
-use super::word::{UNKNOWN, VOUCHED, Word};
+use super::word::{UNKNOWN, VOUCHED, WILDCARDS, Word};
 use crate::config::GuardRule;
 
 /// Marks the places at which the shell would split an unquoted value into words.
 const SPLIT: char = '\u{e002}';
-const WILDCARDS: [char; 3] = ['*', '?', '['];
 const MOST_VALUES: usize = 64;
 
 impl Walker<'_> {

@@ -13,6 +13,12 @@ use crate::text;
 
 const MESSAGES: &str = "-m --message -F --file";
 
+struct GitOperands<'a> {
+    /// The one that the files are to be taken from, if the line names one.
+    commit: Option<&'a str>,
+    pathspecs: Vec<&'a str>,
+}
+
 impl Walker<'_> {
     pub fn git(&mut self, words: &[Word], input: &Stream) -> Checked<Stream> {
         let (options, rest) =
@@ -76,13 +82,11 @@ impl Walker<'_> {
             _ => "-o --push-option --repo",
         };
         let arguments = Arguments::of(words, with_value);
+        let operands = self.git_operands(task, words, &arguments);
         let is_whole_tree = || {
-            // Exclusions alone stand for everything else. A checkout may name a commit before its `--`.
-            let after_dashes = words.rsplit(|word| word.text == "--").next().unwrap_or_default();
-            let mut paths =
-                after_dashes.iter().filter(|word| !word.text.starts_with('-')).peekable();
-            let only_excludes = paths.peek().is_some() && paths.all(|at| is_exclusion(&at.text));
-            only_excludes
+            // Exclusions alone stand for everything else.
+            let pathspecs = &operands.pathspecs;
+            !pathspecs.is_empty() && pathspecs.iter().all(|word| is_exclusion(word))
                 || arguments.operands.iter().any(|path| {
                     let lists_changes = path.ran.as_ref().is_some_and(|ran| {
                         ran.contains("git diff") || ran.contains("git ls-files")
@@ -119,8 +123,11 @@ impl Walker<'_> {
             }
             _ => return Ok(()),
         };
-        let stakes =
-            if rule == GuardRule::ForcePush { None } else { self.stakes_of(task, &arguments) };
+        let stakes = if rule == GuardRule::ForcePush {
+            None
+        } else {
+            self.stakes_of(task, &arguments, &operands)
+        };
         match stakes {
             Some(lost) if !lost.is_empty() => {
                 refuse(self.policy, rule, format!("{reason}: {}", lost.join("; ")))
@@ -137,30 +144,46 @@ impl Walker<'_> {
         }
     }
 
+    fn git_operands<'a>(
+        &self,
+        task: &str,
+        words: &[Word],
+        arguments: &'a Arguments,
+    ) -> GitOperands<'a> {
+        let mut pathspecs: Vec<_> = arguments.operands.iter().map(|word| &*word.text).collect();
+        let after_dashes = words.iter().skip_while(|word| word.text != "--").skip(1).count();
+        let is_commit = |word: &&str| match task {
+            "clean" | "restore" => false,
+            "checkout" if after_dashes >= pathspecs.len() => false,
+            _ => !self.is_whole_tree(word) && !is_exclusion(word),
+        };
+        let commit = if pathspecs.first().is_some_and(is_commit) {
+            Some(pathspecs.remove(0))
+        } else {
+            arguments.values("-s --source").last().map(|word| &*word.text)
+        };
+        GitOperands { commit, pathspecs }
+    }
+
     /// What a clean, a hard reset or a checkout would lose, in words. `None` if that cannot be told.
-    fn stakes_of(&self, task: &str, arguments: &Arguments) -> Option<Vec<String>> {
+    fn stakes_of(
+        &self,
+        task: &str,
+        arguments: &Arguments,
+        operands: &GitOperands,
+    ) -> Option<Vec<String>> {
         let folder = self.folder.as_deref()?;
-        let operands: Vec<_> = arguments.operands.iter().map(|word| &*word.text).collect();
-        if operands.iter().any(|word| word.contains([UNKNOWN, VOUCHED]))
+        let (target, pathspecs) = (operands.commit, &operands.pathspecs[..]);
+        if arguments.operands.iter().any(|word| word.text.contains([UNKNOWN, VOUCHED]))
             || arguments.has("-B -C --orphan --recurse-submodules")
         {
             return None;
         }
         let mut lost = Vec::new();
         let files = if task == "clean" {
-            self.cleaned(arguments, &operands)?
+            self.cleaned(arguments, pathspecs)?
         } else {
             let tree = WorkTree::around(folder, self.policy);
-            let source = arguments.values("-s --source").last().map(|word| &*word.text);
-            let named = if task == "restore" {
-                None
-            } else {
-                operands
-                    .first()
-                    .copied()
-                    .filter(|word| !self.is_whole_tree(word) && !is_exclusion(word))
-            };
-            let target = source.or(named);
             if let (Some(target), "reset") = (target, task)
                 && let count @ 1.. = tree.commits_left_behind(target)?
             {
@@ -173,15 +196,13 @@ impl Walker<'_> {
                 || target.is_some()
                 || arguments.has("-f --force --discard-changes -S --staged");
             let mut files = tree.uncommitted(target, loses_staged)?;
-            let pathspecs: Vec<_> =
-                operands.iter().copied().filter(|at| Some(*at) != target).collect();
             if task != "reset" && pathspecs == ["."] {
                 files.retain(|file| file.starts_with(folder));
             } else if task != "reset"
                 && pathspecs.iter().any(|word| is_exclusion(word))
                 && !arguments.operands.iter().any(|word| word.is_pattern)
             {
-                tree.drop_unnamed(&mut files, &pathspecs, folder)?;
+                tree.drop_unnamed(&mut files, pathspecs, folder)?;
             }
             files
         };

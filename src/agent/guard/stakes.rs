@@ -11,6 +11,7 @@ use foldhash::{HashMap, HashSet};
 use gix_hash::ObjectId;
 use gix_ignore::glob::wildmatch;
 
+use super::word::WILDCARDS;
 use crate::config::git::commits;
 use crate::config::git::ignored::IgnoreLists;
 use crate::config::git::objects::{self, Tracked};
@@ -218,7 +219,8 @@ impl<'a> WorkTree<'a> {
     /// People keep source in a folder called `build` too, so there only what git ignores counts as output.
     fn is_remade(&self, path: &Path, is_folder: bool, is_ignored: bool) -> bool {
         let (top, left_out) = (self.project.top(), &self.policy.undo.left_out);
-        if path.iter().any(|name| name == ".git") {
+        // A site's `dist` is often a checkout of its own.
+        if path.iter().any(|name| name == ".git") || is_folder && path.join(".git").exists() {
             return false;
         } else if !is_folder && (is_output_file(path) || is_merge_backup(path)) {
             return true;
@@ -282,7 +284,7 @@ pub fn expand_wildcards(pattern: &Path) -> Vec<PathBuf> {
                 .filter(|path| fits_name(&text, path, false) && !is_hidden(path))
                 .collect::<Vec<_>>()
         };
-        let matches: Vec<_> = if text.contains(['*', '?', '[']) {
+        let matches: Vec<_> = if text.contains(WILDCARDS) {
             paths.iter().flat_map(matches_in).collect()
         } else {
             Vec::new()

@@ -6,6 +6,9 @@ pub const UNKNOWN: char = '\u{e000}';
 /// Stands for a value that the line itself insists on, as `${NAME:?}` does.
 pub const VOUCHED: char = '\u{e001}';
 
+/// What makes a word a pattern to the shell.
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 #[derive(Clone, Default)]
 pub struct Word {
     pub text: String,

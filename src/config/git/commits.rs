@@ -4,8 +4,10 @@
 //! earlier fenced command could write the repository.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use gix_hash::ObjectId;
 
@@ -13,8 +15,11 @@ use super::objects::from_hex;
 use crate::config::Host;
 use crate::config::temp_folders::lies_in_temp;
 use crate::rules::paths::is_within;
+use crate::sys::descriptors::wait_readable;
 
 const LARGEST_OBJECT: u64 = 64 << 20;
+/// Less than the guard has for a whole line, so that a git that hangs is ended and not left behind.
+const PATIENCE: Duration = Duration::from_millis(1800);
 
 pub enum Unreadable {
     NoGit,
@@ -93,14 +98,29 @@ impl ObjectReader {
 }
 
 /// The output of a git command that changes nothing and runs no filter, in `checkout`. `own` is the top of the fenced project.
+/// `None` if git fails or takes too long.
 pub fn ask_git(words: &[&str], checkout: &Path, own: &Path, host: &Host) -> Option<Vec<u8>> {
-    let ran = git_command(own, host)?
-        .args(words)
-        .current_dir(checkout)
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    ran.status.success().then_some(ran.stdout)
+    let mut command = git_command(own, host)?;
+    command.args(words).current_dir(checkout).stdin(Stdio::null()).stderr(Stdio::null());
+    let mut git = command.stdout(Stdio::piped()).spawn().ok()?;
+    let output = git.stdout.take().and_then(read_in_time);
+    if output.is_none() {
+        let _ = git.kill();
+    }
+    git.wait().ok()?.success().then_some(output?)
+}
+
+fn read_in_time(mut pipe: ChildStdout) -> Option<Vec<u8>> {
+    let (started, mut bytes, mut block) = (Instant::now(), Vec::new(), vec![0; 64 << 10]);
+    loop {
+        let left = PATIENCE.checked_sub(started.elapsed())?;
+        if wait_readable([pipe.as_fd()], Some(left)) == [true] {
+            match pipe.read(&mut block).ok()? {
+                0 => return Some(bytes),
+                count => bytes.extend(&block[..count]),
+            }
+        }
+    }
 }
 
 /// git is kept from fetching and from its file monitor, which would run commands from the repository's config.
