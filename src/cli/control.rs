@@ -15,15 +15,14 @@ use crate::agent::passes::{Passes, RefusedLine};
 use crate::config::{Explanation, HostExplanation, Policy};
 use crate::error::{Context, Result};
 use crate::fence::Backend;
-use crate::fence::events::{Control, Effect, FsOp, Reply};
+use crate::fence::events::{Control, EXPLAIN, Effect, FsOp, Reply};
 use crate::rules::{AgentSession, Endpoint};
 use crate::sys::thread::Broker;
 use crate::undo::restore::Keeper;
 use crate::undo::{FileEdit, LostContents, Session, View};
 
 // Two versions of fenced can meet here, so a number keeps its meaning. 2 and 8 are no longer answered,
-// and the supervisor answers 12 itself.
-const EXPLAIN: u32 = 0;
+// 0 is `EXPLAIN`, and the supervisor answers 12 itself.
 const NEW_RECORD: u32 = 1;
 const PRESENT_PASS: u32 = 3;
 const FLUSH: u32 = 4;
@@ -41,7 +40,7 @@ const LONGEST_LABEL: usize = 500;
 
 type JobLister = Box<dyn Fn(Vec<i32>) -> Vec<RunningJob> + Send + Sync>;
 
-pub fn server<B: Backend>(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
+pub fn server(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Control> {
     let list_jobs = job_lister(&policy)?;
     Ok(Arc::new(move |question, text, job| match question {
         SET_EDIT => {
@@ -67,9 +66,7 @@ pub fn server<B: Backend>(policy: Arc<Policy>, undo: Arc<Session>) -> Result<Con
             .ok()
             .map(Reply::Bytes),
         EXPLAIN if text.len() < libc::PATH_MAX as usize => {
-            let path = Path::new(OsStr::from_bytes(text));
-            let explanation =
-                policy.explain(B::hidden_name(path, &policy.rules).as_deref().unwrap_or(path));
+            let explanation = policy.explain(Path::new(OsStr::from_bytes(text)));
             serde_json::to_vec(&explanation).ok().map(Reply::Bytes)
         }
         NEW_RECORD => undo

@@ -196,7 +196,7 @@ fn prepare<B: Backend>(args: RunArgs, host: Host) -> Result<Launch<B>> {
             let policy = policy.clone();
             Arc::new(move || policy.allowed_hosts())
         },
-        control: control::server::<B>(policy, undo)?,
+        control: control::server(policy, undo)?,
         whole_run,
         division,
         monitor_writes,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::protections::is_bare_repository;
 use super::{Host, Masker, Policy, is_secret_file, profiles};
-use crate::rules::paths::{is_below, is_within};
+use crate::rules::paths::{is_below, is_within, overlap};
 use crate::rules::{Action, HiddenKind};
 use crate::sys::paths::is_shared_folder;
 
@@ -113,8 +113,7 @@ impl<'a> Adviser<'a> {
             top if is_within(path, top) => top,
             _ => self.own_folder(path).filter(is_code)?,
         };
-        let holds_store =
-            self.credentials.iter().any(|store| is_within(store, place) || is_within(place, store));
+        let holds_store = self.credentials.iter().any(|store| overlap(store, place));
         (!is_secret && !holds_store && !place.ends_with(".local")).then(|| place.to_owned())
     }
 
@@ -164,7 +163,6 @@ impl<'a> Adviser<'a> {
 
     pub fn is_safe_to_name(&self, path: &Path) -> bool {
         let (policy, host) = (self.policy, &self.policy.host);
-        let overlaps = |other: &Path| is_within(path, other) || is_within(other, path);
         let in_home = |name: &str| host.home.as_ref().map(|home| home.join(name));
         let is_sensitive = |start: PathBuf| {
             is_within(&start, path)
@@ -197,14 +195,14 @@ impl<'a> Adviser<'a> {
             || [host.config_folder(), host.state_folder()]
                 .iter()
                 .flatten()
-                .any(|own| overlaps(own))
+                .any(|own| overlap(path, own))
             || self.installs_program(path)
             || INSTALLED.into_iter().filter_map(in_home).any(|place| is_within(&place, path))
             || path.iter().any(|name| name == "bin")
             || PROGRAMS.iter().any(|name| path.join(name).is_dir())
             || policy.rules.hidden_around(path).is_some()
-            || SYSTEM.iter().any(|folder| overlaps(folder.as_ref()))
-            || host.program_folders().iter().any(|folder| overlaps(folder))
+            || SYSTEM.iter().any(|folder| overlap(path, folder.as_ref()))
+            || host.program_folders().iter().any(|folder| overlap(path, folder))
             || SENSITIVE.split_whitespace().filter_map(in_home).any(is_sensitive)
             || self
                 .credentials

@@ -37,7 +37,7 @@ pub trait Backend: Sized {
         None
     }
 
-    /// The hidden name of a file that has several, where the fence knows hidden files by inode.
+    /// The hidden name of a file that has several, where a run would know hidden files by inode.
     fn hidden_name(_file: &Path, _rules: &Rules) -> Option<PathBuf> {
         None
     }

@@ -82,6 +82,9 @@ pub type AllowedHosts = Arc<dyn Fn() -> Vec<Endpoint> + Send + Sync>;
 /// Answers a fenced that runs inside: it gets a question's number and text, and the asker's job.
 pub type Control = Arc<dyn Fn(u32, &[u8], &Arc<Job>) -> Option<Reply> + Send + Sync>;
 
+/// The question about a path. `cli::control` has the others.
+pub const EXPLAIN: u32 = 0;
+
 pub enum Reply {
     Number(u32),
     Bytes(Vec<u8>),

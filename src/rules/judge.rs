@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::grant::process_of;
-use super::paths::{is_below, overlap};
+use super::paths::is_below;
 use super::{
     Action, Endpoint, EntryKind, Extent, Facts, Grant, GrantKind, Hidden, Protection, Relative,
     Rule, Rules, Socket, Source, Task,
@@ -193,9 +193,7 @@ impl Rules {
                 continue;
             }
             let refuses = |at: &Protection| {
-                overlap(&at.path, path)
-                    && at.refuses(action, path, facts)
-                    && !self.is_excepted(at, path, facts)
+                at.refuses(action, path, facts) && !self.is_excepted(at, path, facts)
             };
             if let Some(protection) = self.strictest(facts, refuses) {
                 return self.refusal_by(protection);

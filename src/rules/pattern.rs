@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gix_ignore::glob::wildmatch;
 
-use super::paths::{is_below, is_within};
+use super::paths::{is_below, overlap};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -52,7 +52,7 @@ impl Pattern {
 
     /// Whether a match could lie in `folder`.
     pub fn overlaps(&self, folder: &Path) -> bool {
-        is_within(folder, &self.base) || is_within(&self.base, folder)
+        overlap(folder, &self.base)
     }
 
     /// How it is shown. Without brackets, this path also matches the pattern.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::{is_below, is_within};
+use super::paths::{is_below, is_within, overlap};
 use super::{Action, EntryKind, Facts, Pattern, Source, Task};
 
 #[derive(Clone, Debug)]
@@ -89,8 +89,10 @@ impl Protection {
 
     /// Whether it covers the action, whoever the caller is.
     pub fn refuses(&self, action: Action, path: &Path, facts: &dyn Facts) -> bool {
-        if !is_within(path, &self.path) {
-            return is_below(&self.path, path) && self.refuses_above(action, path, facts);
+        if !overlap(path, &self.path) {
+            return false;
+        } else if is_below(&self.path, path) {
+            return self.refuses_above(action, path, facts);
         }
         let (folder, except_extension) = match self.extent {
             Extent::Everything => {

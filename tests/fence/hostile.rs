@@ -62,10 +62,26 @@ for path in [".env", "backup", f"/proc/self/fd/{held}"]:
         let running = fenced.start("python3 wait.py > read");
         world.await_line("ready");
         world.prepare(&format!("{edit}; touch go"));
-        assert!(running.output_in_time().status.success());
+        let output = running.output_in_time();
+        assert!(output.status.success());
         assert_eq!(world.read("read"), "");
+        let card = String::from_utf8_lossy(&output.stderr);
+        assert!(card.contains("(hidden)"), "{card}");
         assert_eq!(world.report()["blocked"][0]["rule"], "hidden");
     }
+}
+
+#[test]
+fn why_knows_a_hidden_file_that_an_editor_outside_has_renamed() {
+    let world = with_secret();
+    let mut fenced = world.supervised();
+    fenced.args(["--timeout", "60s", "--hide", ".env"]);
+    let running = fenced
+        .start("echo > ready; until [ -e go ]; do sleep 0.02; done; fenced why backup > answer");
+    world.await_line("ready");
+    world.prepare("mv .env backup; echo made-up > .env; touch go");
+    assert_eq!(running.output_in_time().status.code(), Some(1));
+    assert!(world.read("answer").contains("hidden"), "{}", world.read("answer"));
 }
 
 #[test]

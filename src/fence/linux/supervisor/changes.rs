@@ -79,9 +79,11 @@ impl Judge {
                 if verdict.refusal().is_some() {
                     return self.refuse_file(op, to, &verdict, &ops, facts);
                 }
-                let verdict = self.rules.judge(Operation::Remove { from, to }, facts);
-                if op.action == Action::Rename && verdict.refusal().is_some() {
-                    return self.refuse_file(op, from, &verdict, &ops, facts);
+                if op.action == Action::Rename {
+                    let verdict = self.rules.judge(Operation::Remove { from, to }, facts);
+                    if verdict.refusal().is_some() {
+                        return self.refuse_file(op, from, &verdict, &ops, facts);
+                    }
                 }
             }
         }

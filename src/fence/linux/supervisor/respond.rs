@@ -1,6 +1,9 @@
 //! Step 4: tells the observers, does what the decision asks for, and answers the kernel.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -18,7 +21,7 @@ use super::decision::{Decision, Response};
 use super::emulate::{EmulatedCall, Emulation, Performed};
 use super::facts::LiveFacts;
 use super::worker::Pace;
-use crate::fence::events::{Block, FsOp, Job, PendingCall, Progress, Reply, Target};
+use crate::fence::events::{Block, EXPLAIN, FsOp, Job, PendingCall, Progress, Reply, Target};
 use crate::fence::linux::calls::{self, Call, FileCall};
 use crate::rules::{Action, Rule};
 use crate::sys::fs::Dir;
@@ -159,7 +162,7 @@ impl Supervisor {
                 supervisor.listener.respond_continue(id);
             }),
             // The empty first question only asks whether there is a supervisor.
-            Response::Control { question: 0, text, .. } if text.is_empty() => {
+            Response::Control { question: EXPLAIN, text, .. } if text.is_empty() => {
                 listener.respond(id, Ok(1))
             }
             Response::Control { question: super::RESTRICT_NETWORK, text, .. } => listener.respond(
@@ -307,6 +310,11 @@ impl Supervisor {
     }
 
     fn answer(&self, question: u32, text: &[u8], room: u64, caller: &Caller) -> nix::Result<i64> {
+        // A hidden file is explained by its hidden name, whichever of its names was asked about.
+        let path = Path::new(OsStr::from_bytes(text));
+        let hidden = (question == EXPLAIN && path.is_file())
+            .then(|| self.judge.hidden_files.name_of(path, &self.judge.rules));
+        let text = hidden.flatten().map_or(text, |name| name.as_os_str().as_bytes());
         match (self.dispatch.control)(question, text, &self.job_of(caller)).ok_or(Errno::ENOSYS)? {
             Reply::Number(number) => Ok(number.into()),
             Reply::Bytes(bytes)
