@@ -6,4 +6,6 @@ mod reftable;
 pub mod restore_rules;
 pub mod worktrees;
 
-pub use files::{Repositories, as_it_was, is_own_ref, is_staged_as, repositories};
+pub use files::{
+    Repositories, as_it_was, is_own_ref, is_staged_as, repositories, was_moved_by_reset,
+};

@@ -69,6 +69,26 @@ fn work_that_is_lost_to_git() {
 }
 
 #[test]
+fn one_undo_takes_back_all_of_a_reset_that_also_lost_an_edit() {
+    for packs in ["true", "git pack-refs --all"] {
+        with_each_recorder(|world| {
+            let world = world.after_some_work();
+            world.prepare(&format!(
+                "echo 1 > clean; git add clean; git commit -qm one
+                echo 2 | tee clean > added; git add clean added; git commit -qm two
+                {packs}; {EDIT}; echo staged > staged; git add staged; sleep 0.02"
+            ));
+            let state =
+                || world.sh().line("git rev-parse HEAD; git status -s; git diff").exits(0).stdout;
+            let before = state();
+            world.fenced().line("git reset -q --hard HEAD~1").exits(0).says("uncommitted work");
+            world.undo("").exits(0);
+            assert_eq!(state(), before, "{packs}");
+        });
+    }
+}
+
+#[test]
 fn files_that_are_overwritten_deleted_or_set_back() {
     check(&[
         (
