@@ -38,7 +38,9 @@ pub fn advise(ledger: &Ledger, policy: &Policy) -> Advice {
         .filter_map(|(block, _)| Some((*block, block.target.path()?)))
         .collect();
     let wipes = |&(block, path): &(&Block, &Path)| {
-        block.action == Action::Delete && is_precious(path, policy)
+        // A file that is granted by itself can be written, and not deleted.
+        let is_granted = || policy.judge(Action::Write, path).refusal().is_none();
+        block.action == Action::Delete && is_precious(path, policy) && !is_granted()
     };
     let is_gits_work =
         |(block, _): &(&Block, &Path)| block.action != Action::Delete || block.program == "git";

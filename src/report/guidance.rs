@@ -10,6 +10,8 @@ use super::{Reader, Run, remedies};
 use crate::config::advised::{self, Advised};
 use crate::config::settings::PROJECT_FILE;
 use crate::fence::events::is_refused_in_audit;
+use crate::rules::Rule;
+use crate::rules::paths::is_below;
 use crate::text;
 
 const KILL_EVERYTHING: &str = "kill(-1) would have ended everything that the user runs. That is a bug to find, and never \
@@ -74,14 +76,32 @@ pub fn guidance(run: &Run) -> Vec<String> {
             "If this folder's {PROJECT_FILE} should only restrict, add `root = false` to it."
         ));
     }
+    let mut paths = run.ledger.real.kept.keys().filter_map(|block| block.target.path());
+    if advice == Advice::Runaway
+        && !run.ledger.has_runaway_delete()
+        && project.top() != run.policy.root()
+        && paths.all(|path| is_below(path, project.top()))
+    {
+        remedies.push(format!(
+            "The root is {}, so the rest of the checkout is outside the fence.",
+            quote(run.policy.root())
+        ));
+    }
     if signals_everyone {
         remedies.push(KILL_EVERYTHING.to_owned());
     }
+    let is_unexplained = remedies.is_empty()
+        && run
+            .ledger
+            .real
+            .kept
+            .keys()
+            .any(|block| block.rule == Rule::Outside && block.target.path().is_some());
     let (words, commands) = match advice {
         Advice::Runaway if run.ledger.has_runaway_delete() => ("", Vec::new()),
         Advice::None if signals_everyone => ("", Vec::new()),
         Advice::Runaway => (
-            "That looks like a runaway delete. Do not allow it or run it unfenced: \
+            "That may be a runaway delete. Do not allow it or run it unfenced: \
              find the cause, and check the project's own files.",
             Vec::new(),
         ),
@@ -110,6 +130,11 @@ pub fn guidance(run: &Run) -> Vec<String> {
         Advice::None if run.reader == Reader::Unknown => {
             ("If it is needed, tell the user.", Vec::new())
         }
+        Advice::None if is_unexplained => (
+            "No grant is advised, since the one that would do is too wide or too sensitive. \
+             If you meant it, run that step outside the fence.",
+            Vec::new(),
+        ),
         Advice::None => ("", Vec::new()),
     };
     let mut lines = wrap(format!("{opening} {words}").trim_end());

@@ -90,6 +90,12 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         without_random_name(path).is_some_and(|at| at.parent() == run.policy.host.home.as_deref())
             && !Adviser::new(run.policy).is_sensitive(path)
     };
+    let is_database_in_home = |path: &Path| {
+        let ending = path.extension().unwrap_or_default().to_string_lossy();
+        ["db", "sqlite", "sqlite3"]
+            .contains(&ending.trim_end_matches("-journal").trim_end_matches("-wal"))
+            && path.parent() == run.policy.host.home.as_deref()
+    };
     let sentence = match block.rule {
         Rule::Listener => {
             "A process can have one seccomp listener, and fenced's supervisor holds it. \
@@ -179,6 +185,10 @@ fn for_block(block: &Block, run: &Run) -> Option<String> {
         Rule::Outside if block.target.path().is_some_and(is_random_in_home) => {
             "That name looks random, and no grant covers a name that changes. To give the program a home of its own, \
              run: fenced -c 'HOME=$(mktemp -d) COMMAND'. If the name is always the same, make it outside the fence, and name it to `fenced allow`."
+        }
+        Rule::Outside if block.target.path().is_some_and(is_database_in_home) => {
+            "SQLite makes and deletes a journal beside its database, so a grant of the file alone will not do. \
+             Give the database a folder of its own, and name that to `fenced allow`."
         }
         Rule::Network
             if block.program == "ssh"

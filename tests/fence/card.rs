@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
+use crate::support::pty::Terminal;
 use crate::support::{Mode, Run, Victim, World, is_root, lacks_program};
 
 #[test]
@@ -173,6 +174,20 @@ fn deleting_peoples_files_gets_a_warning_and_a_tools_own_gets_advice() {
         .line("mkdir ~/.cache/tool/run-25f8af2dc462")
         .says("fenced allow ~/.cache/tool ╰─");
     world.fenced().line("rm ~/.cache/tool/lock").says("fenced allow ~/.cache/tool");
+}
+
+#[test]
+fn a_card_that_advises_no_grant_says_why() {
+    let world = World::new().with_git();
+    world.prepare("touch ~/app.db ~/app.db-journal other");
+    world.fenced().line("echo > ~/new.db").says("Give the database a folder of its own");
+    let mut fenced = world.fenced();
+    fenced.arg("--writable").arg(world.home.join("app.db-journal"));
+    fenced.line("rm ~/app.db-journal").says("a folder of its own").never_says("runaway");
+    let mut fenced = world.fenced();
+    fenced.current_dir(world.root.join("sub"));
+    fenced.line("rm ../other").says("The root is ~/code/web/sub, so the rest of the checkout");
+    Terminal::shell(&world).send("fenced touch ~/stray\n").expect("sensitive.");
 }
 
 #[test]
