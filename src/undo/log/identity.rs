@@ -53,13 +53,7 @@ fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
     }
     let (mut occupants, mut placed, mut replaced) =
         (HashMap::default(), HashSet::default(), HashMap::default());
-    let mut open = HashSet::default();
-    for seen in log {
-        let was_open = match seen.moment {
-            Moment::Context => open.contains(&seen.entry),
-            Moment::Before => !open.insert(&seen.entry),
-            _ => open.remove(&seen.entry),
-        };
+    for (seen, follows_call) in with_calls(log) {
         let Some(own) = folder_in(seen) else {
             occupants.remove(&seen.entry);
             continue;
@@ -74,7 +68,7 @@ fn replaced_folders(log: &[Observation]) -> HashMap<FileId, FileId> {
                 && only_place[&earlier].is_some_and(|(_, index)| first < index && index < last)
         };
         let is_stand_in =
-            !was_open && own.born().map_or_else(is_found_meanwhile, |born| seen.time < born);
+            !follows_call && own.born().map_or_else(is_found_meanwhile, |born| seen.time < born);
         match (earlier.is_by_path(), own.is_by_path()) {
             _ if seen.moment.last_call().is_some() => {}
             // The id that the folder has on the disk takes the place of one from a migrated record.
@@ -169,21 +163,12 @@ fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
     if !log.iter().any(|seen| ambiguous_in(seen).is_some()) {
         return reuses;
     }
-    let mut open = HashSet::default();
     // The ids that have left their entry, each with the time of the first look inside it since. That look can come
     // before the look at the folder itself.
     let mut vacated: HashMap<FileId, Option<Time>> = HashMap::default();
     let mut occupants: HashMap<&Entry, FileId> = HashMap::default();
     let mut latest: HashMap<FileId, (&Observation, Stamp)> = HashMap::default();
-    for seen in log {
-        let follows_call = match seen.moment {
-            Moment::Context => open.contains(&seen.entry),
-            Moment::Before => !open.insert(&seen.entry),
-            _ => {
-                open.remove(&seen.entry);
-                true
-            }
-        };
+    for (seen, follows_call) in with_calls(log) {
         if let Some(id) = occupants.remove(&seen.entry)
             && latest.get(&id).is_some_and(|(last, _)| last.entry == seen.entry)
             && !matches!(seen.moment, Moment::Unseen(_))
@@ -208,6 +193,19 @@ fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
         }
     }
     reuses
+}
+
+/// Each observation, and whether a call may have changed its entry since the look before.
+fn with_calls(log: &[Observation]) -> impl Iterator<Item = (&Observation, bool)> {
+    let mut open = HashSet::default();
+    log.iter().map(move |seen| match seen.moment {
+        Moment::Context => (seen, open.contains(&seen.entry)),
+        Moment::Before => (seen, !open.insert(&seen.entry)),
+        _ => {
+            open.remove(&seen.entry);
+            (seen, true)
+        }
+    })
 }
 
 /// The ids of the observation's folder and file.
