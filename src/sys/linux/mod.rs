@@ -22,7 +22,7 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 pub use proc::{
     aliases_of, ancestors, arguments, executable, files_being_written, files_written_by_others,
-    is_runnable, lineage, open_paths_of, overlay_devices, reads_by, start_of, variables_of,
+    is_runnable, lineage, open_paths_of, overlays, reads_by, start_of, variables_of,
     working_dir_of,
 };
 pub use runs::{announce_run, fenced_runs};

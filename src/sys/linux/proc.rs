@@ -157,14 +157,22 @@ pub fn reads_by(pid: i32) -> Option<u64> {
     Fields::read(pid, &format!("task/{pid}/io"))?.number("syscr", 0)
 }
 
-/// The devices that stand for mounts of overlayfs.
-pub fn overlay_devices() -> Vec<u64> {
+/// The devices that stand for mounts of overlayfs, each with the path of its top if that is mounted here.
+pub fn overlays() -> Vec<(u64, Option<PathBuf>)> {
     let table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let device = |line: &str| {
-        let (major, minor) = line.split(' ').nth(2)?.split_once(':')?;
-        Some(libc::makedev(major.parse().ok()?, minor.parse().ok()?))
+    let overlay = |line: &str| {
+        let mut fields = line.split(' ').skip(2);
+        let (major, minor) = fields.next()?.split_once(':')?;
+        let device = libc::makedev(major.parse().ok()?, minor.parse().ok()?);
+        let (source, point) = (fields.next()?, fields.next()?);
+        Some((device, (source == "/").then(|| unescape(point))))
     };
-    table.lines().filter(|line| line.contains(" - overlay ")).filter_map(device).collect()
+    table.lines().filter(|line| line.contains(" - overlay ")).filter_map(overlay).collect()
+}
+
+/// A path as /proc/self/mountinfo spells it.
+fn unescape(path: &str) -> PathBuf {
+    PathBuf::from(path.replace(r"\040", " ").replace(r"\134", "\\"))
 }
 
 /// The processes above this one, nearest first.
@@ -232,7 +240,6 @@ pub(super) fn written_by(process: i32) -> impl Iterator<Item = OpenFile> {
 /// Other paths that lead into `folders` through a bind mount, each with the path that it stands for.
 pub fn aliases_of(folders: &[PathBuf]) -> Vec<(PathBuf, PathBuf)> {
     let table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let unescape = |path: &str| PathBuf::from(path.replace(r"\040", " ").replace(r"\134", "\\"));
     let mounts: Vec<_> = (table.lines().map(|line| line.split(' ').skip(2)))
         .filter_map(|mut fields| {
             Some((fields.next()?, unescape(fields.next()?), unescape(fields.next()?)))

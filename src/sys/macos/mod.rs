@@ -152,7 +152,7 @@ pub fn process_name(_process: i32) -> std::ffi::OsString {
     "a process".into()
 }
 
-pub fn overlay_devices() -> Vec<u64> {
+pub fn overlays() -> Vec<(u64, Option<PathBuf>)> {
     Vec::new()
 }
 

@@ -153,8 +153,8 @@ fn split_reused_inodes(log: &mut [Observation]) {
     }
 }
 
-/// Each time at which an inode number is found reused, in order. The id turns up at an entry to which no call brought
-/// it, and either its folder had been removed, or its file differs from what was seen under its only other name.
+/// Each time at which an inode number is found reused, in order. The id turns up at an entry to which no call can have
+/// moved it, and either its folder had been removed, or its file differs from what was seen under its only other name.
 fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
     let ambiguous_in = |seen: &Observation| {
         seen.file.filter(|file| file.id.born().is_none() && !file.id.is_by_path())
@@ -167,10 +167,11 @@ fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
     // before the look at the folder itself.
     let mut vacated: HashMap<FileId, Option<Time>> = HashMap::default();
     let mut occupants: HashMap<&Entry, FileId> = HashMap::default();
-    let mut latest: HashMap<FileId, (&Observation, Stamp)> = HashMap::default();
+    // For each id: its last observation, and whether a call on that entry was still to come.
+    let mut latest: HashMap<FileId, (&Observation, Stamp, bool)> = HashMap::default();
     for (seen, follows_call) in with_calls(log) {
         if let Some(id) = occupants.remove(&seen.entry)
-            && latest.get(&id).is_some_and(|(last, _)| last.entry == seen.entry)
+            && latest.get(&id).is_some_and(|(last, ..)| last.entry == seen.entry)
             && !matches!(seen.moment, Moment::Unseen(_))
         {
             vacated.insert(id, None);
@@ -183,12 +184,19 @@ fn reuses(log: &[Observation]) -> Vec<(FileId, Time)> {
         occupants.insert(&seen.entry, file.id);
         let removal = vacated.remove(&file.id);
         let since = removal.flatten().unwrap_or(seen.time);
-        let Some((last, was)) = latest.insert(file.id, (seen, file)) else { continue };
-        let is_another = match file.is_folder() {
-            true => removal.is_some(),
-            false => was.links == 1 && file.links == 1 && !was.is_unwritten_in(&file),
+        let awaits_call =
+            seen.moment == Moment::Before || seen.moment == Moment::Context && follows_call;
+        let Some((last, was, could_leave)) = latest.insert(file.id, (seen, file, awaits_call))
+        else {
+            continue;
         };
-        if is_another && !follows_call && last.entry != seen.entry && last.time < since {
+        let is_another = if file.is_folder() {
+            removal.is_some() && !follows_call
+        } else {
+            let differs = was.links == 1 && file.links == 1 && !was.is_unwritten_in(&file);
+            differs && !(could_leave && follows_call)
+        };
+        if is_another && last.entry != seen.entry && last.time < since {
             reuses.push((file.id, since));
         }
     }

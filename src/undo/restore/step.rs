@@ -227,9 +227,12 @@ fn is_as_left(change: &Change, now: Option<Stamp>, scene: &Scene) -> bool {
                 .id
                 .born()
                 .is_none_or(|born| scene.view.recorded.iter().any(|span| span.contains(&born)));
+            // A record that has no time of birth for the folder can only go by its number.
+            let is_same =
+                now.id == after.id || after.id.born().is_none() && now.id.inode == after.id.inode;
             scene.layout.has_at(after.id, &change.entry)
                 && after.mode == now.mode
-                && (!moves || now.id == after.id || is_copy)
+                && (!moves || is_same || is_copy)
         }
         (Some(after), Some(now)) => {
             after.resembles(&now)

@@ -1,5 +1,6 @@
 //! Where records live: a shelf for each root in `undo/`, and on it a folder for each record.
 
+mod birth;
 pub mod content;
 pub mod encoding;
 mod format;

@@ -3,14 +3,13 @@
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::birth;
 use super::time::Time;
 use crate::config::fnv;
-use crate::sys::os;
 
 /// This bit is set in `FileId::birth` when the field holds a device number instead of a time.
 const NO_BIRTH_TIME: u64 = 1 << 63;
@@ -64,8 +63,7 @@ impl FileId {
             kind if kind.is_symlink() => Kind::Link,
             _ => Kind::Other,
         };
-        let born = if is_on_overlay(found) { None } else { found.created().ok().map(Time::from) };
-        Self::new(kind, found.ino(), born, found.dev())
+        Self::new(kind, found.ino(), birth::of(found), found.dev())
     }
 
     pub fn at(path: &Path) -> Option<Self> {
@@ -90,14 +88,6 @@ impl FileId {
     pub fn born(self) -> Option<Time> {
         (self.birth & NO_BIRTH_TIME == 0).then(|| Time::from_nanos(self.birth))
     }
-}
-
-/// overlayfs copies a file at its first change, which gives it a new time of birth.
-fn is_on_overlay(found: &Metadata) -> bool {
-    static DEVICES: LazyLock<Vec<u64>> = LazyLock::new(os::overlay_devices);
-    // Only a filesystem with no disk of its own has the major number 0.
-    const MAJOR_BITS: u64 = 0xffff_f000_000f_ff00;
-    found.dev() & MAJOR_BITS == 0 && DEVICES.contains(&found.dev())
 }
 
 impl Stamp {
