@@ -157,15 +157,19 @@ pub fn reads_by(pid: i32) -> Option<u64> {
     Fields::read(pid, &format!("task/{pid}/io"))?.number("syscr", 0)
 }
 
-/// The devices that stand for mounts of overlayfs, each with the path of its top if that is mounted here.
-pub fn overlays() -> Vec<(u64, Option<PathBuf>)> {
+/// For each mount of overlayfs: its device, and folders that were made along with its upper layer or its mount.
+pub fn overlays() -> Vec<(u64, Vec<PathBuf>)> {
     let table = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
     let overlay = |line: &str| {
         let mut fields = line.split(' ').skip(2);
         let (major, minor) = fields.next()?.split_once(':')?;
         let device = libc::makedev(major.parse().ok()?, minor.parse().ok()?);
         let (source, point) = (fields.next()?, fields.next()?);
-        Some((device, (source == "/").then(|| unescape(point))))
+        let top = (source == "/").then(|| unescape(point));
+        // The kernel makes this folder anew at each mount. A container cannot see it.
+        let work = line.split(',').find_map(|option| option.strip_prefix("workdir=/"));
+        let work = work.map(|folder| unescape(&format!("/{folder}/work")));
+        Some((device, top.into_iter().chain(work).collect()))
     };
     table.lines().filter(|line| line.contains(" - overlay ")).filter_map(overlay).collect()
 }

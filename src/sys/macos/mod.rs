@@ -152,7 +152,7 @@ pub fn process_name(_process: i32) -> std::ffi::OsString {
     "a process".into()
 }
 
-pub fn overlays() -> Vec<(u64, Option<PathBuf>)> {
+pub fn overlays() -> Vec<(u64, Vec<PathBuf>)> {
     Vec::new()
 }
 

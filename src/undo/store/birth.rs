@@ -16,11 +16,11 @@ use crate::sys::os;
 
 struct Overlay {
     device: u64,
-    top: Option<PathBuf>,
-    /// When the upper layer was made.
+    /// What is older than the youngest of these folders is taken to come from a lower layer.
+    references: Vec<PathBuf>,
     made: OnceLock<Option<Time>>,
-    /// The times that were given out, by inode. A lower layer can be younger than the upper one, and
-    /// the ids of its folders must then at least hold for one run.
+    /// The times that were given out, by inode. Should a lower layer be younger than that, the
+    /// ids of its folders still hold for one run.
     given: Mutex<HashMap<u64, Time>>,
 }
 
@@ -40,9 +40,9 @@ fn created(found: &Metadata) -> Option<Time> {
 impl Overlay {
     fn holding(found: &Metadata) -> Option<&'static Self> {
         static ALL: LazyLock<Vec<Overlay>> = LazyLock::new(|| {
-            let overlay = |(device, top)| Overlay {
+            let overlay = |(device, references)| Overlay {
                 device,
-                top,
+                references,
                 made: OnceLock::new(),
                 given: Mutex::default(),
             };
@@ -57,12 +57,14 @@ impl Overlay {
     }
 
     fn birth_of_folder(&self, folder: &Metadata, born: Time) -> Option<Time> {
-        let made = self.made.get_or_init(|| created(&self.top.as_ref()?.metadata().ok()?));
+        let youngest =
+            || self.references.iter().filter_map(|path| created(&path.metadata().ok()?)).max();
+        let made = self.made.get_or_init(youngest);
         let mut given = self.given.lock().unwrap_or_else(PoisonError::into_inner);
         // overlayfs counts one link for a folder that several layers have.
         if folder.nlink() == 1 {
             return given.get(&folder.ino()).copied();
-        } else if Some(born) < *made {
+        } else if Some(born) <= *made {
             return None;
         }
         given.insert(folder.ino(), born);
