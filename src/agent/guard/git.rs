@@ -37,6 +37,9 @@ impl Walker<'_> {
             }
             walker.git_task(&task.text, rest, input)
         })?;
+        self.has_listed_files |= task.text == "ls-files"
+            || Arguments::of(rest, "").has("--name-only --name-status --porcelain")
+            || task.text == "status" && Arguments::of(rest, "").has("-s --short");
         let is_top = task.text == "rev-parse" && Arguments::of(rest, "").has("--show-toplevel");
         let text = is_top.then(|| self.policy.project.top().to_string_lossy().into_owned());
         Ok(Stream { text, is_search: task.text == "ls-files", ..Stream::default() })
@@ -87,26 +90,32 @@ impl Walker<'_> {
             // Exclusions alone stand for everything else.
             let pathspecs = &operands.pathspecs;
             !pathspecs.is_empty() && pathspecs.iter().all(|word| is_exclusion(word))
+                || arguments.has("--pathspec-from-file")
                 || arguments.operands.iter().any(|path| {
-                    let lists_changes = path.ran.as_ref().is_some_and(|ran| {
-                        ran.contains("git diff") || ran.contains("git ls-files")
-                    });
-                    lists_changes || self.is_whole_tree(&path.text)
+                    self.has_listed_files && path.text.contains(UNKNOWN)
+                        || self.is_whole_tree(&path.text)
                 })
         };
+        // git takes any start of a long option that no other has.
+        let has_start_of =
+            |name: &str| arguments.has_any(|option| option.len() > 3 && name.starts_with(option));
         let (rule, reason) = match task {
             _ if arguments.has("-h --help") => return Ok(()),
             "clean" if !arguments.has("-n --dry-run") => {
                 (GuardRule::GitClean, "`git clean` deletes files that git has no copy of")
             }
-            "reset" if arguments.has("--ha --har --hard") => {
+            "reset" if has_start_of("--hard") => {
                 (GuardRule::GitReset, "`git reset --hard` throws away every uncommitted change")
             }
             "checkout" | "switch" | "restore" => {
-                let only_unstages = arguments.has("-S --staged") && !arguments.has("-W --worktree");
+                let only_unstages = arguments.has("-S --staged")
+                    && !arguments.has("-W")
+                    && !has_start_of("--worktree");
                 let names_paths = words.iter().rev().skip(1).any(|word| word.text == "--");
                 let is_forced = task != "restore"
-                    && arguments.has("-f --force --discard-changes")
+                    && (arguments.has("-f")
+                        || has_start_of("--force")
+                        || has_start_of("--discard-changes"))
                     && !names_paths;
                 if only_unstages || arguments.has("-p --patch") || !(is_forced || is_whole_tree()) {
                     return Ok(());
@@ -158,7 +167,7 @@ impl Walker<'_> {
             _ => !self.is_whole_tree(word) && !is_exclusion(word),
         };
         let commit = if pathspecs.first().is_some_and(is_commit) {
-            Some(pathspecs.remove(0))
+            Some(pathspecs.remove(0)).map(|name| if name == "-" { "@{-1}" } else { name })
         } else {
             arguments.values("-s --source").last().map(|word| &*word.text)
         };
@@ -175,7 +184,7 @@ impl Walker<'_> {
         let folder = self.folder.as_deref()?;
         let (target, pathspecs) = (operands.commit, &operands.pathspecs[..]);
         if arguments.operands.iter().any(|word| word.text.contains([UNKNOWN, VOUCHED]))
-            || arguments.has("-B -C --orphan --recurse-submodules")
+            || arguments.has("-B -C --orphan --recurse-submodules --pathspec-from-file")
         {
             return None;
         }
@@ -199,8 +208,9 @@ impl Walker<'_> {
             if task != "reset" && pathspecs == ["."] {
                 files.retain(|file| file.starts_with(folder));
             } else if task != "reset"
-                && pathspecs.iter().any(|word| is_exclusion(word))
-                && !arguments.operands.iter().any(|word| word.is_pattern)
+                && !pathspecs.is_empty()
+                // The shell's matches for a wildcard are among git's, unless an exclusion takes some away.
+                && !(pathspecs.iter().any(|word| is_exclusion(word)) && arguments.operands.iter().any(|word| word.is_pattern))
             {
                 tree.drop_unnamed(&mut files, pathspecs, folder)?;
             }
@@ -236,7 +246,7 @@ impl Walker<'_> {
 
     fn is_whole_tree(&self, pathspec: &str) -> bool {
         let plain = pathspec.trim_end_matches(['*', '/']);
-        matches!(plain, "." | ":" | ":/." | ":(top)")
+        matches!(plain, "." | ":" | ":/." | ":/:" | ":(top)")
             || plain.is_empty() && pathspec.starts_with('*')
             || !plain.is_empty()
                 && self

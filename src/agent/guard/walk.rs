@@ -46,6 +46,8 @@ pub struct Walker<'a> {
     /// How many of the commands so far do more than read and print.
     pub effects: usize,
     pub earlier: Earlier,
+    /// git has listed files for another command, so a name that cannot be known may stand for all of them.
+    pub has_listed_files: bool,
     /// Where the commands so far have moved existing work to. `None` for a place that cannot be known.
     pub moved_to: Vec<Option<PathBuf>>,
     /// The files that the current command's output is redirected to.
@@ -109,6 +111,7 @@ pub fn check(line: &str, policy: &Policy) -> Checked<Option<String>> {
         moved_to,
         outputs,
         has_branched: false,
+        has_listed_files: false,
         depth,
     };
     walker.line(line)?;

@@ -62,6 +62,12 @@ fn a_refusal_names_what_would_be_lost() {
         ("echo more >> src/main.js", "git restore ':!dist'", "src/main.js"),
         ("echo more >> src/main.js", "git checkout -- ':(top,exclude)dist'", "src/main.js"),
         ("echo more >> src/main.js", "git checkout HEAD ':!dist'", "src/main.js"),
+        ("true", "git diff --name-only | xargs git checkout --", "git-checkout"),
+        ("true", "git ls-files -m | git restore --pathspec-from-file=-", "git-checkout"),
+        ("true", "for f in $(git diff --name-only); do git restore $f; done", "git-checkout"),
+        ("true", "git restore $(git status --porcelain | cut -c4-)", "git-checkout"),
+        ("echo more >> src/main.js; git branch other", "git switch --discard other", "src/main.js"),
+        ("echo more >> src/main.js", "git restore --staged --work :/:", "src/main.js"),
         ("git init -q dist; echo new > dist/page", "git clean -ffdx", "dist/"),
         ("mkfifo src/.gitignore; echo new > src/notes", "git clean -f", "git-clean"),
         ("echo new > notes", "git --icase-pathspecs clean -f NOTES", "git-clean"),
@@ -107,6 +113,9 @@ fn a_refusal_names_what_would_be_lost() {
     world.prepare("git init -q nested; touch nested/file; echo more >> src/main.js");
     for line in [
         "git restore . ':!src'",
+        "cd sub && git checkout ./",
+        "cd sub && git restore -- *",
+        "git checkout -f HEAD sub/file",
         "git checkout -- .gitignore ':!src'",
         "git clean -fd",
         "git clean -fdx -e .env",
