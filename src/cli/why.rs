@@ -1,6 +1,10 @@
 //! `fenced why`.
 
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::Path;
+
+use nix::unistd::{AccessFlags, access};
 
 use super::{control, print};
 use crate::config::{Explanation, Host, Policy, Request, Standing};
@@ -21,6 +25,7 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
     let running = control::explain::<B>(&path);
     // A nested fence may be narrower than the supervisor's, and without one the kernel decides alone.
     let kernel_has_a_say = is_fenced && running.as_ref().is_none_or(|answer| answer.writable);
+    let is_unanswered = is_fenced && running.is_none();
     let mut restricts_network = false;
     let mut explanation = match running {
         Some(explanation) => explanation,
@@ -35,6 +40,9 @@ pub fn why<B: Backend>(named: &Path, request: &Request, host: Host, json: bool) 
             B::kernel_allows(&path).filter(|&found| found != explanation.writable)
     {
         explanation = kernels_verdict(writable, explanation);
+    }
+    if is_unanswered && explanation.hidden_by.is_none() && kernel_hides(&path) {
+        explanation.hidden_by = Some("the running fence".to_owned());
     }
     if json {
         let mut object = serde_json::json!(explanation);
@@ -109,6 +117,13 @@ fn in_words(explanation: &Explanation) -> String {
         source.unwrap_or_default(),
         hidden.unwrap_or_default()
     )
+}
+
+/// Whether a file that its mode lets this user read cannot be opened.
+fn kernel_hides(path: &Path) -> bool {
+    path.is_file()
+        && access(path, AccessFlags::R_OK).is_ok()
+        && File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
 }
 
 fn kernels_verdict(writable: bool, earlier: Explanation) -> Explanation {

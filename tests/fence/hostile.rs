@@ -85,6 +85,16 @@ fn why_knows_a_hidden_file_that_an_editor_outside_has_renamed() {
 }
 
 #[test]
+fn why_knows_a_hidden_file_with_no_supervisor_to_ask() {
+    let world = World::new();
+    world.prepare("echo made-up > ~/key");
+    if crate::support::probe::landlock_version() > 0 {
+        let line = "fenced --kernel-only --hide ~/key fenced why ~/key | grep -c 'also hidden'";
+        world.sh().line(line).prints("1\n");
+    }
+}
+
+#[test]
 fn a_hard_link_to_a_match_of_a_pattern_is_hidden_too() {
     let world = with_secret();
     world.prepare("ln .env earlier; echo plain > a; ln a b");
