@@ -206,6 +206,19 @@ fn copies_of_a_renamed_folder_that_is_gone_are_said_to_be_missing() {
 }
 
 #[test]
+fn a_folder_that_is_made_after_another_is_deleted_is_no_rename() {
+    for method in methods() {
+        let world = World::recording(method);
+        world.prepare(
+            "git init -q; mkdir old; for i in 1 2 3 4 5 6; do echo $i > old/$i; done; sleep 0.02",
+        );
+        world.fenced().line("rm -r old; mkdir out; echo work > out/file").says("deleted 6 files");
+        world.undo("").exits(0);
+        world.sh().line("cat old/* out/*").prints("1\n2\n3\n4\n5\n6\nwork\n");
+    }
+}
+
+#[test]
 fn a_renamed_file_that_an_equal_copy_replaced_comes_back() {
     for method in methods() {
         let world = World::recording(method);
