@@ -313,19 +313,17 @@ fn loss_apart(head: &Head, difference: &Difference, loss: &Loss) -> Option<Part>
         lost().filter_map(|change| repositories.holding(&change.path)).collect();
     let written = changes.iter().filter(|change| change.after.is_some());
     let rebuilt: HashSet<_> = written.filter_map(|change| output_folder_of(change, head)).collect();
-    let is_branch =
-        |change: &Change| loss::interest(change, head, &repositories) == Interest::Branch;
-    // A scan names no program, so there the reflog says what moved the branch.
-    let was_reset = |git: &Path| match head.is_scan() {
-        true => git::was_moved_by_reset(git, changes),
-        false => programs.contains("git reset"),
-    };
-    // `git reset --hard` also writes the index and the reflog, and can move the branch. A commit or a new branch is other work.
-    let is_work_in_git = |git: &Path, change: &Change| {
-        !programs.contains(change.program())
+    let mut resets = loss::resets(head, changes, &repositories);
+    // `git reset --hard` also writes the index and the reflog, and can move its branch. A commit or a new branch is other work.
+    let is_work_in_git = |change: &Change| {
+        let is_refresh =
+            change.name() == b"index" && matches!(change.program(), "git status" | "git diff");
+        !programs.contains(change.program()) && !is_refresh
             || change.name() == b"HEAD" && !change.path.ends_with("logs/HEAD")
+            || change.name() == b".git" && change.is_created()
             || change.is_created() && change.path.iter().any(|name| name == "objects")
-            || is_branch(change) && !was_reset(git)
+            || loss::interest(change, head, &repositories) == Interest::Branch
+                && resets.iter().all(|reset| reset.branch != change.path)
     };
     // A linked worktree's files are of no use without its git folder.
     let is_removed_worktree = |change: &Change| {
@@ -337,19 +335,21 @@ fn loss_apart(head: &Head, difference: &Difference, loss: &Loss) -> Option<Part>
         .iter()
         .filter(|change| !is_removed_worktree(change))
         .filter_map(|change| Some((repositories.holding(&change.path)?, change)));
-    let worked_in: HashSet<_> = in_git
-        .clone()
-        .filter(|(git, change)| is_work_in_git(git, change))
-        .map(|(git, _)| git)
-        .collect();
-    // If the branch goes back, so must every file that followed it.
-    let moves_branch =
-        in_git.clone().any(|(git, change)| is_branch(change) && !worked_in.contains(git));
+    let worked_in: HashSet<_> =
+        in_git.filter(|(_, change)| is_work_in_git(change)).map(|(git, _)| git).collect();
+    // Where the branch goes back, so must every file that followed it.
+    resets.retain(|reset| {
+        repositories.holding(reset.branch).is_some_and(|git| !worked_in.contains(git))
+    });
     let belongs = |change: &Change| match repositories.holding(&change.path) {
         Some(git) => {
             damaged.contains(git) || !worked_in.contains(git) || is_removed_worktree(change)
         }
-        None if change.is_lost || moves_branch && programs.contains(change.program()) => true,
+        None if change.is_lost
+            || resets.iter().any(|reset| reset.files.contains(&*change.path)) =>
+        {
+            true
+        }
         None => {
             change.is_deleted()
                 && change.renamed_to.is_none()

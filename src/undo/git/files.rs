@@ -57,20 +57,6 @@ pub fn as_it_was(file: &Path, changes: &[Change]) -> Vec<u8> {
     }
 }
 
-/// Whether the last thing that these changes did to a HEAD in `git` was a reset to another commit.
-pub fn was_moved_by_reset(git: &Path, changes: &[Change]) -> bool {
-    let is_reflog =
-        |change: &&Change| is_within(&change.path, git) && change.path.ends_with("logs/HEAD");
-    changes.iter().filter(is_reflog).any(|reflog| {
-        let bytes = objects::read(&reflog.path);
-        let text = String::from_utf8_lossy(&bytes);
-        let (facts, message) =
-            text.lines().last().and_then(|line| line.split_once('\t')).unwrap_or_default();
-        let mut ids = facts.split(' ');
-        message.starts_with("reset: ") && ids.next() != ids.next()
-    })
-}
-
 /// Whether the file at `path` is an index that has staged what the digest says.
 pub fn is_staged_as(path: &Path, digest: Option<Digest>) -> bool {
     matches!(digest, Some(Digest::Staged(staged)) if staged == objects::index_digest(&objects::read(path)))

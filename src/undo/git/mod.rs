@@ -6,6 +6,4 @@ mod reftable;
 pub mod restore_rules;
 pub mod worktrees;
 
-pub use files::{
-    Repositories, as_it_was, is_own_ref, is_staged_as, repositories, was_moved_by_reset,
-};
+pub use files::{Repositories, as_it_was, is_own_ref, is_staged_as, repositories};

@@ -53,6 +53,11 @@ impl<'a> Checkouts<'a> {
         self.holding(path).map(|(checkout, _)| &*checkout.top)
     }
 
+    /// The git directory of the checkout that holds `path`. A linked worktree has one of its own.
+    pub fn git_of(&mut self, path: &Path) -> Option<PathBuf> {
+        self.holding(path).map(|(checkout, _)| checkout.git.clone())
+    }
+
     /// Whether git has just written or staged the file that is there now.
     pub fn is_in_index_now(&mut self, path: &Path, now: &Stamp) -> bool {
         let Some((CheckoutIndex { git, now: index, .. }, name)) = self.holding(path) else {

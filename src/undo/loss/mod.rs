@@ -5,8 +5,10 @@ mod evidence;
 mod interest;
 mod judge;
 mod overwrite;
+mod resets;
 mod temp;
 mod words;
 
 pub use interest::{Interest, interest, output_folder_of};
 pub use judge::{Background, judge};
+pub use resets::resets;

@@ -70,7 +70,12 @@ fn work_that_is_lost_to_git() {
 
 #[test]
 fn one_undo_takes_back_all_of_a_reset_that_also_lost_an_edit() {
-    for packs in ["true", "git pack-refs --all"] {
+    let reset = "git reset -q --hard HEAD~1";
+    for (packs, line) in [
+        ("true", reset.to_owned()),
+        ("git pack-refs --all", format!("{reset}; git reset -q --hard")),
+        ("true", format!("git status >/dev/null; {reset}; git status >/dev/null")),
+    ] {
         with_each_recorder(|world| {
             let world = world.after_some_work();
             world.prepare(&format!(
@@ -81,9 +86,32 @@ fn one_undo_takes_back_all_of_a_reset_that_also_lost_an_edit() {
             let state =
                 || world.sh().line("git rev-parse HEAD; git status -s; git diff").exits(0).stdout;
             let before = state();
-            world.fenced().line("git reset -q --hard HEAD~1").exits(0).says("uncommitted work");
+            world.fenced().line(&line).exits(0).says("uncommitted work");
             world.undo("").exits(0);
-            assert_eq!(state(), before, "{packs}");
+            assert_eq!(state(), before, "{line}");
+        });
+    }
+}
+
+#[test]
+fn undoing_a_resets_loss_leaves_the_runs_other_work() {
+    for (work, proof) in [
+        ("echo work > feature", "grep -q work feature"),
+        ("git tag v1; git branch new", "git rev-parse v1 new"),
+        ("git -C inner reset -q --hard HEAD~1", "test $(git -C inner rev-list --count HEAD) = 1"),
+        ("git worktree add -q linked -b linked", "test -f linked/.git"),
+    ] {
+        with_each_recorder(|world| {
+            let world = world.after_some_work();
+            world.prepare(&format!(
+                "{TWO_COMMITS}; git init -q inner; cd inner
+                for name in one two; do touch $name; git add $name; git commit -qm $name; done
+                cd ..; {EDIT}; sleep 0.02"
+            ));
+            let line = format!("git reset -q --hard HEAD~1; {work}");
+            world.fenced().line(&line).exits(0).says("uncommitted work");
+            world.undo("").exits(0);
+            world.prepare(&format!("grep -q uncommitted sub/file; {proof}"));
         });
     }
 }
