@@ -296,7 +296,9 @@ impl Walker<'_> {
             .map(|mark| &*mark.text)
             .or(options.has("-i").then_some("{}"));
         let Some(mark) = mark else {
-            let added = items.into_iter().map(|text| Word::new(text, None));
+            let added = items
+                .into_iter()
+                .map(|text| Word { is_pattern: input.text.is_none(), ..Word::new(text, None) });
             return self
                 .run(&command.iter().cloned().chain(added).collect::<Vec<_>>(), Stream::default());
         };

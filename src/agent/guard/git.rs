@@ -38,7 +38,7 @@ impl Walker<'_> {
             walker.git_task(&task.text, rest, input)
         })?;
         self.has_listed_files |= task.text == "ls-files"
-            || Arguments::of(rest, "").has("--name-only --name-status --porcelain")
+            || Arguments::of(rest, "").has("--name-only --name-status --numstat --porcelain --raw")
             || task.text == "status" && Arguments::of(rest, "").has("-s --short");
         let is_top = task.text == "rev-parse" && Arguments::of(rest, "").has("--show-toplevel");
         let text = is_top.then(|| self.policy.project.top().to_string_lossy().into_owned());
@@ -86,15 +86,26 @@ impl Walker<'_> {
         };
         let arguments = Arguments::of(words, with_value);
         let operands = self.git_operands(task, words, &arguments);
+        let is_listing = |word: &Word| match &word.ran {
+            _ if task == "switch" => false,
+            Some(ran) => {
+                ["git diff", "git ls-files", "git status"].iter().any(|at| ran.contains(at))
+            }
+            // A loop's variable, or what xargs adds. One word in front is more likely a branch.
+            None => {
+                let is_path = word.is_pattern || operands.commit != Some(&word.text);
+                self.has_listed_files && word.text.chars().eq([UNKNOWN]) && is_path
+            }
+        };
         let is_whole_tree = || {
             // Exclusions alone stand for everything else.
             let pathspecs = &operands.pathspecs;
             !pathspecs.is_empty() && pathspecs.iter().all(|word| is_exclusion(word))
-                || arguments.has("--pathspec-from-file")
-                || arguments.operands.iter().any(|path| {
-                    self.has_listed_files && path.text.contains(UNKNOWN)
-                        || self.is_whole_tree(&path.text)
-                })
+                || self.has_listed_files && arguments.has("--pathspec-from-file")
+                || arguments
+                    .operands
+                    .iter()
+                    .any(|word| is_listing(word) || self.is_whole_tree(&word.text))
         };
         // git takes any start of a long option that no other has.
         let has_start_of =
@@ -207,12 +218,13 @@ impl Walker<'_> {
             let mut files = tree.uncommitted(target, loses_staged)?;
             if task != "reset" && pathspecs == ["."] {
                 files.retain(|file| file.starts_with(folder));
-            } else if task != "reset"
-                && !pathspecs.is_empty()
-                // The shell's matches for a wildcard are among git's, unless an exclusion takes some away.
-                && !(pathspecs.iter().any(|word| is_exclusion(word)) && arguments.operands.iter().any(|word| word.is_pattern))
-            {
-                tree.drop_unnamed(&mut files, pathspecs, folder)?;
+            } else if task != "reset" && !pathspecs.is_empty() {
+                let named =
+                    arguments.operands.iter().filter(|word| pathspecs.contains(&&*word.text));
+                let words = self.with_matches(&named.map(|&word| word.clone()).collect::<Vec<_>>());
+                let texts =
+                    words.iter().map(|word| (!word.text.contains(UNKNOWN)).then_some(&*word.text));
+                tree.drop_unnamed(&mut files, &texts.collect::<Option<Vec<_>>>()?, folder)?;
             }
             files
         };

@@ -15,6 +15,7 @@ pub struct Word {
     /// A substitution that would run, as it is written.
     pub ran: Option<String>,
     /// It has a wildcard outside quotes, so the shell puts the names that match in its place.
+    /// What xargs adds stands for several names too.
     pub is_pattern: bool,
 }
 

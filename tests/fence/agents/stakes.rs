@@ -68,6 +68,9 @@ fn a_refusal_names_what_would_be_lost() {
         ("true", "git restore $(git status --porcelain | cut -c4-)", "git-checkout"),
         ("echo more >> src/main.js; git branch other", "git switch --discard other", "src/main.js"),
         ("echo more >> src/main.js", "git restore --staged --work :/:", "src/main.js"),
+        ("true", "git diff --name-only | xargs git checkout", "git-checkout"),
+        ("true", "git restore $(git diff --numstat | cut -f3)", "git-checkout"),
+        ("echo more >> src/main.js", "git restore */", "src/main.js"),
         ("git init -q dist; echo new > dist/page", "git clean -ffdx", "dist/"),
         ("mkfifo src/.gitignore; echo new > src/notes", "git clean -f", "git-clean"),
         ("echo new > notes", "git --icase-pathspecs clean -f NOTES", "git-clean"),
@@ -106,6 +109,7 @@ fn a_refusal_names_what_would_be_lost() {
     ] {
         let world = clean_checkout();
         world.prepare(setup);
+        println!("{line}");
         guard(&world, line).exits(2).says(named);
     }
     let world = clean_checkout();
@@ -114,6 +118,10 @@ fn a_refusal_names_what_would_be_lost() {
     for line in [
         "git restore . ':!src'",
         "cd sub && git checkout ./",
+        "git status -s; git checkout $(git merge-base main other)",
+        "git diff --name-only; git switch $BRANCH",
+        "for b in $(git branch); do git diff --name-only $b; git checkout $b; done",
+        "git diff --name-only main; git checkout main -- src/$name.txt",
         "cd sub && git restore -- *",
         "git checkout -f HEAD sub/file",
         "git checkout -- .gitignore ':!src'",
