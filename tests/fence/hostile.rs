@@ -65,8 +65,11 @@ for path in [".env", "backup", f"/proc/self/fd/{held}"]:
         let output = running.output_in_time();
         assert!(output.status.success());
         assert_eq!(world.read("read"), "");
-        let card = String::from_utf8_lossy(&output.stderr);
-        assert!(card.contains("(hidden)"), "{card}");
+        // Without Landlock, the tests run fenced quietly.
+        if probe::landlock_version() > 0 {
+            let card = String::from_utf8_lossy(&output.stderr);
+            assert!(card.contains("(hidden)"), "{card}");
+        }
         assert_eq!(world.report()["blocked"][0]["rule"], "hidden");
     }
 }
@@ -88,7 +91,7 @@ fn why_knows_a_hidden_file_that_an_editor_outside_has_renamed() {
 fn why_knows_a_hidden_file_with_no_supervisor_to_ask() {
     let world = World::new();
     world.prepare("echo made-up > ~/key");
-    if crate::support::probe::landlock_version() > 0 {
+    if probe::landlock_version() > 0 {
         let line = "fenced --kernel-only --hide ~/key fenced why ~/key | grep -c 'also hidden'";
         world.sh().line(line).prints("1\n");
     }
